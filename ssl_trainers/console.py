@@ -1,0 +1,36 @@
+"""Messages and progress bars, both on standard error."""
+
+import logging
+from collections.abc import Iterable
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+Item = TypeVar("Item")
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+class _ConsoleHandler(logging.Handler):
+    """Prints through Rich, which keeps a message clear of a running progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        console.print(prefix + record.getMessage(), soft_wrap=True)
+
+
+log = logging.getLogger("ssl_trainers")
+log.setLevel(logging.DEBUG)  # debug lines reach a run's train.log alone
+log.addHandler(_ConsoleHandler(logging.INFO))
+log.propagate = False
+
+
+def has_live_display() -> bool:
+    return console.is_terminal or console.is_jupyter
+
+
+def with_progress(items: Iterable[Item], description: str, total: int) -> Iterable[Item]:
+    if not has_live_display():
+        return items
+    return track(items, description, total=total, console=console, transient=True)

@@ -1,0 +1,1 @@
+"""Find, decode, cache and sample examples. NumPy and Pillow only."""

@@ -1,0 +1,65 @@
+"""The cache folder. An entry appears whole or not at all, and can always be built again."""
+
+import errno
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from ssl_trainers.datasets.listing import digest
+from ssl_trainers.errors import UserError
+
+_LAYOUT = 1  # raise it when entries, or the pixels that a file decodes to, change
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("SSL_TRAINERS_CACHE") or user_cache_path("ssl-trainers"))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+    return folder
+
+
+def entry_path(subject: Iterable[object], stamp: str) -> Path:
+    return cache_folder() / digest([_LAYOUT, *subject]) / digest([stamp])
+
+
+def cached_entry(subject: Iterable[object], stamp: str, build: Callable[[Path], None]) -> Path:
+    """The folder that `build` filled for this subject and stamp. Older stamps are removed."""
+    entry = entry_path(subject, stamp)
+    if entry.is_dir():
+        return entry
+    scratch = entry.with_name("partial")
+    try:
+        with FileLock(entry.parent.with_suffix(".lock")):
+            if not entry.is_dir():  # unless another process built it while we waited
+                shutil.rmtree(entry.parent, ignore_errors=True)
+                scratch.mkdir(parents=True)
+                try:
+                    build(scratch)
+                    _flush(scratch)
+                    scratch.rename(entry)
+                finally:
+                    shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            raise _unwritable(cache_folder(), error) from None
+        raise
+    return entry
+
+
+def _flush(folder: Path) -> None:
+    for path in folder.iterdir():
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+def _unwritable(folder: Path, error: OSError) -> UserError:
+    return UserError(
+        f"The cache in {folder} cannot be written ({error.strerror}). "
+        "Point SSL_TRAINERS_CACHE at a folder with room."
+    )

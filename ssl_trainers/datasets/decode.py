@@ -1,0 +1,74 @@
+"""From the bytes of a file to the picture that a viewer shows, at a chosen size."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+Size = tuple[int, int]  # height, width
+
+MAX_PIXELS = 80_000_000
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+
+
+class UnreadableImage(Exception):
+    """The message is the reason, without the file's name."""
+
+
+class Original(NamedTuple):
+    """A file as it is stored; the size is that of the upright picture."""
+
+    height: int
+    width: int
+    format: str
+    mode: str
+
+
+def decode(content: bytes, size: Size, channels: int = 3) -> tuple[np.ndarray, Original]:
+    """Return uint8 [height, width, channels], scaled to cover `size` and cropped centrally."""
+    try:
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise UnreadableImage(f"larger than {MAX_PIXELS:,} pixels")
+            original = _decode_reduced(image, size)
+            ImageOps.exif_transpose(image, in_place=True)
+            picture = fit(_eight_bit(image).convert("L" if channels == 1 else "RGB"), size)
+            return np.asarray(picture).reshape(*size, channels), original
+    except UnidentifiedImageError:
+        raise UnreadableImage("not an image" if content else "empty file") from None
+    except Exception as error:  # Pillow's decoders raise many types on damaged input
+        raise UnreadableImage(str(error) or type(error).__name__) from None
+
+
+def fit(image: Image.Image, size: Size) -> Image.Image:
+    if image.size == size[::-1]:
+        return image
+    return ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
+
+
+def _decode_reduced(image: Image.Image, size: Size) -> Original:
+    """Have a JPEG decode at 1/2, 1/4 or 1/8 scale if that still covers `size`."""
+    stored = image.size
+    sideways = image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
+    height, width = stored if sideways else stored[::-1]
+    original = Original(height, width, image.format or "", image.mode)
+    image.draft(None, size if sideways else size[::-1])
+    return original
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's `convert` clips deep grey images and drops alpha, so both are settled here."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        values = np.asarray(image)
+        white = 1 if image.mode == "F" else 65535
+        if not 0 <= values.min() <= values.max() <= white:
+            raise UnreadableImage(f"values outside 0 to {white}")
+        grey = np.rint(values * (255 / white)).astype(np.uint8)
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        return Image.fromarray(grey)
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image

@@ -1,0 +1,99 @@
+"""What every source of image files comes down to: names, classes and a way to read bytes."""
+
+import hashlib
+import posixpath
+import re
+import sys
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ssl_trainers.errors import UserError
+
+IMAGE_SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp",
+    ".ppm", ".pgm", ".pbm",
+)  # fmt: skip
+NO_CLASS = ""
+
+_TRAINING_SPLIT = re.compile(r"train(ing)?[-_ ]?(set|data|images|\d*)", re.IGNORECASE)
+_HELD_OUT_SPLIT = re.compile(
+    r"(val|valid|validation|test|testing)[-_ ]?(set|data|images|\d*)", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Listing:
+    names: Sequence[str]  # relative to the source, with forward slashes
+    classes: Sequence[str]  # one per name
+    read: Callable[[int], bytes]  # by position; called from several threads
+    stamp: str  # changes whenever a file does, and needs no file to be read
+
+
+def is_clutter(component: str) -> bool:
+    """Hidden files and folders, and what macOS adds to archives."""
+    return component.startswith(".") or component == "__MACOSX"
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def digest(texts: Iterable[object]) -> str:
+    summary = hashlib.sha256()
+    for text in texts:
+        summary.update(str(text).encode("utf-8", "surrogateescape") + b"\0")
+    return summary.hexdigest()[:32]
+
+
+def file_stamp(path: str | Path) -> str:
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return f"{path} unreadable"
+    # The change time catches a replacement that kept the size and the modification time.
+    return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def class_name(text: str) -> str:
+    """One spelling for accents, which macOS stores decomposed, and one string per class."""
+    return sys.intern(unicodedata.normalize("NFC", text))
+
+
+def classes_from_folders(names: Sequence[str], source: str, *, archive: bool) -> list[str]:
+    """A file's class is its folder's path, less a top folder that merely wraps the classes."""
+    folders = {posixpath.dirname(name) for name in names}
+    _refuse_pooled_splits(folders, source)
+    tops = {folder.partition("/")[0] for folder in folders}
+    wrapper = ""
+    if len(tops) == 1 and any("/" in folder for folder in folders):
+        (top,) = tops
+        if archive or _TRAINING_SPLIT.fullmatch(top) or _HELD_OUT_SPLIT.fullmatch(top):
+            wrapper = top
+    classes = {folder: class_name(folder.removeprefix(wrapper).lstrip("/")) for folder in folders}
+    return [classes[posixpath.dirname(name)] for name in names]
+
+
+def _refuse_pooled_splits(folders: Iterable[str], source: str) -> None:
+    children: dict[str, set[str]] = defaultdict(set)
+    for folder in folders:
+        components = folder.split("/")
+        for depth, component in enumerate(components):
+            children["/".join(components[:depth])].add(component)
+    for parent, names in sorted(children.items()):
+        refuse_mixed_splits(names, posixpath.join(source, parent))
+
+
+def refuse_mixed_splits(names: Iterable[str], parent: str, suffix: str = "") -> None:
+    """Stop if `names`, which lie side by side in `parent`, are training and held-out splits."""
+    ordered = sorted(names)
+    training = [name for name in ordered if _TRAINING_SPLIT.fullmatch(name)]
+    held_out = [name for name in ordered if _HELD_OUT_SPLIT.fullmatch(name)]
+    if training and held_out:
+        raise UserError(
+            f"{parent.rstrip('/')} holds '{training[0]}' beside '{held_out[0]}', and pooling them "
+            f"would leak held-out images into training. Name one of them, such as "
+            f"{posixpath.join(parent, training[0])}{suffix}."
+        )

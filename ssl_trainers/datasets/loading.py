@@ -1,0 +1,116 @@
+"""Open what --data names as an ImageSet, cached if it fits and streamed if not."""
+
+import math
+import shutil
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ssl_trainers.console import log
+from ssl_trainers.datasets.arrays import read_npz, reshaped
+from ssl_trainers.datasets.cache import cache_folder
+from ssl_trainers.datasets.decode import Size
+from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
+from ssl_trainers.datasets.listing import NO_CLASS, Listing
+from ssl_trainers.datasets.sources import list_source
+from ssl_trainers.datasets.stream import StreamedPixels
+from ssl_trainers.datasets.survey import Shape, Survey, is_surveyed, survey, typical_size
+from ssl_trainers.errors import UserError, first_few
+
+DEFAULT_CACHE_GB = 8.0
+_LARGEST_DEFAULT_SIDE = 64  # what a laptop trains on in minutes
+_SMALLEST_DEFAULT_SIDE = 16
+_TOLERATED_FILES, _TOLERATED_SHARE = 10, 0.05
+
+
+def is_npz(source: str) -> bool:
+    return source.lower().endswith(".npz")
+
+
+def open_images(
+    source: str,
+    size: Size | None = None,
+    *,
+    channels: int | None = None,
+    side_multiple: int = 1,
+    image_root: str | None = None,
+    cache_gb: float = DEFAULT_CACHE_GB,
+) -> ImageSet:
+    """Without a `size`, images become squares of their typical short side, within limits."""
+    if is_npz(source):
+        images, classes = read_npz(Path(source))
+        size = size or default_size(images.shape[1:3], side_multiple)
+        return array_set(source, images, classes, (*size, channels or images.shape[-1]))
+    if channels not in (None, 1, 3):
+        raise UserError(f"The run takes {channels} channels, which files lack. Give an .npz file.")
+    listing = list_source(source, image_root)
+    shape = (*(size or default_size(typical_size(listing), side_multiple)), channels or 3)
+    found = survey(source, listing, shape if _fits(source, listing, shape, cache_gb) else None)
+    image_set = file_set(source, listing, found, shape)
+    _report_skipped(image_set)
+    return image_set
+
+
+def default_size(typical: Sequence[int] | None, side_multiple: int = 1) -> Size:
+    side = min(typical) if typical else _LARGEST_DEFAULT_SIDE
+    side = min(max(side, _SMALLEST_DEFAULT_SIDE), _LARGEST_DEFAULT_SIDE)
+    side = math.ceil(side / side_multiple) * side_multiple
+    return side, side
+
+
+def array_set(source: str, images: np.ndarray, classes: Sequence[str], shape: Shape) -> ImageSet:
+    return ImageSet(
+        source,
+        reshaped(images, shape[:2], shape[2], source),
+        [str(row) for row in range(len(images))],
+        np.array([zlib.crc32(image.tobytes()) for image in images], np.uint32),
+        np.arange(len(images)),
+        *_number_classes(classes),
+    )
+
+
+def file_set(source: str, listing: Listing, found: Survey, shape: Shape) -> ImageSet:
+    rows = np.delete(np.arange(len(listing.names)), list(found.problems))
+    return ImageSet(
+        source,
+        StreamedPixels(listing, found.checksums, shape) if found.pixels is None else found.pixels,
+        listing.names,
+        found.checksums,
+        rows,
+        *_number_classes([listing.classes[row] for row in rows]),
+        skipped={listing.names[row]: reason for row, reason in found.problems.items()},
+    )
+
+
+def _fits(source: str, listing: Listing, shape: Shape, cache_gb: float) -> bool:
+    needed = len(listing.names) * math.prod(shape)
+    if needed > cache_gb * 1e9:
+        return False
+    return is_surveyed(source, listing, shape) or needed < shutil.disk_usage(cache_folder()).free / 2
+
+
+def _number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+    # Numbers in their own order, so that class 10 follows class 9.
+    classes = sorted(
+        set(per_image) - {NO_CLASS},
+        key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name),
+    )
+    numbers = {NO_CLASS: UNLABELLED} | {name: number for number, name in enumerate(classes)}
+    return np.array([numbers[name] for name in per_image], np.int32), tuple(classes)
+
+
+def _report_skipped(images: ImageSet) -> None:
+    skipped = len(images.skipped)
+    if not skipped:
+        return
+    total = skipped + len(images)
+    summary = f"{skipped:,} of the {total:,} files in {images.source} cannot be read"
+    examples = first_few([f"{name} ({reason})" for name, reason in images.skipped.items()])
+    if skipped > min(total / 2, max(_TOLERATED_FILES, _TOLERATED_SHARE * total)):
+        raise UserError(
+            f"{summary}, which is too many to skip: {examples}. Repair or remove them; "
+            "'ssl-trainers inspect DATA --out DIR' lists them all."
+        )
+    log.warning(f"{summary}; skipping {examples}.")

@@ -1,0 +1,118 @@
+"""CSV manifests: a column of image paths and, optionally, a column of classes."""
+
+import csv
+import io
+import os
+from collections import Counter
+from pathlib import Path
+
+from ssl_trainers.datasets.folder import list_files
+from ssl_trainers.datasets.listing import (
+    NO_CLASS,
+    Listing,
+    class_name,
+    is_image_name,
+    refuse_mixed_splits,
+)
+from ssl_trainers.errors import UserError, first_few
+
+MANIFEST_SUFFIXES = (".csv", ".tsv")
+_SEPARATORS = ",;\t|"
+_CLASS_HEADINGS = ("label", "class", "class name", "category", "identity", "pid", "target")
+
+Rows = dict[int, list[str]]  # by line number
+
+
+def list_manifest(path: Path, image_root: Path | None) -> Listing:
+    """List the files that the manifest names, in its order."""
+    rows = _read_rows(path)
+    first = next((line for line, row in rows.items() if _names_an_image(row)), None)
+    if first is None:
+        raise UserError(f"{path} names no image file. Give it rows such as 'cats/1.jpg,cat'.")
+    records = {line: row for line, row in rows.items() if line >= first}
+    width = max(len(row) for row in records.values())
+    records = {line: row + [""] * (width - len(row)) for line, row in records.items()}
+    # A title has one cell; the header is the last wider row above the records.
+    headers = [row for line, row in rows.items() if line < first and sum(map(bool, row)) > 1]
+    headings = [cell.lower().replace("_", " ") for cell in headers[-1]][:width] if headers else []
+    if "split" in headings:
+        _refuse_split_column(path, {row[headings.index("split")] for row in records.values()})
+
+    path_column = _path_column(path, records)
+    class_column = _class_column(path, records, headings, path_column)
+    for line, row in records.items():
+        if not row[path_column]:
+            raise UserError(f"{path}, line {line}, has no image path. Fill it in or delete the row.")
+    names = [row[path_column].replace("\\", "/") for row in records.values()]
+    classes = [
+        NO_CLASS if class_column is None else class_name(row[class_column])
+        for row in records.values()
+    ]
+    root = image_root or path.parent
+    if missing := [name for name in names if not os.path.isfile(root / name)]:
+        raise UserError(
+            f"{len(missing)} of the {len(names)} files in {path} are not under {root}: "
+            f"{first_few(missing)}. Correct the paths, or set --image-root."
+        )
+    return list_files(root, names, classes)
+
+
+def _read_rows(path: Path) -> Rows:
+    """The rows that hold anything, split at the separator that sets the most paths apart."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return max((_split(text, separator) for separator in _SEPARATORS), key=_plausibility)
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except csv.Error as error:
+        raise UserError(f"{path} is not valid CSV ({error}). Check its quotes.") from None
+
+
+def _split(text: str, separator: str) -> Rows:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
+    return {line: row for line, row in rows.items() if any(row)}
+
+
+def _plausibility(rows: Rows) -> tuple[int, int]:
+    records = [row for row in rows.values() if _names_an_image(row)]
+    return len(records), sum(len(row) > 1 for row in records)
+
+
+def _names_an_image(row: list[str]) -> bool:
+    return any(map(is_image_name, row))
+
+
+def _path_column(path: Path, records: Rows) -> int:
+    counts = Counter(
+        column for row in records.values() for column, cell in enumerate(row) if is_image_name(cell)
+    ).most_common(2)
+    if len(counts) == 2 and counts[0][1] == counts[1][1]:
+        columns = " and ".join(str(column + 1) for column, _ in counts)
+        raise UserError(f"{path} has image paths in columns {columns}. Keep one of them.")
+    return counts[0][0]
+
+
+def _class_column(path: Path, records: Rows, headings: list[str], path_column: int) -> int | None:
+    for known in _CLASS_HEADINGS:
+        for column, heading in enumerate(headings):
+            if heading in (known, f"{known}s") and column != path_column:
+                return column
+    filled = {column for row in records.values() for column, cell in enumerate(row) if cell}
+    others = sorted(filled - {path_column})
+    if len(others) > 1:
+        raise UserError(
+            f"{path} has {len(others)} columns beside the paths, so the class is ambiguous. "
+            "Head one of them 'label'; an empty 'label' column means no classes."
+        )
+    return others[0] if others else None
+
+
+def _refuse_split_column(path: Path, splits: set[str]) -> None:
+    try:
+        refuse_mixed_splits(splits, str(path))
+    except UserError:
+        raise UserError(
+            f"The 'split' column of {path} mixes {first_few(sorted(splits))}, and pooling them "
+            "would leak held-out images into training. Save one manifest per split."
+        ) from None

@@ -1,0 +1,77 @@
+"""Which examples are drawn when. Every choice is a function of the seed."""
+
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+
+from ssl_trainers.console import log
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.errors import first_few
+
+
+class Purpose(IntEnum):
+    """Keeps apart the random streams that share a seed. Stored runs depend on these numbers."""
+
+    ORDER = 1
+    KEYS = 2
+    WEIGHTS = 3
+    LABELS = 4
+    FOLDS = 5
+    EVALUATION = 6
+
+
+def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:
+    return np.random.default_rng([seed, purpose, *position])
+
+
+def batch_positions(count: int, batch_size: int, seed: int, draw: int) -> np.ndarray:
+    """Batch number `draw` of an endless series of shuffled passes. Every batch is full."""
+    passes, offsets = np.divmod(draw * batch_size + np.arange(batch_size), count)
+    return np.concatenate(
+        [_shuffled(count, seed, int(one))[offsets[passes == one]] for one in np.unique(passes)]
+    )
+
+
+def example_keys(seed: int, step: int, shape: tuple[int, ...]) -> np.ndarray:
+    return generator(seed, Purpose.KEYS, step).integers(2**32, size=shape, dtype=np.uint32)
+
+
+def random_subset(images: ImageSet, most: int, seed: int = 0) -> ImageSet:
+    chosen = generator(seed, Purpose.EVALUATION).permutation(len(images))[:most]
+    return images.subset(np.sort(chosen))
+
+
+def few_per_class(images: ImageSet, per_class: int | None, seed: int) -> ImageSet:
+    """At most `per_class` images of each class. A smaller draw is a part of every larger one."""
+    if per_class is None:
+        return images
+    counts = np.bincount(images.labels, minlength=len(images.classes))
+    if short := [f"{images.classes[c]} ({counts[c]})" for c in np.flatnonzero(counts < per_class)]:
+        log.warning(f"Some classes have fewer than {per_class} labels: {first_few(short)}.")
+    ranks = _rank_within_class(images.labels, generator(seed, Purpose.LABELS))
+    return images.subset(np.flatnonzero(ranks < per_class))
+
+
+def stratified_folds(
+    labels: np.ndarray, count: int, seed: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """(training, held-out) positions. The only example of a class is never held out."""
+    ranks = _rank_within_class(labels, generator(seed, Purpose.FOLDS))
+    fold = np.where(np.bincount(labels)[labels] > 1, ranks % count, -1)
+    return [
+        (np.flatnonzero(fold != number), np.flatnonzero(fold == number))
+        for number in range(fold.max() + 1)
+    ]
+
+
+@lru_cache(maxsize=4)
+def _shuffled(count: int, seed: int, pass_number: int) -> np.ndarray:
+    return generator(seed, Purpose.ORDER, pass_number).permutation(count)
+
+
+def _rank_within_class(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    order = np.lexsort((random.random(len(labels)), labels))
+    ranks = np.empty(len(labels), np.int64)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks

@@ -1,0 +1,59 @@
+"""From the text given to --data to a listing of its files."""
+
+import glob
+from pathlib import Path
+
+from braceexpand import braceexpand
+
+from ssl_trainers.datasets.archive import ARCHIVE_SUFFIXES, TAR_SUFFIXES, list_archive, list_shards
+from ssl_trainers.datasets.folder import list_folder
+from ssl_trainers.datasets.listing import IMAGE_SUFFIXES, Listing, is_clutter
+from ssl_trainers.datasets.manifest import MANIFEST_SUFFIXES, list_manifest
+from ssl_trainers.errors import UserError, first_few
+
+
+def list_source(source: str, image_root: str | None = None) -> Listing:
+    listing = _list(Path(source), Path(image_root) if image_root else None)
+    if not listing.names:
+        raise UserError(
+            f"{source} holds no images. Name a place with {first_few(IMAGE_SUFFIXES, 8)} files."
+        )
+    return listing
+
+
+def _list(path: Path, image_root: Path | None) -> Listing:
+    if path.is_dir():
+        listing = list_folder(path)
+        if not listing.names and (shards := _shards_in(path)):
+            return list_shards(shards)
+        return listing
+    for candidate in (path, *path.parents):
+        if candidate.is_file() and candidate.name.lower().endswith(ARCHIVE_SUFFIXES):
+            return list_archive(candidate, "/".join(path.relative_to(candidate).parts))
+    if path.is_file() and path.suffix.lower() in MANIFEST_SUFFIXES:
+        return list_manifest(path, image_root)
+    if path.exists():
+        raise UserError(
+            f"{path} is not a kind of data that can be read. Give a folder, a zip or tar file, "
+            "a .csv manifest or an .npz file."
+        )
+    if path.name.lower().endswith(TAR_SUFFIXES) and any(mark in str(path) for mark in "{*?"):
+        return list_shards(_shards_matching(str(path)))
+    raise UserError(f"{path} does not exist. Check the path.")
+
+
+def _shards_in(folder: Path) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if path.name.lower().endswith(TAR_SUFFIXES) and not is_clutter(path.name)
+    )
+
+
+def _shards_matching(pattern: str) -> list[Path]:
+    shards: list[Path] = []
+    for expanded in braceexpand(pattern):
+        if not (matches := sorted(glob.glob(expanded))):
+            raise UserError(f"No shard is called {expanded}. Check the pattern {pattern}.")
+        shards += map(Path, matches)
+    return shards

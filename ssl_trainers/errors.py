@@ -1,0 +1,30 @@
+"""The ways in which a command ends early."""
+
+import signal
+from collections.abc import Sequence
+
+
+class UserError(Exception):
+    """Something the user can put right. The message names the file or flag, and the remedy."""
+
+
+class TrainingDiverged(Exception):
+    """A loss or a weight stopped being finite. The last good checkpoint is left in place."""
+
+
+class WorkerLost(Exception):
+    """Another worker of the cluster stopped answering."""
+
+
+class Interrupted(SystemExit):
+    """A signal ended training, which was saved. Left uncaught, it exits with 128 + the signal."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(128 + signal_number)
+        self.signal = signal.Signals(signal_number)
+
+
+def first_few(items: Sequence[object], most: int = 5) -> str:
+    """'a, b and 7 more': a list short enough for a message."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
