@@ -1,0 +1,64 @@
+"""Learn image features without labels, and see whether they help.
+
+The names below are the public interface; every module under this package is internal.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ssl_trainers.deferred import import_on_demand
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from ssl_trainers.api.demonstrating import demo as demo
+    from ssl_trainers.api.embedding import embed as embed
+    from ssl_trainers.api.evaluating import evaluate as evaluate
+    from ssl_trainers.api.inspecting import inspect as inspect
+    from ssl_trainers.api.training import resume as resume
+    from ssl_trainers.api.training import train as train
+    from ssl_trainers.api.transferring import transfer as transfer
+    from ssl_trainers.core.batch import Batch as Batch
+    from ssl_trainers.core.batch import Montage as Montage
+    from ssl_trainers.core.batch import Outcome as Outcome
+    from ssl_trainers.core.config import Config as Config
+    from ssl_trainers.core.optimizers import SGD as SGD
+    from ssl_trainers.core.optimizers import Adam as Adam
+    from ssl_trainers.core.parts import Part as Part
+    from ssl_trainers.core.parts import Phase as Phase
+    from ssl_trainers.core.parts import WeightDecay as WeightDecay
+    from ssl_trainers.core.settings import setting as setting
+    from ssl_trainers.core.trainer import Trainer as Trainer
+    from ssl_trainers.errors import Interrupted as Interrupted
+    from ssl_trainers.errors import TrainingDiverged as TrainingDiverged
+    from ssl_trainers.errors import UserError as UserError
+    from ssl_trainers.errors import WorkerLost as WorkerLost
+
+_MODULES = {
+    "demo": "api.demonstrating",
+    "embed": "api.embedding",
+    "evaluate": "api.evaluating",
+    "inspect": "api.inspecting",
+    "resume": "api.training",
+    "train": "api.training",
+    "transfer": "api.transferring",
+    "Batch": "core.batch",
+    "Montage": "core.batch",
+    "Outcome": "core.batch",
+    "Config": "core.config",
+    "Adam": "core.optimizers",
+    "SGD": "core.optimizers",
+    "Part": "core.parts",
+    "Phase": "core.parts",
+    "WeightDecay": "core.parts",
+    "setting": "core.settings",
+    "Trainer": "core.trainer",
+    "Interrupted": "errors",
+    "TrainingDiverged": "errors",
+    "UserError": "errors",
+    "WorkerLost": "errors",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    return import_on_demand(__name__, _MODULES, name)

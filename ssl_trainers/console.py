@@ -1,7 +1,8 @@
 """Messages and progress bars, both on standard error."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
@@ -22,12 +23,24 @@ class _ConsoleHandler(logging.Handler):
 
 log = logging.getLogger("ssl_trainers")
 log.setLevel(logging.DEBUG)  # debug lines reach a run's train.log alone
-log.addHandler(_ConsoleHandler(logging.INFO))
+_handler = _ConsoleHandler(logging.INFO)
+log.addHandler(_handler)
 log.propagate = False
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Show warnings only, and no progress."""
+    level = _handler.level
+    _handler.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        _handler.setLevel(level)
+
+
 def has_live_display() -> bool:
-    return console.is_terminal or console.is_jupyter
+    return (console.is_terminal or console.is_jupyter) and _handler.level <= logging.INFO
 
 
 def with_progress(items: Iterable[Item], description: str, total: int) -> Iterable[Item]:

@@ -8,6 +8,10 @@ class UserError(Exception):
     """Something the user can put right. The message names the file or flag, and the remedy."""
 
 
+class DataChanged(UserError):
+    """A streamed file is no longer what it was when the command began."""
+
+
 class TrainingDiverged(Exception):
     """A loss or a weight stopped being finite. The last good checkpoint is left in place."""
 

@@ -47,7 +47,9 @@ def _image_names(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterat
                         entry.path, f"{prefix}{entry.name}/", (*ancestors, real)
                     )
     except PermissionError as error:
-        raise UserError(f"{folder} cannot be listed ({error.strerror}). Allow reading it.") from None
+        raise UserError(
+            f"{folder} cannot be listed ({error.strerror}). Allow reading it."
+        ) from None
 
 
 def _is_run_folder(folder: str) -> bool:

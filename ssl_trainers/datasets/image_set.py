@@ -45,6 +45,10 @@ class ImageSet:
         return [self.names[row] for row in self.rows]
 
     @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[2]
+
+    @property
     def white(self) -> float:
         """The stored value of full intensity."""
         dtype = self.pixels.dtype

@@ -1,6 +1,7 @@
 """Open what --data names as an ImageSet, cached if it fits and streamed if not."""
 
 import math
+import os
 import shutil
 import zlib
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from ssl_trainers.datasets.sources import list_source
 from ssl_trainers.datasets.stream import StreamedPixels
 from ssl_trainers.datasets.survey import Shape, Survey, is_surveyed, survey, typical_size
 from ssl_trainers.errors import UserError, first_few
+from ssl_trainers.files import PathLike
 
 DEFAULT_CACHE_GB = 8.0
 _LARGEST_DEFAULT_SIDE = 64  # what a laptop trains on in minutes
@@ -30,15 +32,16 @@ def is_npz(source: str) -> bool:
 
 
 def open_images(
-    source: str,
+    source: PathLike,
     size: Size | None = None,
     *,
     channels: int | None = None,
     side_multiple: int = 1,
-    image_root: str | None = None,
+    image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
 ) -> ImageSet:
     """Without a `size`, images become squares of their typical short side, within limits."""
+    source = os.fspath(source)
     if is_npz(source):
         images, classes = read_npz(Path(source))
         size = size or default_size(images.shape[1:3], side_multiple)
@@ -88,7 +91,9 @@ def _fits(source: str, listing: Listing, shape: Shape, cache_gb: float) -> bool:
     needed = len(listing.names) * math.prod(shape)
     if needed > cache_gb * 1e9:
         return False
-    return is_surveyed(source, listing, shape) or needed < shutil.disk_usage(cache_folder()).free / 2
+    return (
+        is_surveyed(source, listing, shape) or needed < shutil.disk_usage(cache_folder()).free / 2
+    )
 
 
 def _number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:

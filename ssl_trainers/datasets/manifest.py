@@ -42,7 +42,9 @@ def list_manifest(path: Path, image_root: Path | None) -> Listing:
     class_column = _class_column(path, records, headings, path_column)
     for line, row in records.items():
         if not row[path_column]:
-            raise UserError(f"{path}, line {line}, has no image path. Fill it in or delete the row.")
+            raise UserError(
+                f"{path}, line {line}, has no image path. Fill it in or delete the row."
+            )
     names = [row[path_column].replace("\\", "/") for row in records.values()]
     classes = [
         NO_CLASS if class_column is None else class_name(row[class_column])
@@ -70,8 +72,8 @@ def _read_rows(path: Path) -> Rows:
 
 def _split(text: str, separator: str) -> Rows:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = {reader.line_num: [cell.strip() for cell in row] for row in reader}
-    return {line: row for line, row in rows.items() if any(row)}
+    rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+    return {line: row for line, row in rows if any(row)}
 
 
 def _plausibility(rows: Rows) -> tuple[int, int]:

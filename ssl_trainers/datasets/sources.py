@@ -10,9 +10,12 @@ from ssl_trainers.datasets.folder import list_folder
 from ssl_trainers.datasets.listing import IMAGE_SUFFIXES, Listing, is_clutter
 from ssl_trainers.datasets.manifest import MANIFEST_SUFFIXES, list_manifest
 from ssl_trainers.errors import UserError, first_few
+from ssl_trainers.files import PathLike
 
 
-def list_source(source: str, image_root: str | None = None) -> Listing:
+def list_source(source: str, image_root: PathLike | None = None) -> Listing:
+    if not source:
+        raise UserError("The path of the data is empty. Name a folder or a file.")
     listing = _list(Path(source), Path(image_root) if image_root else None)
     if not listing.names:
         raise UserError(

@@ -7,8 +7,8 @@ import numpy as np
 
 from ssl_trainers.datasets.decode import UnreadableImage, decode
 from ssl_trainers.datasets.listing import Listing
-from ssl_trainers.datasets.survey import Shape, decoding_threads, read_file
-from ssl_trainers.errors import UserError
+from ssl_trainers.datasets.survey import Shape, read_file, usable_cores
+from ssl_trainers.errors import DataChanged
 
 
 class StreamedPixels:
@@ -20,7 +20,7 @@ class StreamedPixels:
         self.shape = (len(listing.names), *shape)
         self._listing = listing
         self._checksums = checksums
-        self._threads = decoding_threads()
+        self._threads = usable_cores()
         self._pool = ThreadPoolExecutor(self._threads, thread_name_prefix="decode")
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
@@ -41,7 +41,7 @@ class StreamedPixels:
                 raise UnreadableImage("its content differs")
             return decode(content, self.shape[1:3], self.shape[3])[0]
         except UnreadableImage as error:
-            raise UserError(
+            raise DataChanged(
                 f"{self._listing.names[row]} changed while it was in use ({error}). "
                 "Put the file back, then give the same command again."
             ) from None

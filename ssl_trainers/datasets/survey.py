@@ -34,7 +34,7 @@ class Survey:
     pixels: np.ndarray | None  # memory-mapped
 
 
-def decoding_threads() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -112,7 +112,7 @@ def _write_survey(listing: Listing, shape: Shape | None, entry: Path) -> None:
             originals.append(original)
         return pixels, originals
 
-    threads = decoding_threads()
+    threads = usable_cores()
     share = min(64, max(1, _BLOCK_BYTES // (threads * height * width * channels)))
     starts = range(0, count, share * threads)
     with ExitStack() as stack:

@@ -1,0 +1,5 @@
+import sys
+
+from ssl_trainers.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,175 @@
+"""`train` and `resume`."""
+
+import json
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from ssl_trainers.api.outputs import absolute
+from ssl_trainers.console import quietly
+from ssl_trainers.core import launch
+from ssl_trainers.core.config import LENGTHS
+from ssl_trainers.core.launch import Plan
+from ssl_trainers.core.run_folder import RunFolder, Sources
+from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.core.settings import divide, read_settings_file
+from ssl_trainers.core.warm_start import open_init
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.loading import open_images
+from ssl_trainers.engines.cluster import find_cluster
+from ssl_trainers.engines.startup import choose_backend, prepare
+from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.measure import ValidationMonitor, for_measuring, measure
+from ssl_trainers.evaluation.stored import LoadedRun
+from ssl_trainers.files import PathLike, write_json
+from ssl_trainers.trainers.registry import Method, find_method
+
+_ARCHITECTURE = ("model", "width", "resnet_variant")
+# Resolved for one machine, so a resumed run decides them anew unless it is told.
+_PER_MACHINE = ("devices", "precision", "data_on_device")
+
+
+def train(
+    method: str | Method,
+    data: PathLike,
+    out: PathLike,
+    *,
+    val_data: PathLike | None = None,
+    image_root: PathLike | None = None,
+    config: PathLike | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train `method` on `data` in the run folder `out`, or carry on the run that is there.
+
+    `settings` are the flags of `ssl-trainers train METHOD`, with underscores. They override the
+    YAML file `config`. Returns the content of the run's results.json.
+    """
+    settings = _layered(read_settings_file(Path(config)) if config else {}, settings)
+    run = RunFolder(out)
+    run.require_run_or_empty()
+    stored_runtime = run.read().runtime if run.exists() else {}
+    backend = _choose_backend(settings, stored_runtime)
+    name, trainer_class = find_method(method)
+    own, runtime = divide(settings, trainer_class.config_class, Runtime)
+    if own.get("init"):
+        own = _with_init(own, run)
+    plan = Plan(
+        run,
+        name,
+        trainer_class,
+        trainer_class.config_class.parse(own),
+        Runtime.parse(runtime | {"backend": backend}),
+        Sources(
+            os.path.abspath(data) if os.fspath(data) else "",
+            absolute(val_data),
+            absolute(image_root),
+        ),
+        find_cluster(),
+    )
+    return _carry_out(plan)
+
+
+def resume(
+    run: PathLike, *, steps: int | None = None, data: PathLike | None = None, **runtime: Any
+) -> dict[str, Any]:
+    """Carry on `run` with its stored settings. Returns the content of its results.json.
+
+    `steps` lengthens it, `data` says where its data has moved to, and `runtime` may name another
+    `backend`, number of `towers`, and so on.
+    """
+    folder = RunFolder(run)
+    record = folder.read()
+    backend = _choose_backend(runtime, record.runtime)
+    name, trainer_class = find_method(record.method)
+    if steps is not None:
+        steps = trainer_class.config_class.fields()["steps"].parse(steps)
+        if steps < (record.total_steps or 0):
+            raise UserError(
+                f"{run} is {record.total_steps} steps long. --steps can only lengthen it."
+            )
+    kept = {key: value for key, value in record.runtime.items() if key not in _PER_MACHINE}
+    stored = record.sources
+    plan = Plan(
+        folder,
+        name,
+        trainer_class,
+        trainer_class.config_class.parse(record.settings),
+        Runtime.parse(kept | runtime | {"backend": backend}),
+        Sources(absolute(data) or stored.data, stored.val_data, stored.image_root),
+        find_cluster(),
+        steps,
+    )
+    return _carry_out(plan)
+
+
+def _carry_out(plan: Plan) -> dict[str, Any]:
+    with launch.writing(plan), nullcontext() if plan.cluster.is_chief else quietly():
+        plan = launch.agreed_with_run(plan)
+        images = plan.trainer_class.select_examples(plan.config, _open(plan, plan.sources.data))
+        trainer = launch.make_trainer(plan, images)
+        held_out = None
+        if plan.sources.val_data:
+            held_out = for_measuring(trainer, _open(plan, plan.sources.val_data, like=images))
+        engine = plan.runtime.start(plan.cluster)
+        monitors = [ValidationMonitor(engine, held_out)] if held_out else []
+        networks = launch.train(plan, trainer, images, engine, monitors)
+        if not plan.cluster.is_chief:
+            return {}
+        results = _last_metrics(plan.run)
+        if held_out:
+            finished = LoadedRun.at(plan.run.checkpoint(), engine, networks)
+            results["validation"] = measure(finished, held_out)
+        if plan.run.results_file.exists():  # a fine-tuned run also holds its transfer's figures
+            earlier = json.loads(plan.run.results_file.read_text())
+            results = earlier | results if earlier.get("step") == results["step"] else results
+        write_json(plan.run.results_file, results)
+        return results
+
+
+def _open(plan: Plan, source: str, like: ImageSet | None = None) -> ImageSet:
+    config = plan.config
+    return open_images(
+        source,
+        like.size if like else config.size,
+        channels=like.pixels.shape[-1] if like else None,
+        side_multiple=plan.trainer_class.side_multiple(config),
+        image_root=plan.sources.image_root,
+        cache_gb=plan.runtime.cache_gb,
+    )
+
+
+def _last_metrics(run: RunFolder) -> dict[str, Any]:
+    lines = run.metrics_file.read_text().splitlines() if run.metrics_file.exists() else []
+    last = json.loads(lines[-1]) if lines else {}
+    kept = {key: value for key, value in last.items() if not key.startswith("validation/")}
+    return kept | {"step": run.checkpoint().step}
+
+
+def _choose_backend(settings: dict[str, Any], stored: dict[str, Any]) -> str:
+    """Settled first, because importing a user's method may import Keras."""
+    requested = Runtime.fields()["backend"].parse(settings.get("backend"))
+    backend = choose_backend(requested, stored.get("backend"))
+    prepare(backend)
+    return backend
+
+
+def _layered(from_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A length that is given replaces the file's, whichever way each is stated."""
+    if any(given.get(name) is not None for name in LENGTHS):
+        from_file = {name: value for name, value in from_file.items() if name not in LENGTHS}
+    return from_file | given
+
+
+def _with_init(settings: dict[str, Any], run: RunFolder) -> dict[str, Any]:
+    """Weights bring their architecture with them, unless a model is named."""
+    init = os.path.abspath(settings["init"])
+    settings = settings | {"init": init}
+    if run.exists() and run.checkpoints.steps():  # resuming needs --init no longer
+        source = run
+    else:
+        source = RunFolder(open_init(init).path.parent.parent)
+    stored = source.read().settings if source.exists() else {}
+    if not stored or settings.get("model", stored["model"]) != stored["model"]:
+        return settings
+    return {name: stored[name] for name in _ARCHITECTURE} | settings

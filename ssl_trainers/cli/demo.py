@@ -1,0 +1,19 @@
+"""`ssl-trainers demo`."""
+
+import shlex
+import sys
+from pathlib import Path
+
+from ssl_trainers.api.demonstrating import DEFAULT_OUT, demo
+from ssl_trainers.cli.parser import Parser
+from ssl_trainers.cli.transfer import print_comparison
+
+
+def run(parser: Parser, arguments: list[str]) -> None:
+    parser.add_argument("--out", metavar="DIR", default=DEFAULT_OUT, help=f"default: {DEFAULT_OUT}")
+    out = parser.given(arguments)["out"]
+    print_comparison(demo(out))
+    # `make demo` runs in an environment that is not on the PATH.
+    tensorboard = Path(sys.executable).with_name("tensorboard")
+    program = str(tensorboard) if tensorboard.exists() else "tensorboard"
+    print(f"To see the losses and montages: {shlex.join([program, '--logdir', out])}")

@@ -1,0 +1,24 @@
+"""`ssl-trainers evaluate RUN`."""
+
+from ssl_trainers.api.evaluating import evaluate
+from ssl_trainers.cli.parser import DATA_HELP, Parser
+from ssl_trainers.core.runtime import Compute
+
+
+def run(parser: Parser, arguments: list[str]) -> None:
+    parser.add_stored_run()
+    parser.add_data("--data", DATA_HELP)
+    parser.add_argument("--out", required=True, metavar="DIR", help="receives results.json")
+    parser.add_image_root()
+    parser.add_argument(
+        "--ten-crop", action="store_true", help="for classifiers: average ten crops"
+    )
+    parser.add_settings("where it runs", Compute)
+    results = evaluate(**parser.given(arguments))
+    for name, value in results.items():
+        if isinstance(value, float):
+            interval = results.get(f"{name}_interval")
+            print(
+                f"{name}: {value:.4f}"
+                + (" ({:.4f} to {:.4f})".format(*interval) if interval else "")
+            )

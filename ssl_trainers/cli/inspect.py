@@ -1,0 +1,34 @@
+"""`ssl-trainers inspect DATA`."""
+
+from collections.abc import Mapping
+
+from ssl_trainers.api.inspecting import inspect
+from ssl_trainers.cli.parser import DATA_HELP, Parser
+from ssl_trainers.errors import first_few
+
+_MOST_LISTED = 20
+
+
+def run(parser: Parser, arguments: list[str]) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--out", metavar="DIR", help="receives results.json and montage.png")
+    parser.add_image_root()
+    given = parser.given(arguments)
+    found = inspect(**given)
+    print(f"images:     {found['images']:,} ({found['unlabelled']:,} without a class)")
+    print(f"classes:    {len(found['classes']):,}  {_counts(found['classes'])}".rstrip())
+    if found["images"]:
+        for side in ("heights", "widths"):
+            print(f"{side + ':':11}", "{min} to {max}, median {median}".format(**found[side]))
+        print(f"trains at:  {found['default_image_size']} px, unless --image-size is given")
+        print(f"formats:    {_counts(found['formats'])}")
+        print(f"modes:      {_counts(found['modes'])}")
+    print(f"skipped:    {len(found['skipped']):,}")
+    for name, reason in list(found["skipped"].items())[:_MOST_LISTED]:
+        print(f"  {name}: {reason}")
+    if "out" in given:
+        print(f"The whole lists and a montage are in {given['out']}")
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return first_few([f"{name} ({count:,})" for name, count in counts.items()], _MOST_LISTED)

@@ -1,0 +1,55 @@
+"""The `ssl-trainers` program."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from ssl_trainers import __version__
+from ssl_trainers.cli.parser import Parser
+from ssl_trainers.errors import Interrupted, TrainingDiverged, UserError, WorkerLost
+
+COMMANDS = {
+    "demo": "pretrain on a bundled sample, transfer, and print both accuracies",
+    "inspect": "count the images, classes, sizes and unreadable files of a data set",
+    "train": "train a method on images; the same command resumes its run",
+    "resume": "carry on a run with its stored settings, or lengthen it",
+    "transfer": "learn classes from a run's features, beside a random start",
+    "evaluate": "score a run by its method's own measure",
+    "embed": "write a run's features for every image to an HDF5 file",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        name = _command_parser().parse_args(arguments[:1] or ["--help"]).command
+        command = importlib.import_module(f"ssl_trainers.cli.{name}")
+        command.run(Parser(f"ssl-trainers {name}", description=COMMANDS[name]), arguments[1:])
+    except UserError as error:
+        return _fail(error, 2)
+    except (TrainingDiverged, WorkerLost) as error:
+        return _fail(error, 1)
+    except Interrupted as interruption:
+        return 128 + interruption.signal
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+def _command_parser() -> Parser:
+    parser = Parser(
+        "ssl-trainers",
+        usage="ssl-trainers COMMAND ...",
+        description="Learn image features without labels, and see whether they help.\n\ncommands:\n"
+        + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        epilog="'ssl-trainers COMMAND --help' lists a command's flags.",
+    )
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the above")
+    parser.add_argument("--version", action="version", version=__version__)
+    return parser
+
+
+def _fail(error: Exception, status: int) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return status

@@ -1,0 +1,54 @@
+"""`ssl-trainers train METHOD`."""
+
+import inspect
+import shlex
+from typing import Any
+
+from ssl_trainers.api.training import train
+from ssl_trainers.cli.parser import DATA_HELP, Parser
+from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.engines.startup import BACKENDS, choose_backend, prepare
+from ssl_trainers.trainers.registry import METHODS, find_method
+
+
+def run(parser: Parser, arguments: list[str]) -> None:
+    parser.usage = "ssl-trainers train METHOD --data DATA --out RUN [flags]"
+    parser.add_argument("method", metavar="METHOD", help="or the dotted path of a Trainer class")
+    parser.add_data("--data", DATA_HELP)
+    parser.add_argument("--out", required=True, metavar="RUN", help="the run folder")
+    parser.add_data("--val-data", "held-out images for the method's own measure", required=False)
+    parser.add_image_root()
+    parser.add_argument("--config", metavar="FILE", help="YAML with any of the settings below")
+    if arguments and not arguments[0].startswith("-"):
+        _prepare_backend(arguments)
+        name, trainer_class = find_method(arguments[0])
+        parser.prog += f" {name}"
+        parser.description = inspect.getdoc(trainer_class)
+        parser.add_settings(f"settings of {name}", trainer_class.config_class)
+    elif {"-h", "--help"}.isdisjoint(arguments):
+        parser.error(f"Name the method first: {', '.join(METHODS)}")
+    else:
+        summaries = (f"  {name:13}{trainer.__doc__}" for name, trainer in METHODS.items())
+        parser.epilog = "\n".join(
+            ["methods ('train METHOD --help' lists the settings):", *summaries]
+        )
+    parser.add_settings("where and how it runs; these may change on resuming", Runtime)
+    given = parser.given(arguments)
+    print_outcome(given["out"], train(**given))
+
+
+def print_outcome(run: str, results: dict[str, Any]) -> None:
+    if not results:  # a worker other than the chief
+        return
+    print(f"{run} has finished at step {results['step']:,}.")
+    for name, value in results.get("validation", {}).items():
+        print(f"validation {name}: {value:.4f}")
+    print(f"To look at it: tensorboard --logdir {shlex.quote(run)}")
+
+
+def _prepare_backend(arguments: list[str]) -> None:
+    """Importing a user's method may import Keras, which fixes the engine."""
+    if "." in arguments[0]:
+        early = Parser("ssl-trainers train", add_help=False)
+        early.add_argument("--backend", choices=BACKENDS, default=None)
+        prepare(choose_backend(early.parse_known_args(arguments)[0].backend))

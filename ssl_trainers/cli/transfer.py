@@ -1,0 +1,44 @@
+"""`ssl-trainers transfer RUN`."""
+
+from typing import Any
+
+from ssl_trainers.api.transferring import transfer
+from ssl_trainers.cli.parser import DATA_HELP, Parser
+from ssl_trainers.core.runtime import Compute
+from ssl_trainers.evaluation.protocol import Protocol
+
+
+def run(parser: Parser, arguments: list[str]) -> None:
+    parser.usage = "ssl-trainers transfer RUN --data DATA --val-data DATA --out DIR [flags]"
+    parser.add_stored_run()
+    parser.add_data("--data", f"labelled images to learn from: {DATA_HELP}")
+    parser.add_data("--val-data", "labelled images to test on; no choice is made on them")
+    parser.add_argument("--out", required=True, metavar="DIR", help="with finetune, also a run")
+    parser.add_image_root()
+    parser.add_settings("the protocol, for both starts", Protocol)
+    parser.add_settings("where it runs", Compute)
+    given = parser.given(arguments)
+    print_comparison(transfer(**given))
+    print(f"Accuracy per class and the confusion plot are in {given['out']}")
+
+
+def print_comparison(results: dict[str, Any]) -> None:
+    print(
+        f"{results['protocol']['mode']}, from {results['training_images']:,} labels, "
+        f"on {results['test_images']:,} test images (95% intervals):"
+    )
+    several_layers = len(results["layer_accuracy"]) > 1
+    for title, prefix in (("pretrained", ""), ("random start", "baseline_")):
+        low, high = results[f"{prefix}accuracy_interval"]
+        layer = f"  from {results[f'{prefix}layer']}" if several_layers else ""
+        print(
+            f"  {title:13} accuracy {results[f'{prefix}accuracy']:.3f} ({low:.3f} to {high:.3f}){layer}"
+        )
+    low, high = results["gain_interval"]
+    verdict = ", within noise" if low <= 0 <= high else ""
+    print(f"  {'gain':21} {results['gain']:+.3f} ({low:+.3f} to {high:+.3f}){verdict}")
+    if several_layers:
+        for layer, accuracy in results["layer_accuracy"].items():
+            print(
+                f"  {layer:13} {accuracy:.3f} against {results['baseline_layer_accuracy'][layer]:.3f}"
+            )

@@ -1,0 +1,37 @@
+"""What a method's loss function takes and returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.preprocess.random import Random
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor  # float32 [B, H, W, C], from -1 to 1
+    labels: Tensor  # int32 [B]; -1 where there is none
+    random: Random
+    step: Tensor = 0.0  # steps completed, as a float
+    phase: str = ""
+
+
+class Montage(NamedTuple):
+    """Images [N, H, W, C] from -1 to 1, of which the first rows × columns are shown."""
+
+    images: Tensor
+    rows: int = 4
+    columns: int = 8
+
+
+@dataclass(frozen=True)
+class Outcome:
+    losses: Mapping[str, Tensor]  # by the name of the part that descends each
+    scalars: Mapping[str, Tensor] = field(default_factory=dict)  # by TensorBoard tag
+    images: Mapping[str, Montage] = field(default_factory=dict)  # by tag
+    activations: Mapping[str, Tensor] = field(default_factory=dict)  # by layer, for histograms
+
+
+def to_unit_range(pixels: Tensor, white: float) -> Tensor:
+    return ops.cast(pixels, "float32") * (2 / white) - 1

@@ -1,0 +1,42 @@
+"""At which steps something is logged, shown, monitored or saved."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ssl_trainers.core.runtime import Runtime
+
+_MONITOR_POINTS = 10
+
+
+@dataclass(frozen=True)
+class Cadence:
+    total: int
+    log: int
+    summary: int
+    monitor: int
+    checkpoint: int
+
+    @classmethod
+    def of(cls, runtime: Runtime, total: int, steps_per_call: int) -> "Cadence":
+        def period(share: int, least: int) -> int:
+            """Whole calls, so that a default never cuts one short."""
+            return -(-max(total // share, least) // steps_per_call) * steps_per_call
+
+        return cls(
+            total,
+            runtime.log_every or period(2000, 10),
+            runtime.summary_every or period(100, 100),
+            period(_MONITOR_POINTS, 100),
+            runtime.checkpoint_every or period(40, 100),
+        )
+
+    def is_due(self, period: int, step: int) -> bool:
+        """Everything also happens after the first step and the last."""
+        return step in (1, self.total) or step % period == 0
+
+    def calls(self, step: int, longest: int) -> Iterator[range]:
+        """The remaining steps, in calls that end wherever the state is needed on the host."""
+        while step < self.total:
+            periods = (longest, self.summary, self.monitor, self.checkpoint)
+            end = min(self.total, *((step // period + 1) * period for period in periods))
+            yield range(step, step := end if step else 1)

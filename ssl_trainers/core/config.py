@@ -1,0 +1,93 @@
+"""The settings that every method has. With the data, they decide the result of a run."""
+
+import math
+from typing import Literal, Self
+
+from ssl_trainers.core.optimizers import SGD, Adam, Optimizer
+from ssl_trainers.core.schedules import ScheduleName
+from ssl_trainers.core.settings import Settings, flag, setting
+from ssl_trainers.datasets.decode import Size
+from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.errors import UserError
+from ssl_trainers.models.catalog import SMALL_STEM_UP_TO, BackboneName, ResNetVariant
+
+DEFAULT_STEPS = 2000
+LENGTHS = ("steps", "epochs", "minutes")
+
+
+def as_size(sides: tuple[int, ...] | None) -> Size | None:
+    if sides is not None and len(sides) not in (1, 2):
+        raise UserError("--image-size takes a side, or a height and a width.")
+    return (sides[0], sides[-1]) if sides else None
+
+
+class Config(Settings):
+    model: BackboneName = setting("convnet4", "the backbone")
+    width: float = setting(1.0, "multiplies the channels of the backbone's layers", above=0)
+    resnet_variant: ResNetVariant | None = setting(
+        None, f"the stem; by default small up to {SMALL_STEM_UP_TO} px"
+    )
+    image_size: tuple[int, ...] | None = setting(
+        None,
+        "a side, or a height and a width; by default the images' short side, from 16 to 64",
+        at_least=8,
+        at_most=4096,
+    )
+    batch_size: int = setting(64, "examples per step, over all towers", at_least=1)
+    accumulate: int = setting(1, "split each batch into so many passes, to save memory", at_least=1)
+    steps: int | None = setting(None, f"length of the run; by default {DEFAULT_STEPS}", at_least=1)
+    epochs: float | None = setting(None, "length, in passes over the data", above=0)
+    minutes: float | None = setting(None, "length, as time on this machine", above=0)
+    seed: int = setting(0, "decides the weights, the order and all augmentation", at_least=0)
+
+    optimizer: Literal["adam", "sgd", "momentum", "nesterov"] = setting("adam", "the update rule")
+    learning_rate: float = setting(1e-3, "the rate that the schedule scales", above=0)
+    schedule: ScheduleName = setting("cosine", "how the rate changes")
+    warmup: float = setting(0.0, "share of the run over which the rate rises", at_least=0, below=1)
+    momentum: float = setting(0.9, "also Adam's first beta", at_least=0, below=1)
+    beta2: float = setting(0.999, "Adam's second beta", at_least=0, below=1)
+    epsilon: float = setting(1e-8, "Adam's epsilon", above=0)
+    weight_decay: float = setting(0.0, "its strength", at_least=0)
+    decay_kind: Literal["decoupled", "loss", "gradient"] = setting(
+        "decoupled", "where decay acts; decoupled decay is not multiplied by the rate"
+    )
+    bias_gradient: float = setting(1.0, "multiplies the gradients of biases", at_least=0)
+    average_weights: bool = setting(False, "keep a moving average of the weights, and evaluate it")
+    batch_norm: Literal["global", "tower"] = setting("global", "what batch statistics span")
+    train_scopes: tuple[str, ...] = setting((), "train only these, such as backbone/conv4")
+
+    init: str | None = setting(None, "a run or a checkpoint file to start from")
+    init_scopes: tuple[str, ...] = setting((), "load only these from --init")
+    init_exclude: tuple[str, ...] = setting((), "scopes not to load")
+    init_exclude_keywords: tuple[str, ...] = setting((), "load no name that contains one of these")
+
+    def __post_init__(self) -> None:
+        if len(given := [flag(name) for name in LENGTHS if getattr(self, name)]) > 1:
+            raise UserError(f"{' and '.join(given)} each set the length of the run. Give one.")
+        if self.image_size is not None:
+            object.__setattr__(self, "image_size", self.size)
+        if not self.init and (self.init_scopes or self.init_exclude or self.init_exclude_keywords):
+            raise UserError("The --init-* filters choose what --init loads. Give --init too.")
+
+    @property
+    def size(self) -> Size | None:
+        return as_size(self.image_size)
+
+    def resolved(self, data: DataInfo) -> Self:
+        """With the choices made that were left to the data."""
+        variant = self.resnet_variant
+        if variant is None and self.model.startswith("resnet"):
+            variant = "small" if min(data.height, data.width) <= SMALL_STEM_UP_TO else "torchvision"
+        return self.replace(image_size=(data.height, data.width), resnet_variant=variant)
+
+    def total_steps(self, examples: int) -> int | None:
+        """None if the length is a time, which has yet to be measured in steps."""
+        if self.epochs:
+            return max(1, math.ceil(round(self.epochs * examples / self.batch_size, 9)))
+        return None if self.minutes else self.steps or DEFAULT_STEPS
+
+    def make_optimizer(self) -> Optimizer:
+        if self.optimizer == "adam":
+            return Adam(self.learning_rate, self.momentum, self.beta2, self.epsilon)
+        momentum = 0.0 if self.optimizer == "sgd" else self.momentum
+        return SGD(self.learning_rate, momentum, nesterov=self.optimizer == "nesterov")

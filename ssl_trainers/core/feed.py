@@ -1,0 +1,98 @@
+"""The inputs of each step, made from (seed, step) alone and read ahead of their use."""
+
+from collections import deque
+from collections.abc import Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+
+from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.core.step import TrainingStep
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.sampling import batch_positions, example_keys
+from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.errors import UserError
+
+_RESIDENT_BYTES = 4e9
+_MOST_STEPS_PER_CALL = 32
+_MOST_BYTES_PER_CALL = 64 << 20
+_CALLS_AHEAD = 2
+
+
+class Feed:
+    def __init__(
+        self, images: ImageSet, step: TrainingStep, engine: Engine, runtime: Runtime
+    ) -> None:
+        self._images, self._step, self._engine = images, step, engine
+        self._config = step.networks.trainer.config
+        self._batches = int(step.batch_of_phase[-1]) + 1
+        self.examples_per_step = self._batches * self._config.batch_size
+
+        image_bytes = int(np.prod(images.pixels.shape[1:])) * images.pixels.dtype.itemsize
+        on_device = runtime.data_on_device
+        if on_device and images.streamed:
+            raise UserError("Streamed data cannot stay on the device. Raise --cache-gb to hold it.")
+        if on_device is None:
+            fits = not images.streamed and len(images) * image_bytes <= _RESIDENT_BYTES
+            on_device = bool(engine.accelerator) and fits
+        self._on_device = on_device
+        # From the settings alone, so that all workers make the same calls.
+        affordable = _MOST_BYTES_PER_CALL // (image_bytes * self.examples_per_step)
+        several = _MOST_STEPS_PER_CALL if on_device else min(_MOST_STEPS_PER_CALL, affordable)
+        self.steps_per_call = runtime.steps_per_call or (
+            max(1, several) if engine.accelerator else 1
+        )
+
+    def resident(self) -> Arrays:
+        return (
+            {"pixels": self._images.take(np.arange(len(self._images)))} if self._on_device else {}
+        )
+
+    def inputs(self, steps: range, total: int) -> Arrays:
+        """[steps, local towers, ...]: this worker reads only its own share of each batch."""
+        rows = [self._one_step(step, total) for step in steps]
+        inputs = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        if not self._on_device:
+            inputs["images"] = self._images.take(inputs.pop("rows"))
+        return inputs
+
+    def prefetched(self, calls: Iterable[range], total: int) -> Generator[tuple[range, Arrays]]:
+        pool = ThreadPoolExecutor(1, thread_name_prefix="feed")
+        try:
+            queued: deque[tuple[range, Future[Arrays]]] = deque()
+            for steps in calls:
+                queued.append((steps, pool.submit(self.inputs, steps, total)))
+                if len(queued) > _CALLS_AHEAD:
+                    steps, future = queued.popleft()
+                    yield steps, future.result()
+            for steps, future in queued:
+                yield steps, future.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _one_step(self, step: int, total: int) -> Arrays:
+        config, towers = self._config, self._engine.local_towers
+        draws = range(step * self._batches, (step + 1) * self._batches)
+        positions = self._own_share(
+            np.stack(
+                [
+                    batch_positions(len(self._images), config.batch_size, config.seed, d)
+                    for d in draws
+                ]
+            )
+        )
+        keys = example_keys(config.seed, step, (len(self._step.phases), config.batch_size))
+        multipliers = [part.schedule(step, total) for part in self._step.parts]
+        return {
+            "rows": positions.astype(np.int32),
+            "labels": self._images.labels[positions],
+            "keys": self._own_share(keys),
+            "step": np.full(towers, step, np.float32),
+            "multipliers": np.tile(np.array(multipliers, np.float32), (towers, 1)),
+        }
+
+    def _own_share(self, values: np.ndarray) -> np.ndarray:
+        """[n, batch] → [local towers, n, passes, b]. A pass is the same for any tower count."""
+        engine = self._engine
+        split = values.reshape(len(values), self._config.accumulate, engine.towers, -1)
+        return np.moveaxis(split, 2, 0)[engine.first_tower :][: engine.local_towers]

@@ -1,0 +1,182 @@
+"""The training loop, written once for all methods and engines."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ssl_trainers.console import log
+from ssl_trainers.core.cadence import Cadence
+from ssl_trainers.core.checkpoints import tower_name
+from ssl_trainers.core.feed import Feed
+from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.reporter import Reporter
+from ssl_trainers.core.run_folder import Record, RunFolder
+from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.core.signals import StopRequest
+from ssl_trainers.core.step import TrainingStep
+from ssl_trainers.core.warm_start import warm_start
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.errors import DataChanged, Interrupted, TrainingDiverged, UserError, first_few
+
+if TYPE_CHECKING:
+    from ssl_trainers.core.trainer import Trainer
+
+# From the networks and a copy of their weights to scalars. It cannot change the run.
+Monitor = Callable[[Networks, Arrays], Mapping[str, float]]
+
+_MOST_UNSAVED_SECONDS = 600
+_TIMING_SHARE, _LONGEST_TIMING = 0.02, 10.0  # of --minutes; seconds
+
+
+@dataclass(frozen=True)
+class Job:
+    run: RunFolder
+    record: Record
+    images: ImageSet
+    engine: Engine
+    runtime: Runtime
+    monitors: Sequence[Monitor] = ()
+
+
+class Loop:
+    def __init__(self, trainer: "Trainer[Any]", job: Job) -> None:
+        self.job, self.engine, self.config = job, job.engine, trainer.config
+        self.is_chief = job.engine.cluster.is_chief
+        self.networks = Networks(trainer, job.runtime.precision_on(job.engine))
+        self.training_step = TrainingStep(self.networks, job.images.white)
+        self.feed = Feed(job.images, self.training_step, job.engine, job.runtime)
+        self.program = job.engine.program(
+            self.training_step, self.feed.steps_per_call, self.feed.resident()
+        )
+        self.state_names = self.networks.state_names()
+        self.step = 0
+        self.saved_step: int | None = None
+        self.seconds = 0.0
+
+    def run(self) -> None:
+        total = self._begin()
+        if self.step >= total:
+            log.info(f"{self.job.run.path} has already taken its {total:,} steps.")
+            return
+        cadence = Cadence.of(self.job.runtime, total, self.feed.steps_per_call)
+        calls = self.feed.prefetched(cadence.calls(self.step, self.feed.steps_per_call), total)
+        with ExitStack() as stack:
+            stop = stack.enter_context(StopRequest())
+            stack.enter_context(closing(calls))
+            self.reporter = stack.enter_context(
+                Reporter(self.job.run if self.is_chief else None, self, cadence)
+            )
+            try:
+                for steps, inputs in calls:
+                    self.reporter.expect(steps, self.program.run(inputs))
+                    self.step = steps.stop
+                    self._after_call(cadence, stop)
+            except DataChanged:
+                if self.engine.cluster.size == 1:  # workers can only save together
+                    self._save()
+                raise
+
+    def _begin(self) -> int:
+        """Restore or initialise the state, and return the length of the run."""
+        run, record = self.job.run, self.job.record
+        states = self._starting_states()
+        self.program.write(states)
+        if self.is_chief:  # only now, so that a refused start leaves no run behind
+            run.write(record)
+        if (total := record.total_steps) is None:
+            total = self._steps_in(60 * (self.config.minutes or 0))
+            self.program.write(states)
+            if self.is_chief:
+                run.write(dataclasses.replace(record, total_steps=total))
+        if self.saved_step is None:
+            self._write_checkpoint()
+        return total
+
+    def _starting_states(self) -> list[Arrays]:
+        engine, networks = self.engine, self.networks
+        checkpoint = self.job.run.checkpoints.newest()
+        found = engine.gather(np.array([checkpoint.step if checkpoint else -1], np.int32))
+        if (found != found[0]).any():
+            raise UserError(
+                f"The workers see different checkpoints in {self.job.run.path}. "
+                "Put --out on a file system that all of them share."
+            )
+        if checkpoint is None:
+            weights = warm_start(networks.initial_weights(self.config.seed), self.config)
+            return [networks.fresh_state(weights)] * engine.local_towers
+        self.step = self.saved_step = checkpoint.step
+        self.seconds = checkpoint.seconds
+        log.info(f"Resuming from step {self.step:,}")
+        per_tower = networks.per_tower_names()
+        if per_tower and checkpoint.towers != engine.towers:
+            log.info(f"Tower k takes the per-tower parts of stored tower k mod {checkpoint.towers}")
+        towers = range(engine.first_tower, engine.first_tower + engine.local_towers)
+        return checkpoint.states(self.state_names, per_tower, towers)
+
+    def _steps_in(self, seconds: float) -> int:
+        """Time some steps, which are then thrown away."""
+        size, horizon = self.feed.steps_per_call, 10**6
+        calls = (range(first, first + size) for first in range(0, horizon, size))
+        ends: list[float] = []
+        with closing(self.feed.prefetched(calls, horizon)) as prefetched:
+            for _, inputs in prefetched:
+                self.program.run(inputs).scalars()
+                ends.append(time.perf_counter())  # the first call compiles, the second warms up
+                enough = len(ends) > 3 and (
+                    ends[-1] - ends[1] > min(_TIMING_SHARE * seconds, _LONGEST_TIMING)
+                )
+                if self.engine.gather(np.array([enough], np.int32))[0, 0]:
+                    break
+        steps = max(1, round(seconds * size / np.mean(np.diff(ends[1:]))))
+        total = int(self.engine.gather(np.array([steps], np.int32))[0, 0])
+        log.info(f"{seconds / 60:g} minutes are about {total:,} steps here")
+        return total
+
+    def _after_call(self, cadence: Cadence, stop: StopRequest) -> None:
+        step, reporter = self.step, self.reporter
+        overdue = reporter.seconds - self.seconds > _MOST_UNSAVED_SECONDS
+        # A signal to one worker stops them all, at the same step.
+        signal, overdue = self.engine.gather(np.array([stop.number, overdue], np.int32)).max(axis=0)
+        if self.is_chief and self.job.monitors and cadence.is_due(cadence.monitor, step):
+            names = self.networks.evaluation_names()
+            state = self.program.read(0, names.values())
+            weights = {name: state[entry] for name, entry in names.items()}
+            for monitor in self.job.monitors:
+                reporter.add_scalars(monitor(self.networks, weights))
+        if self.is_chief and cadence.is_due(cadence.summary, step):
+            reporter.show(self.program.read(0, self.networks.variables))
+        if signal or overdue or cadence.is_due(cadence.checkpoint, step):
+            self._save()
+        if signal:
+            log.info(f"Saved step {step:,}. The same command carries on from there.")
+            raise Interrupted(int(signal))
+
+    def _save(self) -> None:
+        self.reporter.catch_up()  # checks every loss so far
+        self.seconds = self.reporter.seconds
+        if self.step != self.saved_step:
+            self._write_checkpoint()
+
+    def _write_checkpoint(self) -> None:
+        engine, per_tower = self.engine, self.networks.per_tower_names()
+        state = self.program.read(0, self.state_names)
+        local = [self.program.read(tower, per_tower) for tower in range(engine.local_towers)]
+        for name in per_tower:
+            copies = engine.gather(np.stack([tower[name] for tower in local]))
+            copies = copies.reshape(engine.towers, *state[name].shape)
+            state |= {tower_name(name, k): copies[k, ...] for k in range(engine.towers)}
+        if broken := [name for name, value in state.items() if not np.isfinite(value).all()]:
+            raise self.diverged(f"{first_few(broken, 3)} stopped being finite by step {self.step}")
+        if self.is_chief:
+            self.job.run.checkpoints.save(self.step, state, engine.towers, self.seconds)
+        self.saved_step = self.step
+
+    def diverged(self, what: str) -> TrainingDiverged:
+        kept = "" if self.saved_step is None else f" Step {self.saved_step} is saved."
+        return TrainingDiverged(f"{what}.{kept} Start a new run with a lower --learning-rate.")

@@ -1,0 +1,157 @@
+"""A method's networks, built, with their state as one flat dictionary outside Keras."""
+
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ssl_trainers import models
+from ssl_trainers.core.parts import Part, in_scopes
+from ssl_trainers.core.variables import initial_value, named_layers, own_weights
+from ssl_trainers.deferred import Tensor, keras
+from ssl_trainers.engines.base import Arrays
+from ssl_trainers.errors import UserError, first_few
+
+if TYPE_CHECKING:
+    from ssl_trainers.core.trainer import Trainer
+
+
+def slot_name(slot: str, name: str) -> str:
+    return f"optimizer/{slot}/{name}"
+
+
+def average_name(name: str) -> str:
+    return f"average/{name}"
+
+
+class Networks:
+    """Variables are named `network/layer/.../variable`."""
+
+    def __init__(self, trainer: "Trainer[Any]", precision: str = "float32") -> None:
+        self.trainer = trainer
+        with _building(trainer.config.seed, precision):
+            self.parts = {part.name: part for part in trainer.build_model()}
+        self.variables: dict[str, Any] = {}
+        self.part_of: dict[str, Part] = {}
+        self._layer_of: dict[str, Any] = {}
+        for part in self.parts.values():
+            for network in part.networks:
+                self._add(network, part)
+        self._freeze_outside(trainer.config.train_scopes)
+        # Batch-norm statistics and the like change in a step without being trained.
+        self.changing = [name for name in self.variables if self._layer_of[name].trainable]
+        self.trained = [
+            name
+            for name in self.changing
+            if self.variables[name].trainable and self._is_in(name, trainer.config.train_scopes)
+        ]
+
+    def trained_in(self, part: Part) -> list[str]:
+        return [name for name in self.trained if self.part_of[name] is part]
+
+    def companions(self, name: str) -> list[str]:
+        """The names of a trained variable's optimizer slots and average."""
+        part = self.part_of[name]
+        slots = [slot_name(slot, name) for slot in (part.optimizer.slots if part.optimizer else ())]
+        return [*slots, average_name(name)] if part.average else slots
+
+    def state_names(self) -> list[str]:
+        return [*self.variables, *(n for name in self.trained for n in self.companions(name))]
+
+    def per_tower_names(self) -> list[str]:
+        owned = [name for name, part in self.part_of.items() if part.per_tower]
+        return owned + [n for name in owned if name in self.trained for n in self.companions(name)]
+
+    def initial_weights(self, seed: int) -> Arrays:
+        return {
+            name: initial_value(name, variable, self._layer_of[name], seed)
+            for name, variable in self.variables.items()
+        }
+
+    def fresh_state(self, weights: Arrays) -> Arrays:
+        """`weights`, with empty optimizers and averages that start at them."""
+        state = dict(weights)
+        for name in self.trained:
+            for companion in self.companions(name):
+                is_average = companion == average_name(name)
+                state[companion] = weights[name] if is_average else np.zeros_like(weights[name])
+        return state
+
+    def evaluation_names(self) -> dict[str, str]:
+        """For each variable, the entry of the state that evaluation uses."""
+        averaged = {name for name in self.trained if self.part_of[name].average}
+        return {name: average_name(name) if name in averaged else name for name in self.variables}
+
+    def bound_to(self, values: Mapping[str, Tensor]) -> Any:
+        """A scope in which variables read `values`, and assignments are recorded, not made."""
+        pairs = [(variable, values[name]) for name, variable in self.variables.items()]
+        return keras.StatelessScope(pairs, initialize_variables=False)
+
+    def _add(self, network: Any, part: Part) -> None:
+        if not network.built:
+            raise UserError(
+                f"The network '{network.name}' is not built. Start it with keras.Input."
+            )
+        if len(network.variables) > len(network.weights):
+            raise UserError(
+                f"The network '{network.name}' keeps random state of its own, so runs could not be "
+                "repeated. Draw from batch.random instead, as in batch.random.dropout(x, 0.5)."
+            )
+        if part.optimizer is None:
+            network.trainable = False
+        known = {id(variable) for variable in self.variables.values()}
+        for path, layer in named_layers(network, network.name):
+            if isinstance(layer, models.BatchNorm):
+                layer.spans_towers = (
+                    self.trainer.config.batch_norm == "global" and not part.per_tower
+                )
+            for variable in own_weights(layer):
+                name = f"{path}/{variable.name}"
+                if id(variable) in known:  # a layer that is used twice
+                    continue
+                if name in self.variables:
+                    raise UserError(
+                        f"Two variables are called {name}. Give networks distinct names."
+                    )
+                known.add(id(variable))
+                self.variables[name], self.part_of[name], self._layer_of[name] = (
+                    variable,
+                    part,
+                    layer,
+                )
+
+    def _freeze_outside(self, scopes: tuple[str, ...]) -> None:
+        """A frozen batch norm also normalises by its stored statistics."""
+        require_matches(scopes, self.variables, "--train-scopes")
+        wanted = [name for name in self.variables if self._is_in(name, scopes)]
+        for name, layer in self._layer_of.items():
+            if name not in wanted and not any(
+                in_scopes(n, [name.rpartition("/")[0]]) for n in wanted
+            ):
+                layer.trainable = False
+
+    @staticmethod
+    def _is_in(name: str, scopes: tuple[str, ...]) -> bool:
+        return not scopes or in_scopes(name, scopes)
+
+
+def require_matches(scopes: tuple[str, ...], names: Mapping[str, Any], setting: str) -> None:
+    for scope in scopes:
+        if not any(in_scopes(name, [scope]) for name in names):
+            known = list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names))
+            raise UserError(f"{setting} '{scope}' matches no variable. Try {first_few(known, 12)}.")
+
+
+@contextmanager
+def _building(seed: int, precision: str) -> Iterator[None]:
+    """Set Keras's global choices while networks are made, and leave the caller's as they were."""
+    policy, random_state = keras.config.dtype_policy(), random.getstate()
+    keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
+    random.seed(seed)  # the source of seeds for initializers that `initial_value` does not know
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(policy)
+        random.setstate(random_state)

@@ -1,0 +1,72 @@
+"""The progress bar, and the lines that stand in for it in train.log and in a pipe."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from rich import progress
+
+from ssl_trainers.console import console, has_live_display, log
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class ProgressDisplay:
+    def __init__(self, step: int, total: int, visible: bool) -> None:
+        self._total = total
+        self._live = visible and has_live_display()
+        self._prints_lines = visible and not self._live
+        self._last_line = -float("inf")
+        self._bar = progress.Progress(
+            progress.MofNCompleteColumn(),
+            progress.BarColumn(bar_width=20),
+            progress.TextColumn("{task.description}", markup=False),
+            console=console,
+            refresh_per_second=2,
+            disable=not self._live,
+        )
+        self._task = self._bar.add_task("compiling", total=total, completed=step)
+
+    def __enter__(self) -> "ProgressDisplay":
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def advance_to(self, step: int) -> None:
+        self._bar.update(self._task, completed=step)
+
+    def report(
+        self,
+        step: int,
+        losses: Mapping[str, float],
+        examples_per_second: float,
+        step_seconds: float,
+    ) -> None:
+        left = timedelta(seconds=round((self._total - step) * step_seconds))
+        named = "  ".join(f"{name} {value:.4g}" for name, value in losses.items())
+        text = f"{named}  {examples_per_second:,.0f} examples/s  {left} left"
+        self._bar.update(self._task, description=text)
+        due = step == self._total or time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES
+        if due:
+            self._last_line = time.monotonic()
+        level = logging.INFO if due and self._prints_lines else logging.DEBUG
+        log.log(level, f"step {step}/{self._total}  {text}  {step_seconds:.3f} s/step")
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        handler.close()

@@ -1,0 +1,121 @@
+"""Checks and logs the results of each call, one call late, so that the device never waits."""
+
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ssl_trainers.core.cadence import Cadence
+from ssl_trainers.core.progress import ProgressDisplay
+from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.step import total_tag
+from ssl_trainers.core.summaries import Summaries
+from ssl_trainers.engines.base import Arrays, Pending
+
+if TYPE_CHECKING:
+    from ssl_trainers.core.loop import Loop
+
+
+class Reporter:
+    """Without a `run` to write to, as on workers other than the chief, it only checks."""
+
+    def __init__(self, run: RunFolder | None, loop: "Loop", cadence: Cadence) -> None:
+        self._loop, self._cadence = loop, cadence
+        self._step = loop.training_step
+        self._open = ExitStack()
+        self._summaries = run and self._open.enter_context(closing(Summaries(run, loop.step)))
+        self._progress = self._open.enter_context(
+            ProgressDisplay(loop.step, cadence.total, visible=run is not None)
+        )
+        self._waiting: tuple[range, Pending] | None = None
+        self._extra_scalars: dict[str, float] = {}
+        self._origin = time.perf_counter() - loop.seconds
+        self._last_logged = (loop.step, self.seconds)
+        self._step_seconds = 0.0
+
+    def __enter__(self) -> "Reporter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    @property
+    def seconds(self) -> float:
+        """Of training, over all sittings of the run."""
+        return time.perf_counter() - self._origin
+
+    def expect(self, steps: range, pending: Pending) -> None:
+        self._settle()
+        self._waiting = steps, pending
+
+    def add_scalars(self, scalars: Mapping[str, float]) -> None:
+        """To be logged with the last step of the newest call."""
+        self._extra_scalars |= scalars
+
+    def show(self, weights: Arrays) -> None:
+        """Montages and histograms of the newest step."""
+        assert self._waiting
+        steps, pending = self._waiting
+        self._settle()
+        if self._summaries:
+            self._summaries.details(steps.stop, pending.details(), self._step.grids, weights)
+
+    def catch_up(self) -> None:
+        self._settle()
+        if self._summaries:
+            self._summaries.flush()
+
+    def _settle(self) -> None:
+        if self._waiting is None:
+            return
+        (steps, pending), self._waiting = self._waiting, None
+        rows = pending.scalars()
+        extra, self._extra_scalars = self._extra_scalars, {}
+        for done, row in enumerate(rows, steps.start + 1):
+            scalars = dict(zip(self._step.scalar_tags, map(float, row), strict=True))
+            self._require_finite(done, scalars)
+            monitored = extra if done == steps.stop else {}
+            if monitored or self._cadence.is_due(self._cadence.log, done):
+                self._time(steps.stop)
+                self._log(done, scalars | monitored)
+        self._progress.advance_to(steps.stop)
+
+    def _require_finite(self, step: int, scalars: Mapping[str, float]) -> None:
+        broken = [
+            f"{tag} is {value}"
+            for tag, value in scalars.items()
+            if not np.isfinite(value) and tag.startswith(("losses/", "total/"))
+        ]
+        if broken:
+            raise self._loop.diverged(f"A loss is not finite at step {step}: {', '.join(broken)}")
+
+    def _time(self, step: int) -> None:
+        earlier_step, earlier_seconds = self._last_logged
+        if step > earlier_step:
+            self._last_logged = step, self.seconds
+            self._step_seconds = (self.seconds - earlier_seconds) / (step - earlier_step)
+
+    def _log(self, step: int, scalars: dict[str, float]) -> None:
+        parts, total = self._step.parts, self._cadence.total
+        speed = self._loop.feed.examples_per_step / self._step_seconds
+        losses = {part.name: scalars[tag] for part in parts if (tag := total_tag(part)) in scalars}
+        self._progress.report(step, losses, speed, self._step_seconds)
+        multiplier = parts[0].schedule(step - 1, total)
+        rates = {
+            f"learning_rate/{part.name}" if index else "learning_rate": part.optimizer.learning_rate
+            * part.schedule(step - 1, total)
+            for index, part in enumerate(parts)
+            if part.optimizer
+        }
+        timing = {"examples_per_second": speed, "seconds": self.seconds}
+        values = {
+            "loss": next(iter(losses.values())),
+            **scalars,
+            **rates,
+            "lr_decay_mult": multiplier,
+        }
+        if self._summaries:
+            finite = {tag: value for tag, value in (values | timing).items() if np.isfinite(value)}
+            self._summaries.scalars(step, finite)

@@ -1,0 +1,142 @@
+"""A run folder and its config.yaml."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ssl_trainers.core.checkpoints import Checkpoint, CheckpointFolder
+from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.errors import UserError, first_few
+from ssl_trainers.files import PathLike, write_text
+
+FORMAT_VERSION = 1
+_PACKAGES = ("ssl-trainers", "keras", "tensorflow", "jax", "numpy", "pillow")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where the images are, as absolute paths."""
+
+    data: str
+    val_data: str | None = None
+    image_root: str | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """The content of config.yaml."""
+
+    method: str
+    settings: dict[str, Any]
+    runtime: dict[str, Any]
+    sources: Sources
+    data: DataInfo
+    total_steps: int | None  # None until --minutes has been measured
+    history: list[dict[str, Any]] = field(default_factory=list)  # changes made on resuming
+    versions: dict[str, str] = field(default_factory=dict)  # of the packages that began the run
+
+
+class RunFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.checkpoints = CheckpointFolder(self.path / "checkpoints")
+        self.config_file = self.path / "config.yaml"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.results_file = self.path / "results.json"
+        self.log_file = self.path / "train.log"
+        self.tensorboard = self.path / "tensorboard"
+        self.images = self.path / "images"
+
+    def exists(self) -> bool:
+        return self.config_file.is_file()
+
+    def read(self) -> Record:
+        if not self.exists():
+            problem = "has no config.yaml" if self.path.exists() else "does not exist"
+            raise UserError(f"{self.path} {problem}. Name a folder that 'train' wrote.")
+        try:
+            content = yaml.safe_load(self.config_file.read_bytes())
+            if (version := content.pop("format_version")) > FORMAT_VERSION:
+                raise UserError(
+                    f"{self.path} has format {version}. Upgrade ssl-trainers to open it."
+                )
+            data = DataInfo(**content["data"] | {"classes": tuple(content["data"]["classes"])})
+            return Record(**content | {"data": data, "sources": Sources(**content["sources"])})
+        except (yaml.YAMLError, AttributeError, KeyError, TypeError):
+            raise UserError(
+                f"{self.path} is not a run: its config.yaml was not written by ssl-trainers. "
+                "Name another folder."
+            ) from None
+
+    def write(self, record: Record) -> None:
+        content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
+        write_text(self.config_file, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+
+    def checkpoint(self, which: int | PathLike | None = None) -> Checkpoint:
+        """The newest, or the one with this step or at this path."""
+        steps = self.checkpoints.steps()
+        if which is None:
+            if newest := self.checkpoints.newest():
+                return newest
+            raise UserError(f"{self.path} has no checkpoint yet. Train or resume it first.")
+        if str(which).isdecimal():
+            candidates = [self.checkpoints.file(int(str(which)))]
+        else:
+            candidates = [Path(str(which)), self.checkpoints.path / str(which)]
+        if found := next((path for path in candidates if path.is_file()), None):
+            return Checkpoint(found)
+        raise UserError(
+            f"--checkpoint {which} does not exist. The run has steps {first_few(steps)}."
+        )
+
+    def require_run_or_empty(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self.path} is a file. Give --out a folder.")
+        if self.exists():
+            return
+        if others := [entry.name for entry in self.path.glob("[!.]*") if entry != self.log_file]:
+            raise UserError(
+                f"{self.path} is not a run, and holds {first_few(sorted(others))}. "
+                "Give --out a new or empty folder."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system lets go of the lock when the process dies."""
+        self.require_run_or_empty()
+        is_new = not self.path.exists()
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"Another process is writing {self.path}. Stop it, or give another --out."
+            ) from None
+        except OSError as error:
+            raise UserError(f"{self.path} cannot be written: {error.strerror}.") from None
+        try:
+            self.checkpoints.remove_leftovers()
+            yield
+        finally:
+            lock.release()
+            if is_new and not self.exists():  # the start was refused
+                for leftover in (self.log_file, Path(lock.lock_file)):
+                    leftover.unlink(missing_ok=True)
+                with suppress(OSError):
+                    self.path.rmdir()
+
+
+def package_versions() -> dict[str, str]:
+    versions = {}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

@@ -1,0 +1,159 @@
+"""Typed, frozen settings: how they are declared, and how text and YAML become them."""
+
+import dataclasses
+import difflib
+import math
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, dataclass_transform
+
+import yaml
+from jsonargparse import ArgumentError, ArgumentParser
+
+from ssl_trainers.errors import UserError
+
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def setting(default: Any, description: str, **limits: float) -> Any:
+    """Declare a field. The limits are `at_least`, `above`, `at_most` and `below`."""
+    return dataclasses.field(default=default, metadata={"description": description, **limits})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    name: str
+    hint: Any
+    default: Any
+    notes: Mapping[str, Any]
+
+    @property
+    def optional(self) -> bool:
+        return types.NoneType in typing.get_args(self.hint)
+
+    @property
+    def kind(self) -> Any:
+        """The type, without `| None`."""
+        return typing.get_args(self.hint)[0] if self.optional else self.hint
+
+    @property
+    def is_list(self) -> bool:
+        return typing.get_origin(self.kind) is tuple
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else ()
+
+    def parse(self, value: Any) -> Any:
+        if value is None and self.optional:
+            return None
+        plain = _plain(value)
+        if self.is_list and not isinstance(plain, list):
+            plain = [plain]
+        parser = ArgumentParser(exit_on_error=False)
+        parser.add_argument("--value", type=self.kind)
+        try:
+            parsed = parser.parse_object({"value": plain}).value
+        except ArgumentError:
+            parsed = None
+        items = parsed if self.is_list and parsed is not None else [parsed]
+        if not all(item is not None and self._within_limits(item) for item in items):
+            raise UserError(f"{flag(self.name)} takes {self._expectation()}, not {value!r}.")
+        return parsed
+
+    def _within_limits(self, value: Any) -> bool:
+        if not isinstance(value, int | float):
+            return True
+        lowest, highest = self.notes.get("at_least", -math.inf), self.notes.get("at_most", math.inf)
+        above, below = self.notes.get("above", -math.inf), self.notes.get("below", math.inf)
+        return lowest <= value <= highest and above < value < below
+
+    def _expectation(self) -> str:
+        if self.choices:
+            return f"one of {', '.join(self.choices)}"
+        kind = typing.get_args(self.kind)[0] if self.is_list else self.kind
+        limits = [
+            f"{name.replace('_', ' ')} {limit}"
+            for name, limit in self.notes.items()
+            if name != "description"
+        ]
+        return _KINDS.get(kind, str(kind)) + (f" that is {' and '.join(limits)}" if limits else "")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Settings:
+    """Subclasses are frozen dataclasses. A field that only changes its default keeps its notes."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+
+    def __post_init__(self) -> None:
+        """Check what the types and limits of single fields cannot."""
+
+    @classmethod
+    def fields(cls) -> dict[str, Field]:
+        hints = typing.get_type_hints(cls)
+        found: dict[str, Field] = {}
+        for ancestor in reversed(cls.__mro__):
+            for name, field in vars(ancestor).get("__dataclass_fields__", {}).items():
+                notes = field.metadata or (found[name].notes if name in found else {})
+                default = getattr(cls, name, None)
+                found[name] = Field(name, hints[name], default, notes)
+        return found
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Build from text or from typed values, with a plain message for whatever is wrong."""
+        fields = cls.fields()
+        refuse_unknown(values, fields)
+        return cls(**{name: fields[name].parse(value) for name, value in values.items()})
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in vars(self).items()}
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**(vars(self) | changes))
+
+
+def divide(values: Mapping[str, Any], *classes: type[Settings]) -> list[dict[str, Any]]:
+    """Sort `values` by the class that declares each."""
+    declared = [settings.fields() for settings in classes]
+    refuse_unknown(values, (name for fields in declared for name in fields))
+    return [{name: v for name, v in values.items() if name in fields} for fields in declared]
+
+
+def refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            remedy = f"Did you mean {flag(close[0])}?" if close else "--help lists the settings."
+            raise UserError(f"Unknown setting '{name}'. {remedy}")
+
+
+def read_settings_file(path: Path) -> dict[str, Any]:
+    """A YAML mapping of settings, whose keys may be spelt as flags are."""
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"--config {path} cannot be read: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict | None):
+        raise UserError(f"{path} must hold lines such as 'batch_size: 64'.")
+    return {str(key).replace("-", "_"): value for key, value in (content or {}).items()}
+
+
+def _plain(value: Any) -> Any:
+    """As YAML would hold it."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Path):
+        return str(value)
+    return value.item() if hasattr(value, "item") else value  # NumPy's scalars

@@ -1,0 +1,102 @@
+"""The base class of every method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar, get_args
+
+from ssl_trainers import models
+from ssl_trainers.core.batch import Batch, Outcome
+from ssl_trainers.core.config import Config
+from ssl_trainers.core.loop import Job, Loop
+from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.parts import Part, Phase, WeightDecay
+from ssl_trainers.core.schedules import SCHEDULES, with_warmup
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.deferred import Tensor, keras
+
+ConfigT = TypeVar("ConfigT", bound=Config)
+
+
+class Trainer(ABC, Generic[ConfigT]):
+    """A method: subclass `Trainer[YourConfig]`, and write `build_model` and `compute_losses`."""
+
+    config_class: ClassVar[type[Config]] = Config
+    needs_labels: ClassVar[bool] = False
+    trial_settings: ClassVar[Mapping[str, Any]] = {}  # what else makes its networks tiny
+
+    backbone: Any = None  # what `transfer` and `embed` take from the run
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for base in vars(cls).get("__orig_bases__", ()):
+            for argument in get_args(base):
+                if isinstance(argument, type) and issubclass(argument, Config):
+                    cls.config_class = argument
+
+    def __init__(self, config: ConfigT, data: DataInfo) -> None:
+        """Runs before any engine starts: the place to refuse settings that cannot work."""
+        self.config = config
+        self.data = data
+
+    @classmethod
+    def side_multiple(cls, config: ConfigT) -> int:
+        """What the sides of the images must be divisible by."""
+        return 1
+
+    @classmethod
+    def batch_multiple(cls, config: ConfigT) -> int:
+        """What one tower's batch must be divisible by."""
+        return 1
+
+    @classmethod
+    def select_examples(cls, config: ConfigT, images: ImageSet) -> ImageSet:
+        return images.labelled() if cls.needs_labels else images
+
+    @abstractmethod
+    def build_model(self) -> Sequence[Part]:
+        """Create the networks, and declare the parts that they form."""
+
+    @abstractmethod
+    def compute_losses(self, batch: Batch) -> Outcome:
+        """From one tower's batch, a loss for each part of the phase: a mean over the examples."""
+
+    def phases(self, parts: Sequence[Part]) -> Sequence[Phase]:
+        """By default one forward pass updates all parts, from the same weights."""
+        return [Phase("train", tuple(part.name for part in parts if part.optimizer))]
+
+    def measure(self, batch: Batch) -> Mapping[str, Tensor]:
+        """The method's own figures for held-out data, each with one value per example."""
+        return {}
+
+    def train_model(self, job: Job) -> Networks:
+        """Train to the end of the job's run, from its newest checkpoint if it has one."""
+        loop = Loop(self, job)
+        loop.run()
+        return loop.networks
+
+    def build_backbone(self) -> Any:
+        config = self.config
+        self.backbone = models.backbone(
+            config.model, self.data.channels, config.width, config.resnet_variant
+        )
+        return self.backbone
+
+    def map_shapes(self, height: int, width: int) -> dict[str, tuple[int, ...]]:
+        """The shape of each of the backbone's outputs for one image, from first to last."""
+        outputs = self.backbone(keras.Input((height, width, self.data.channels)))
+        return {name: tuple(output.shape[1:]) for name, output in outputs.items()}
+
+    def main_part(
+        self, name: str, *networks: Any, decayed: tuple[str, ...] = ("*/kernel",)
+    ) -> Part:
+        """A shared part that follows the config's optimizer, schedule and weight decay."""
+        config = self.config
+        return Part(
+            name,
+            networks,
+            config.make_optimizer(),
+            with_warmup(SCHEDULES[config.schedule], config.warmup),
+            WeightDecay(config.weight_decay, config.decay_kind, decayed),
+            {"*/bias": config.bias_gradient},
+            average=config.average_weights,
+        )

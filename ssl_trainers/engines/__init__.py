@@ -1,0 +1,1 @@
+"""Devices, gradients, compilation and reduction over towers, on TensorFlow or JAX."""

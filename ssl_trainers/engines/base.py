@@ -1,0 +1,183 @@
+"""What the skeleton needs of an engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ssl_trainers.console import log
+from ssl_trainers.deferred import Tensor
+from ssl_trainers.engines.cluster import Cluster
+from ssl_trainers.errors import UserError, WorkerLost
+from ssl_trainers.models.tower import Tower
+
+Arrays = dict[str, np.ndarray]
+Tensors = dict[str, Tensor]
+Carry = TypeVar("Carry")
+Compiled = Callable[[Arrays], Callable[[Arrays], Arrays]]  # takes the weights, then each batch
+
+# Fixed once a framework has started, and free: so every process has room for this many towers.
+LOGICAL_CPUS = 8
+
+
+class TrainingTower(Tower, ABC):
+    @abstractmethod
+    def gradients(
+        self,
+        losses_of: Callable[[Tensors], tuple[Tensors, Carry]],
+        weights: Tensors,
+        owned: Mapping[str, Sequence[str]],
+    ) -> tuple[Tensors, Carry]:
+        """From one forward pass, the gradient of each loss for the weights that it owns."""
+
+    @abstractmethod
+    def repeat(self, count: int, body: Callable[[Tensor, Carry], Carry], carry: Carry) -> Carry:
+        """Run `body` for 0..count-1, strictly in turn, so that only one pass is in memory."""
+
+
+# (state, inputs, tower) -> new state, a vector of scalars, and details for the summaries
+Step = Callable[[Tensors, Tensors, TrainingTower], tuple[Tensors, Tensor, Tensors]]
+
+
+@dataclass(frozen=True)
+class Pending:
+    """The results of a call that may still be running. Asking for them waits."""
+
+    scalars: Callable[[], np.ndarray]  # [steps, scalars]
+    details: Callable[[], Arrays]  # of the last step, on this worker's first tower
+
+
+class Program(ABC):
+    """A compiled step and its state, of which each of this worker's towers holds a copy."""
+
+    @abstractmethod
+    def write(self, states: Sequence[Arrays]) -> None:
+        """Replace the state: one dictionary per local tower."""
+
+    @abstractmethod
+    def read(self, tower: int, names: Iterable[str]) -> Arrays: ...
+
+    @abstractmethod
+    def run(self, inputs: Arrays) -> Pending:
+        """Take one step per row of `inputs`, which are [steps, local towers, ...]."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The devices that a command asks for."""
+
+    gpus: tuple[int, ...] | None = None  # None: all there are. Empty: the CPU.
+    towers: int | None = None  # over all workers
+    threads: int | None = None
+    deterministic: bool = False
+
+
+class Engine(ABC):
+    """Subclasses describe the devices that they found, and let `_assign` choose among them."""
+
+    name: str
+    threads: int  # CPU threads per operation; another count rounds differently
+    accelerator: str | None = None  # its model name
+    has_bfloat16 = False
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+
+    @abstractmethod
+    def program(self, step: Step, steps_per_call: int, resident: Arrays) -> Program:
+        """`resident` arrays stay on every device and join the inputs of each step."""
+
+    @abstractmethod
+    def inference(self, function: Callable[[Tensors, Tensors], Tensors]) -> Compiled:
+        """Compile `function(weights, inputs)` for this worker's first device."""
+
+    @abstractmethod
+    def _gather(self, values: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _status(self, error: Exception) -> str:
+        """The status code of one of the framework's runtime errors, else ''."""
+
+    def gather(self, values: np.ndarray) -> np.ndarray:
+        """Every worker's `values`, stacked. All workers must call it at the same point."""
+        return values[None] if self.cluster.size == 1 else self._gather(values)
+
+    @contextmanager
+    def explaining_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            status = self._status(error)
+            if status == "RESOURCE_EXHAUSTED" or isinstance(error, MemoryError):
+                raise UserError(
+                    f"Out of memory on {self.description}. Split the batch with --accumulate, or "
+                    "lower --batch-size, --image-size or --width; --data-on-device false frees "
+                    "the room of the data set."
+                ) from error
+            if status and status != "INVALID_ARGUMENT" and self.cluster.size > 1:
+                raise WorkerLost(
+                    f"Another worker stopped answering ({status}). Start all workers again with "
+                    "the same command; the run carries on from its last checkpoint."
+                ) from error
+            raise
+
+    @property
+    def description(self) -> str:
+        towers = f"{self.towers} towers" if self.towers > 1 else "1 tower"
+        workers = f" on {self.cluster.size} workers" if self.cluster.size > 1 else ""
+        return (
+            f"{self.accelerator or f'CPU, {self.threads} threads'} ({self.name}, {towers}{workers})"
+        )
+
+    def _assign(
+        self, hardware: Hardware, accelerators: Sequence[Any], cpus: Sequence[Any]
+    ) -> list[Any]:
+        """Choose this worker's devices, one per tower."""
+        available = list(accelerators or cpus)
+        workers = self.cluster.size
+        self.towers = hardware.towers or workers * max(1, len(accelerators))
+        self.local_towers, uneven = divmod(self.towers, workers)
+        if uneven:
+            raise UserError(f"--towers counts all {workers} workers. Give a multiple of {workers}.")
+        if self.local_towers > len(available):
+            raise UserError(
+                f"--towers {self.towers} needs more devices than this process has. "
+                f"Give at most {len(available) * workers}."
+            )
+        self.first_tower = self.cluster.index * self.local_towers
+        if not accelerators and hardware.gpus is None and _nvidia_card_present():
+            extra = "cuda" if self.name == "tensorflow" else "jax-cuda"
+            log.warning(
+                f"This machine has an NVIDIA GPU, but {self.name} cannot use it. Install the "
+                f"'{extra}' extra and check the driver and CUDA_VISIBLE_DEVICES, or give "
+                "--devices cpu."
+            )
+        return available[: self.local_towers]
+
+
+def by_tower(inputs: Arrays, rows: int) -> tuple[int, list[Arrays]]:
+    """The number of steps, and each tower's inputs padded to `rows`: one shape compiles once."""
+    steps, towers = next(iter(inputs.values())).shape[:2]
+    order = slice(None) if steps == rows else np.minimum(np.arange(rows), steps - 1)
+    return steps, [
+        {name: values[order, tower] for name, values in inputs.items()} for tower in range(towers)
+    ]
+
+
+def pick_gpus(found: Sequence[Any], wanted: tuple[int, ...] | None) -> list[Any]:
+    if wanted is None:
+        return list(found)
+    if missing := [index for index in wanted if index >= len(found)]:
+        raise UserError(
+            f"--devices names GPU {missing[0]}, but {len(found)} can be used. "
+            "Count from 0, or give --devices cpu."
+        )
+    return [found[index] for index in wanted]
+
+
+def _nvidia_card_present() -> bool:
+    return any(Path("/dev").glob("nvidia[0-9]*"))

@@ -1,0 +1,84 @@
+"""Start an engine. Most switches of both frameworks work only before their import."""
+
+import ctypes
+import importlib.util
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ssl_trainers.engines.base import Engine, Hardware
+from ssl_trainers.engines.cluster import Cluster
+from ssl_trainers.errors import UserError
+
+BACKENDS = ("tensorflow", "jax")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def choose_backend(requested: str | None, preferred: str | None = None) -> str:
+    """The requested engine; else the running one, the `preferred` one or the default."""
+    running = sys.modules["keras"].backend.backend() if "keras" in sys.modules else None
+    candidates = [running, preferred, os.environ.get("KERAS_BACKEND"), *BACKENDS]
+    usable = [name for name in candidates if name in BACKENDS and name and _installed(name)]
+    backend = requested or (usable or BACKENDS)[0]
+    if running not in (None, backend):
+        raise UserError(
+            f"Keras already runs on {running} in this process, and cannot change to {backend}. "
+            f"Start a new process with KERAS_BACKEND={backend}."
+        )
+    if not _installed(backend):
+        remedy = "pip install '.[jax]'" if backend == "jax" else "pip install tensorflow"
+        raise UserError(f"--backend {backend} is not installed. In the project's folder: {remedy}")
+    return backend
+
+
+def prepare(backend: str) -> None:
+    """Set the environment for `backend`; whatever imports Keras afterwards gets that engine."""
+    os.environ["KERAS_BACKEND"] = backend
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on AMD, yet far faster
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Take GPU memory as it is needed, so that an evaluation can run beside training.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def start_engine(backend: str, hardware: Hardware, cluster: Cluster) -> Engine:
+    prepare(backend)
+    _keep_freed_memory()
+    if backend == "jax":
+        from ssl_trainers.engines.jax import JaxEngine
+
+        return JaxEngine(hardware, cluster)
+    with _silenced_stderr():
+        from ssl_trainers.engines.tensorflow import TensorFlowEngine
+    return TensorFlowEngine(hardware, cluster)
+
+
+def _installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning a step's buffers to the kernel, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the largest value allowed
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+@contextmanager
+def _silenced_stderr() -> Iterator[None]:
+    """TensorFlow's import prints notices before it has read its log level."""
+    if "tensorflow" in sys.modules or os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
+        yield
+        return
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "w") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)

@@ -1,0 +1,28 @@
+"""A backbone's layers as vectors."""
+
+from collections.abc import Sequence
+
+from ssl_trainers import models
+from ssl_trainers.core.batch import Batch
+from ssl_trainers.core.inference import Inference
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.stored import LoadedRun
+
+
+def feature_extractor(run: LoadedRun, layers: Sequence[str], pool: bool = True) -> Inference:
+    """Yields [N, D] for each of `layers`."""
+    backbone = run.networks.trainer.backbone
+    if backbone is None:
+        raise UserError("The run's method has no backbone. Call build_backbone in build_model.")
+
+    def vectors(batch: Batch) -> dict[str, Tensor]:
+        maps, flat = backbone(batch.images), {}
+        for layer in layers:
+            values = maps[layer]
+            for pooling in models.probe_pooling(values.shape[1:], pool):
+                values = pooling(values)
+            flat[layer] = ops.reshape(values, (values.shape[0], -1))
+        return flat
+
+    return Inference(run.engine, run.networks, vectors)

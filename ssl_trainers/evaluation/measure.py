@@ -1,0 +1,55 @@
+"""A method's own figures on held-out images."""
+
+from typing import Any
+
+import numpy as np
+
+from ssl_trainers.core.inference import Inference
+from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.trainer import Trainer
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.sampling import random_subset
+from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.evaluation.stored import LoadedRun
+from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
+
+_MONITORED_IMAGES = 256
+
+
+def for_measuring(trainer: Trainer[Any], images: ImageSet) -> ImageSet:
+    return images.labelled_like(trainer.data.classes) if trainer.needs_labels else images
+
+
+def measure(run: LoadedRun, images: ImageSet) -> dict[str, float]:
+    return _means(
+        Inference(run.engine, run.networks, run.networks.trainer.measure)(run.weights, images)
+    )
+
+
+def class_probabilities(run: LoadedRun, images: ImageSet, ten_crop: bool = False) -> Arrays:
+    """[N, classes] from each of a classifier's heads, averaged over the test crops."""
+    trainer: Any = run.networks.trainer
+    classify = Inference(run.engine, run.networks, trainer.classify)
+    crop = trainer.config.test_crop
+    views = fixed_views(images.size, USUAL_CROP if ten_crop and crop == 1 else crop, ten_crop)
+    results = [classify(run.weights, images, view) for view in views]
+    return {head: np.mean([result[head] for result in results], axis=0) for head in results[0]}
+
+
+class ValidationMonitor:
+    """Logs the method's figures for a fixed few of the validation images."""
+
+    def __init__(self, engine: Engine, images: ImageSet) -> None:
+        self._engine = engine
+        self._images = random_subset(images, _MONITORED_IMAGES)
+        self._inference: Inference | None = None
+
+    def __call__(self, networks: Networks, weights: Arrays) -> dict[str, float]:
+        if self._inference is None:
+            self._inference = Inference(self._engine, networks, networks.trainer.measure)
+        figures = _means(self._inference(weights, self._images, quiet=True))
+        return {f"validation/{name}": value for name, value in figures.items()}
+
+
+def _means(per_example: Arrays) -> dict[str, float]:
+    return {name: float(values.mean(dtype=np.float64)) for name, values in per_example.items()}

@@ -1,0 +1,186 @@
+"""Fine-tuning and augmented probes: runs of their own, with a rate chosen on held-out labels."""
+
+import dataclasses
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssl_trainers.console import log, quietly
+from ssl_trainers.core import launch
+from ssl_trainers.core.launch import Plan
+from ssl_trainers.core.run_folder import RunFolder, Sources
+from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.listing import digest
+from ssl_trainers.datasets.sampling import random_subset, stratified_folds
+from ssl_trainers.errors import TrainingDiverged, UserError
+from ssl_trainers.evaluation.measure import class_probabilities
+from ssl_trainers.evaluation.protocol import Attempt, Protocol
+from ssl_trainers.evaluation.stored import LoadedRun, StoredRun
+from ssl_trainers.files import write_json
+from ssl_trainers.trainers.linear_probe import LinearProbe
+from ssl_trainers.trainers.registry import find_method
+
+_RATES = {"finetune": (3e-4, 1e-3, 3e-3, 1e-2), "augmented": (0.003, 0.01, 0.03, 0.1)}
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 2000
+_SEARCH_SHARE = 1 / 4  # of the final run's length
+_MOST_HELD_OUT = 2000
+
+
+def plan_both(
+    source: StoredRun, protocol: Protocol, training: ImageSet, sources: Sources, out: Path
+) -> tuple[Plan, Plan]:
+    """The runs from the pretrained and from the random start, which differ in --init alone."""
+    fine_tuning = protocol.mode == "finetune"
+    method, trainer_class = find_method("supervised" if fine_tuning else LinearProbe)
+    settings = {
+        **{name: getattr(source.config, name) for name in ("model", "width", "resnet_variant")},
+        "image_size": training.size,
+        "seed": protocol.seed,
+        "test_crop": protocol.test_crop,
+        **_length(protocol, len(training)),
+    }
+    loaded = ["backbone"]
+    if fine_tuning:
+        loaded, trained = _scopes(source, protocol)
+        head = "flatten" if source.config.model == "alexnet" else "mean"
+        settings |= {
+            "train_scopes": trained,
+            "head": head,
+            "labels_per_class": protocol.labels_per_class,
+        }
+    else:
+        settings |= {"layers": protocol.layers, "pool": protocol.pool}
+    settings |= _overrides(
+        protocol, reserved={*settings, "learning_rate", "init", "minutes"} - {"head"}
+    )
+    random_start = trainer_class.config_class.parse(settings)
+    pretrained = random_start.replace(
+        init=str(source.checkpoint.path.resolve()), init_scopes=tuple(loaded)
+    )
+    runtime = Runtime(**vars(source.compute), towers=1)
+    first, second = (
+        Plan(RunFolder(folder), method, trainer_class, config, runtime, sources)
+        for folder, config in [
+            (out if fine_tuning else out / "probe", pretrained),
+            (out / "baseline", random_start),
+        ]
+    )
+    for plan in (first, second):  # refuse another transfer's folder before the search
+        plan.run.require_run_or_empty()
+        if plan.run.exists():
+            launch.agreed_with_run(_at_rate(plan, plan.run.read().settings["learning_rate"]))
+    return first, second
+
+
+def train_and_test(plan: Plan, training: ImageSet, test: ImageSet, protocol: Protocol) -> Attempt:
+    with launch.writing(plan):
+        rate, layer = _remembered_search(plan, training, protocol)
+        probabilities = _fit(_at_rate(plan, rate), training, test, protocol.ten_crop)
+    predictions = {name: values.argmax(axis=1) for name, values in probabilities.items()}
+    return Attempt(predictions, layer or list(predictions)[-1], {"learning_rate": rate})
+
+
+def _remembered_search(plan: Plan, training: ImageSet, protocol: Protocol) -> tuple[float, str]:
+    rates = protocol.learning_rates or _RATES[protocol.kind]
+    subject = digest([plan.config, rates, training.info().fingerprint])
+    memo = plan.run.path / f".search-{subject}.json"
+    if not memo.exists():
+        write_json(memo, _search(plan, training, rates, several_layers=len(protocol.layers) > 1))
+    rate, layer = json.loads(memo.read_text())
+    return rate, layer
+
+
+def _search(
+    plan: Plan, images: ImageSet, rates: tuple[float, ...], several_layers: bool
+) -> tuple[float, str]:
+    """The best rate and layer of short runs on four fifths of the labels."""
+    folds = stratified_folds(images.labels, 5, plan.config.seed)
+    if not folds or (len(rates) == 1 and not several_layers):
+        return rates[(len(rates) - 1) // 2], ""
+    training, held_out = (images.subset(positions) for positions in folds[0])
+    held_out = random_subset(held_out, _MOST_HELD_OUT)
+    steps = math.ceil(_SEARCH_SHARE * (plan.config.steps or 0))
+    scores = {}
+    for rate in rates:
+        with _trial(_at_rate(plan, rate), steps) as trial:
+            try:
+                probabilities = _fit(trial, training, held_out)
+            except TrainingDiverged:
+                continue
+        for layer, values in probabilities.items():
+            # Few labels often tie on accuracy; the probability of the true class settles it.
+            hits = values.argmax(axis=1) == held_out.labels
+            scores[rate, layer] = hits.mean(), values[np.arange(len(hits)), held_out.labels].mean()
+        best = max(score[0] for (tried, _), score in scores.items() if tried == rate)
+        log.info(f"  learning rate {rate:g}: {best:.3f} on {len(held_out):,} held-out labels")
+    if not scores:
+        raise TrainingDiverged("Training diverged at every rate. Give lower --learning-rates.")
+    return max(scores, key=lambda choice: scores[choice])
+
+
+@contextmanager
+def _trial(plan: Plan, steps: int) -> Iterator[Plan]:
+    with tempfile.TemporaryDirectory(prefix="ssl-trainers-") as folder, quietly():
+        runtime = plan.runtime.replace(checkpoint_every=steps, summary_every=steps)
+        config = plan.config.replace(steps=steps)
+        yield dataclasses.replace(plan, run=RunFolder(folder), config=config, runtime=runtime)
+
+
+def _fit(
+    plan: Plan, training: ImageSet, test: ImageSet, ten_crop: bool = False
+) -> dict[str, np.ndarray]:
+    plan = launch.agreed_with_run(plan)
+    trainer, engine = launch.make_trainer(plan, training), plan.runtime.start()
+    networks = launch.train(plan, trainer, training, engine)
+    return class_probabilities(
+        LoadedRun.at(plan.run.checkpoint(), engine, networks), test, ten_crop
+    )
+
+
+def _at_rate(plan: Plan, rate: float) -> Plan:
+    return dataclasses.replace(plan, config=plan.config.replace(learning_rate=rate))
+
+
+def _length(protocol: Protocol, examples: int) -> dict[str, int]:
+    if protocol.steps and protocol.epochs:
+        raise UserError("--steps and --epochs each set the length of training. Give one.")
+    batch_size = protocol.batch_size or 64
+    steps = math.ceil((protocol.epochs or _EPOCHS) * examples / batch_size)
+    if not protocol.epochs:
+        steps = protocol.steps or min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
+    return {"batch_size": batch_size, "steps": steps}
+
+
+def _scopes(source: StoredRun, protocol: Protocol) -> tuple[list[str], list[str]]:
+    """What is loaded, and what is trained; no scope means everything."""
+    layers = [f"backbone/{layer}" for layer in source.layers[:-1]]
+    if max(protocol.load_layers or 0, protocol.train_layers or 0) > len(layers):
+        raise UserError(
+            f"The backbone has {len(layers)} layers. Lower --load-layers or --train-layers."
+        )
+    loaded = layers[: protocol.load_layers]
+    if protocol.train_layers is None:
+        return loaded, []
+    if frozen_random := layers[len(loaded) : len(layers) - protocol.train_layers]:
+        log.warning(f"{', '.join(frozen_random)}: neither loaded nor trained, so left random.")
+    return loaded, [*layers[len(layers) - protocol.train_layers :], "head"]
+
+
+def _overrides(protocol: Protocol, reserved: set[str]) -> dict[str, Any]:
+    overrides = {}
+    for entry in protocol.training:
+        name, equals, value = entry.partition("=")
+        name = name.replace("-", "_")
+        if not equals:
+            raise UserError(f"--training takes entries such as mirror=false, not '{entry}'.")
+        if name in reserved:
+            raise UserError(f"transfer sets '{name}' itself. Leave it out of --training.")
+        overrides[name] = value
+    return overrides

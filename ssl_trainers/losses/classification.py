@@ -1,0 +1,14 @@
+"""Logits are [B, classes] and labels [B]."""
+
+from ssl_trainers.deferred import Tensor, ops
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Softmax cross-entropy, mean over the batch."""
+    log_probabilities = ops.log_softmax(ops.cast(logits, "float32"))
+    return -ops.mean(ops.sum(log_probabilities * ops.one_hot(labels, logits.shape[-1]), axis=-1))
+
+
+def correct(logits: Tensor, labels: Tensor) -> Tensor:
+    """[B]: one where the largest logit is the label's, else zero."""
+    return ops.cast(ops.equal(ops.argmax(logits, axis=-1), labels), "float32")

@@ -1,0 +1,33 @@
+"""Keras networks; they know nothing of training.
+
+The builders are imported at first use, because importing them starts Keras.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ssl_trainers.deferred import import_on_demand
+
+if TYPE_CHECKING:
+    from ssl_trainers.models.autoencoder import decoder as decoder
+    from ssl_trainers.models.backbones import backbone as backbone
+    from ssl_trainers.models.heads import classifier_head as classifier_head
+    from ssl_trainers.models.heads import probe_head as probe_head
+    from ssl_trainers.models.heads import probe_pooling as probe_pooling
+    from ssl_trainers.models.inpainting import inpainter as inpainter
+    from ssl_trainers.models.inpainting import patch_discriminator as patch_discriminator
+    from ssl_trainers.models.layers import BatchNorm as BatchNorm
+
+_MODULES = {
+    "BatchNorm": "layers",
+    "backbone": "backbones",
+    "classifier_head": "heads",
+    "decoder": "autoencoder",
+    "inpainter": "inpainting",
+    "patch_discriminator": "inpainting",
+    "probe_head": "heads",
+    "probe_pooling": "heads",
+}
+
+
+def __getattr__(name: str) -> Any:
+    return import_on_demand(__name__, _MODULES, name)

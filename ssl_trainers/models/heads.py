@@ -1,0 +1,58 @@
+"""From a backbone's map to logits, which are float32."""
+
+import math
+from collections.abc import Sequence
+
+import keras
+
+from ssl_trainers.models.layers import BatchNorm
+
+_PROBE_FEATURES = 1024  # about as many for every layer, so that their probes compare
+
+
+def classifier_head(
+    name: str, map_shape: Sequence[int], classes: int, *, flatten: bool, hidden: Sequence[int] = ()
+) -> keras.Model:
+    """A global mean or the flattened map, then dense layers with batch norm, then the logits."""
+
+    def initializer() -> keras.Initializer | str:
+        return keras.initializers.TruncatedNormal(stddev=0.005) if flatten else "glorot_uniform"
+
+    layers = [keras.layers.Flatten() if flatten else keras.layers.GlobalAveragePooling2D()]
+    for number, units in enumerate(hidden, 1):
+        layers += [
+            keras.layers.Dense(
+                units, use_bias=False, kernel_initializer=initializer(), name=f"dense{number}"
+            ),
+            BatchNorm(name=f"norm{number}"),
+            keras.layers.ReLU(),
+        ]
+    layers.append(
+        keras.layers.Dense(
+            classes, kernel_initializer=initializer(), dtype="float32", name="logits"
+        )
+    )
+    return keras.Sequential(
+        [keras.Input(map_shape if flatten else (None, None, map_shape[-1])), *layers], name=name
+    )
+
+
+def probe_pooling(shape: Sequence[int], pool: bool) -> list[keras.Layer]:
+    """Layers that average a map [h, w, c] down to a coarse grid; none for a vector."""
+    if not pool or len(shape) == 1:
+        return []
+    cells = max(1, round(math.sqrt(_PROBE_FEATURES / shape[-1])))
+    window = [math.ceil(side / cells) for side in shape[:-1]]
+    return [keras.layers.AveragePooling2D(window, window, "same", dtype="float32")]
+
+
+def probe_head(name: str, shape: Sequence[int], classes: int, pool: bool) -> keras.Model:
+    """A linear classifier on a layer whose channels are standardised."""
+    layers = [
+        keras.Input(shape),
+        *probe_pooling(shape, pool),
+        BatchNorm(scale=False, center=False, name="norm"),
+        keras.layers.Flatten(),
+        keras.layers.Dense(classes, kernel_initializer="he_normal", dtype="float32", name="logits"),
+    ]
+    return keras.Sequential(layers, name=name)

@@ -1,0 +1,140 @@
+"""Layers whose stock Keras forms are slow, tied to one engine or a different algorithm."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from ssl_trainers.deferred import Tensor
+from ssl_trainers.models.tower import current_tower
+
+
+class BatchNorm(keras.layers.BatchNormalization):
+    """Batch norm over the last axis that can span towers, and uses the engine's fused kernel."""
+
+    spans_towers = True
+
+    def __init__(self, momentum: float = 0.975, epsilon: float = 1e-3, **options: Any) -> None:
+        super().__init__(momentum=momentum, epsilon=epsilon, **options)
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        scale = self.gamma.value if self.scale else ops.ones(inputs.shape[-1:])
+        offset = self.beta.value if self.center else ops.zeros(inputs.shape[-1:])
+        if not (training and self.trainable):
+            gain = scale * ops.rsqrt(self.moving_variance + self.epsilon)
+            outputs = ops.cast(inputs, "float32") * gain + (offset - self.moving_mean * gain)
+            return ops.cast(outputs, inputs.dtype)
+        outputs, mean, variance = current_tower().batch_norm(
+            inputs, scale, offset, self.epsilon, self.spans_towers
+        )
+        for moving, observed in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(self.momentum * moving + (1 - self.momentum) * observed)
+        return outputs
+
+
+class GroupedConv(keras.layers.Conv2D):
+    """One convolution per group: on CPU, Keras sends grouped ones through XLA, which is slow."""
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        pairs = zip(
+            ops.split(inputs, self.groups, axis=-1),
+            ops.split(kernel, self.groups, axis=-1),
+            strict=True,
+        )
+        return ops.concatenate(
+            [ops.conv(part, weights, self.strides, self.padding) for part, weights in pairs],
+            axis=-1,
+        )
+
+
+class SpectralNorm(keras.layers.Layer):
+    """Runs a convolution or dense layer with W/σ. The gradient passes through σ, and W stays.
+
+    The power iteration is saved by calls with `training=True` only.
+    """
+
+    def __init__(self, layer: keras.layers.Layer, **options: Any) -> None:
+        super().__init__(**options)
+        self.layer = layer
+        self.u_initializer = keras.initializers.RandomNormal(stddev=1.0)
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        self.layer.build(input_shape)
+        outputs = self.layer.kernel.shape[-1]
+        self.u = self.add_weight(
+            shape=(outputs, 1),
+            initializer=self.u_initializer,
+            name="u",
+            trainable=False,
+            autocast=False,
+        )
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        kernel, u = (ops.cast(weight.value, "float32") for weight in (self.layer.kernel, self.u))
+        matrix = ops.reshape(kernel, (-1, kernel.shape[-1]))
+        v = ops.stop_gradient(_unit(ops.matmul(matrix, u)))
+        image = ops.matmul(ops.transpose(v), matrix)  # vᵀW
+        u = ops.stop_gradient(_unit(ops.transpose(image)))
+        if training and self.trainable:
+            self.u.assign(u)
+        kernel = ops.cast(kernel / ops.matmul(image, u)[0, 0], inputs.dtype)
+        apply = getattr(self.layer, "convolution_op", ops.matmul)
+        return apply(inputs, kernel) + ops.cast(self.layer.bias.value, inputs.dtype)
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        return self.layer.compute_output_shape(input_shape)
+
+
+class DoubleSize(keras.layers.Layer):
+    """Bilinear enlargement by two. XLA has no gradient for TensorFlow's own on every device."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        _, height, width, channels = inputs.shape
+        x = _doubled_along_1(ops.reshape(inputs, (-1, width, channels)))
+        x = _doubled_along_1(ops.reshape(x, (-1, height, 2 * width * channels)))
+        return ops.reshape(x, (-1, 2 * height, 2 * width, channels))
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, height, width, channels = input_shape
+        return count, 2 * height, 2 * width, channels
+
+
+def conv_block(
+    name: str,
+    filters: int,
+    kernel: int,
+    stride: int = 1,
+    *,
+    slope: float | None = 0.0,
+    conv: Callable[..., keras.layers.Layer] = keras.layers.Conv2D,
+    norm: Callable[..., keras.layers.Layer] = BatchNorm,
+    before: tuple[keras.layers.Layer, ...] = (),
+    **options: Any,
+) -> keras.Sequential:
+    """Convolution, batch norm and a ReLU that leaks by `slope`; none if `slope` is None."""
+    options = {"padding": "same", **options}
+    layers = [
+        *before,
+        conv(filters, kernel, stride, use_bias=False, name="conv", **options),
+        norm(name="norm"),
+    ]
+    if slope is not None:
+        layers.append(keras.layers.LeakyReLU(slope) if slope else keras.layers.ReLU())
+    return keras.Sequential(layers, name=name)
+
+
+def scaled(channels: int, width: float) -> int:
+    """`channels` times `width`, kept even for grouped convolutions."""
+    return 2 * max(1, round(channels * width / 2))
+
+
+def _unit(vector: Tensor) -> Tensor:
+    return vector / (ops.sqrt(ops.sum(ops.square(vector))) + 1e-12)
+
+
+def _doubled_along_1(x: Tensor) -> Tensor:
+    previous = ops.concatenate([x[:, :1], x[:, :-1]], axis=1)
+    following = ops.concatenate([x[:, 1:], x[:, -1:]], axis=1)
+    pairs = ops.concatenate([0.75 * x + 0.25 * previous, 0.75 * x + 0.25 * following], axis=2)
+    return ops.reshape(pairs, (-1, 2 * x.shape[1], x.shape[2]))

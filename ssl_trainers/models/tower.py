@@ -1,0 +1,45 @@
+"""What a layer may ask of the tower that it runs on. Engines supply faster and wider answers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ssl_trainers.deferred import Tensor, ops
+
+
+class Tower:
+    """On its own: the only tower there is."""
+
+    count = 1
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of `values` over all towers; differentiable."""
+        return values
+
+    def batch_norm(
+        self, x: Tensor, scale: Tensor, offset: Tensor, epsilon: float, across_towers: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Normalise by the batch's statistics. Also returns its mean and biased variance."""
+        pool = self.mean if across_towers else lambda values: values
+        axes = tuple(range(x.ndim - 1))
+        exact = ops.cast(x, "float32")
+        mean = pool(ops.mean(exact, axes))
+        centred = exact - mean
+        variance = pool(ops.mean(ops.square(centred), axes))
+        normalised = centred * (scale * ops.rsqrt(variance + epsilon)) + offset
+        return ops.cast(normalised, x.dtype), mean, variance
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Tower] = ContextVar("tower")
+
+
+def current_tower() -> Tower:
+    return _current.get(Tower())

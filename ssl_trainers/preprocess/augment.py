@@ -1,0 +1,55 @@
+"""Random changes that keep what an image shows."""
+
+import math
+
+import numpy as np
+
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.preprocess.random import Random, choose
+from ssl_trainers.preprocess.resample import Size, crop, crop_and_resize
+
+_ASPECT_RANGE = (0.75, 1.33)
+_BRIGHTNESS = 2 * 32 / 255  # ±32 of 255, on a scale from -1 to 1
+_SATURATION_RANGE = (0.5, 1.5)
+
+
+def random_mirror(images: Tensor, random: Random) -> Tensor:
+    return choose(random.coin(), ops.flip(images, axis=2), images)
+
+
+def random_crop(images: Tensor, random: Random, size: Size) -> Tensor:
+    if tuple(images.shape[1:3]) == size:
+        return images
+    corners = [random.integers(0, images.shape[axis + 1] - size[axis]) for axis in range(2)]
+    return crop(images, ops.stack(corners, axis=1), size)
+
+
+def random_resized_crop(images: Tensor, random: Random, min_area: float, size: Size) -> Tensor:
+    """Resize a box of `min_area` to all of the image's area, bilinearly or bicubically."""
+    area = random.uniform((), min_area, 1.0)
+    aspect = ops.exp(random.uniform((), *map(math.log, _ASPECT_RANGE)))
+    aspect = ops.minimum(ops.maximum(aspect, area), 1 / area)  # so that the box fits
+    whole = np.array(images.shape[1:3], np.float32)
+    extents = ops.sqrt(ops.stack([area / aspect, area * aspect], axis=1)) * whole
+    corners = random.uniform((2,)) * (whole - extents)
+    return ops.clip(crop_and_resize(images, corners, extents, size, random.coin()), -1.0, 1.0)
+
+
+def colour_jitter(images: Tensor, random: Random) -> Tensor:
+    """Brightness and, for three channels, saturation, in random order."""
+    shift = random.uniform((1, 1, 1), -_BRIGHTNESS, _BRIGHTNESS)
+    if images.shape[-1] == 3:
+        early = shift * ops.cast(random.coin(shape=(1, 1, 1)), "float32")
+        images = ops.clip(images + early, -1.0, 1.0)
+        images = saturate(images, random.uniform((1, 1, 1), *_SATURATION_RANGE))
+        shift = shift - early
+    return ops.clip(images + shift, -1.0, 1.0)
+
+
+def saturate(images: Tensor, factor: Tensor) -> Tensor:
+    """Multiply HSV saturation, up to its limit of 1, and keep hue and value."""
+    red, green, blue = ops.split(images, 3, axis=-1)
+    value = ops.maximum(ops.maximum(red, green), blue)
+    chroma = value - ops.minimum(ops.minimum(red, green), blue)
+    factor = ops.minimum(factor, (value + 1) / ops.maximum(chroma, 1e-6))
+    return value + factor * (images - value)

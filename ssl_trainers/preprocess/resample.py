@@ -1,0 +1,98 @@
+"""Differentiable cropping and resampling, from operations that compile on every device.
+
+Positions are (row, column), and pixel centres lie on whole numbers.
+"""
+
+import numpy as np
+
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.preprocess.random import choose
+
+Size = tuple[int, int]
+
+
+def crop_and_resize(
+    images: Tensor, corners: Tensor, extents: Tensor, size: Size, cubic: Tensor | None = None
+) -> Tensor:
+    """Resize each image's box, given by `corners` and `extents` [B, 2], to `size`.
+
+    Bilinear, or bicubic for the examples marked in `cubic`.
+    """
+    matrices = []
+    for axis, length in enumerate(size):
+        centres = (np.arange(length, dtype=np.float32) + 0.5) / length
+        positions = _column(corners, axis) + _column(extents, axis) * centres - 0.5
+        matrices.append(_interpolation(positions, images.shape[axis + 1], cubic))
+    return _separable(images, *matrices)
+
+
+def crop(images: Tensor, corners: Tensor, size: Size) -> Tensor:
+    """Cut `size` out of each image at its whole-numbered corner [B, 2]."""
+    return _separable(images, *_selections(corners, size, images.shape[1:3]))
+
+
+def paste(images: Tensor, patches: Tensor, corners: Tensor) -> Tensor:
+    """The inverse of `crop`: each image with its patch laid over it."""
+    rows, columns = (
+        ops.transpose(selection, (0, 2, 1))
+        for selection in _selections(corners, patches.shape[1:3], images.shape[1:3])
+    )
+    covered = ops.sum(rows, axis=2)[:, :, None, None] * ops.sum(columns, axis=2)[:, None, :, None]
+    return images * (1 - covered) + _separable(patches, rows, columns)
+
+
+def pixel_grid(size: Size) -> np.ndarray:
+    """The position of every pixel: [H, W, 2]."""
+    return np.moveaxis(np.indices(size, dtype=np.float32), 0, -1)
+
+
+def sample_bilinear(images: Tensor, positions: Tensor, *, zero_fill: bool = False) -> Tensor:
+    """Read `positions` [B, h, w, 2]. Beyond the border, the edge repeats or zeros do."""
+    if zero_fill:
+        images, positions = ops.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0))), positions + 1
+    count, height, width, channels = images.shape
+    last = np.array([height - 1, width - 1], np.float32)
+    positions = ops.minimum(ops.maximum(positions, 0.0), last)
+    before = ops.minimum(ops.floor(positions), last - 1)
+    down, right = ops.split(positions - before, 2, axis=-1)
+    before = ops.cast(before, "int32")
+    starts = np.arange(count, dtype=np.int32)[:, None, None] * (height * width)
+    top_left = starts + before[..., 0] * width + before[..., 1]
+    neighbours = np.array([0, 1, width, width + 1], np.int32)[:, None, None, None]
+    a, b, c, d = ops.unstack(
+        ops.take(ops.reshape(images, (-1, channels)), top_left + neighbours, axis=0)
+    )
+    top, bottom = a + right * (b - a), c + right * (d - c)
+    return top + down * (bottom - top)
+
+
+def _interpolation(positions: Tensor, length: int, cubic: Tensor | None) -> Tensor:
+    """Weights [B, outputs, length] that read `positions` [B, outputs] along one axis."""
+    distance = ops.abs(positions[:, :, None] - np.arange(length, dtype=np.float32))
+    weights = ops.relu(1 - distance)
+    if cubic is not None:  # Keys' kernel, a = -1/2
+        near = (1.5 * distance - 2.5) * distance * distance + 1
+        far = -0.5 * (distance - 1) * ops.square(ops.relu(2 - distance))
+        weights = choose(cubic, ops.where(distance < 1, near, far), weights)
+    return weights / ops.sum(weights, axis=2, keepdims=True)
+
+
+def _selections(corners: Tensor, size: Size, lengths: Size) -> list[Tensor]:
+    return [
+        ops.one_hot(_column(corners, axis) + np.arange(size[axis], dtype=np.int32), lengths[axis])
+        for axis in range(2)
+    ]
+
+
+def _column(pairs: Tensor, axis: int) -> Tensor:
+    """[B, 1]. For `stack(...)[:, axis, None]`, TensorFlow's graph optimizer drops the new axis."""
+    return ops.split(pairs, 2, axis=1)[axis]
+
+
+def _separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Apply `rows` [B, h, H] and `columns` [B, w, W], as two batched matrix products."""
+    for matrix in (rows, columns):
+        count, along, across, channels = images.shape
+        mixed = ops.matmul(matrix, ops.reshape(images, (count, along, across * channels)))
+        images = ops.transpose(ops.reshape(mixed, (count, -1, across, channels)), (0, 2, 1, 3))
+    return images

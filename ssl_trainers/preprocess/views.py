@@ -1,0 +1,51 @@
+"""The fixed crops on which a network is tested."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.preprocess.resample import Size, crop_and_resize
+
+USUAL_CROP = 0.875  # share of a side, where crops need a margin and none is given
+
+
+class View(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+    mirrored: bool = False
+
+    def cut(self, images: Tensor) -> Tensor:
+        window = images[:, self.top : self.top + self.height, self.left : self.left + self.width]
+        return window[:, :, ::-1] if self.mirrored else window
+
+
+def crop_size(size: Sequence[int], fraction: float) -> Size:
+    """About `fraction` of each side, leaving even margins so that a centre crop is symmetric."""
+    height, width = (
+        side - 2 * min(round(side * (1 - fraction) / 2), (side - 1) // 2) for side in size
+    )
+    return height, width
+
+
+def fixed_views(size: Sequence[int], fraction: float, ten_crop: bool = False) -> list[View]:
+    """The centre; with `ten_crop` also the four corners, and the mirror images of all five."""
+    height, width = crop_size(size, fraction)
+    bottom, right = size[0] - height, size[1] - width
+    centre = (bottom // 2, right // 2)
+    if not ten_crop:
+        return [View(*centre, height, width)]
+    corners = [centre, (0, 0), (0, right), (bottom, 0), (bottom, right)]
+    return [
+        View(*corner, height, width, mirrored) for mirrored in (False, True) for corner in corners
+    ]
+
+
+def resize(images: Tensor, size: Size) -> Tensor:
+    if tuple(images.shape[1:3]) == size:
+        return images
+    corners = ops.zeros((images.shape[0], 2))
+    return crop_and_resize(images, corners, corners + np.float32(images.shape[1:3]), size)

@@ -1,0 +1,1 @@
+"""One Trainer per method. Importing them does not start Keras."""

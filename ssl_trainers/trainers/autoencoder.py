@@ -1,0 +1,62 @@
+"""The autoencoder of Jenni and Favaro, "Self-Supervised Feature Learning by Learning to Spot
+Artifacts", CVPR 2018: L = 30·mean((x − x̂)²) + L2.
+"""
+
+from typing import Literal
+
+from ssl_trainers import models
+from ssl_trainers.core.batch import Batch, Montage, Outcome
+from ssl_trainers.core.parts import Part
+from ssl_trainers.core.schedules import ScheduleName
+from ssl_trainers.core.trainer import Trainer
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.losses import mean_squared_error
+from ssl_trainers.models.catalog import BackboneName, outline
+from ssl_trainers.trainers.shared import AugmentedConfig, last_layer
+
+ERROR_WEIGHT = 30.0
+
+
+class AutoencoderConfig(AugmentedConfig):
+    model: BackboneName = "encoder5"
+    batch_size: int = 32
+    schedule: ScheduleName = "linear"
+    momentum: float = 0.5
+    epsilon: float = 1e-5
+    weight_decay: float = 5e-5
+    decay_kind: Literal["decoupled", "loss", "gradient"] = "loss"
+    bias_gradient: float = 2.0
+
+
+class Autoencoder(Trainer[AutoencoderConfig]):
+    """Reconstruct an image from the backbone's last layer."""
+
+    @classmethod
+    def side_multiple(cls, config: AutoencoderConfig) -> int:
+        return outline(config.model, config.resnet_variant).stride
+
+    def build_model(self) -> list[Part]:
+        config, data = self.config, self.data
+        self.build_backbone()
+        code = self.map_shapes(data.height, data.width)[last_layer(config)]
+        self.decoder = models.decoder(code, self.side_multiple(config), data.channels, config.width)
+        decayed = ("*/kernel", "*/bias")
+        return [self.main_part("autoencoder", self.backbone, self.decoder, decayed=decayed)]
+
+    def compute_losses(self, batch: Batch) -> Outcome:
+        x = self.config.augment(batch.images, batch.random)
+        maps = self.backbone(x, training=True)
+        x_hat = self.decoder(maps[last_layer(self.config)], training=True)
+        loss = ERROR_WEIGHT * mean_squared_error(x_hat, x)
+        return Outcome(
+            {"autoencoder": loss},
+            {"losses/ae_loss": loss},
+            {"images/train": Montage(x, 2, 8), "images/autoencoder": Montage(x_hat, 2, 8)},
+            maps,
+        )
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        x_hat = self.decoder(self.backbone(batch.images)[last_layer(self.config)])
+        mse = ops.mean(ops.square(x_hat - batch.images), axis=(1, 2, 3))
+        # From black to white is 2, so the peak power is 4.
+        return {"mse": mse, "psnr": 10 * ops.log10(4 / ops.maximum(mse, 1e-10))}

@@ -1,0 +1,59 @@
+"""From a method's name to its Trainer. Whatever is listed here passes the conformance suite."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+from ssl_trainers.core.trainer import Trainer
+from ssl_trainers.errors import UserError
+from ssl_trainers.trainers.autoencoder import Autoencoder
+from ssl_trainers.trainers.lci import LCI
+from ssl_trainers.trainers.rotation import Rotation
+from ssl_trainers.trainers.supervised import Supervised
+
+Method = type[Trainer[Any]]
+
+METHODS: dict[str, Method] = {
+    "autoencoder": Autoencoder,
+    "rotation": Rotation,
+    "lci": LCI,
+    "supervised": Supervised,
+}
+_passed_directly: dict[str, Method] = {}  # classes from notebooks and functions have no import path
+
+
+def find_method(method: str | Method) -> tuple[str, Method]:
+    """The name under which runs store the method, and its class."""
+    if not isinstance(method, str):
+        if not (isinstance(method, type) and issubclass(method, Trainer)):
+            raise UserError(f"{method!r} is neither a method's name nor a subclass of Trainer.")
+        for name, known in METHODS.items():
+            if method is known:
+                return name, known
+        name = f"{method.__module__}.{method.__qualname__}"
+        _passed_directly[name] = method
+        return name, method
+    if found := METHODS.get(method) or _passed_directly.get(method):
+        return method, found
+    if "." not in method.strip("."):
+        raise UserError(
+            f"Unknown method '{method}'. Choose from {', '.join(METHODS)}, "
+            "or give the dotted path of a Trainer class."
+        )
+    return method, _import_trainer(method)
+
+
+def _import_trainer(path: str) -> Method:
+    module, _, name = path.rpartition(".")
+    if os.getcwd() not in sys.path:  # as under `python -m`
+        sys.path.append(os.getcwd())
+    try:
+        found = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise UserError(
+            f"The method {path} cannot be imported ({error}). Work in the folder that holds it."
+        ) from None
+    if not (isinstance(found, type) and issubclass(found, Trainer)):
+        raise UserError(f"{path} is not a subclass of ssl_trainers.Trainer.")
+    return found

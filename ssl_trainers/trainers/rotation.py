@@ -1,0 +1,67 @@
+"""Gidaris, Singh and Komodakis, "Unsupervised Representation Learning by Predicting Image
+Rotations", ICLR 2018. To tell which way up an object is, a network must recognise it.
+"""
+
+from ssl_trainers.core.batch import Batch, Montage, Outcome
+from ssl_trainers.core.parts import Part
+from ssl_trainers.core.settings import setting
+from ssl_trainers.core.trainer import Trainer
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.losses import correct, cross_entropy
+from ssl_trainers.preprocess.augment import random_crop
+from ssl_trainers.preprocess.transformations import quarter_turn, turn_each
+from ssl_trainers.preprocess.views import crop_size
+from ssl_trainers.trainers.shared import AugmentedConfig, last_layer, standard_head
+
+TURNS = 4
+
+
+class RotationConfig(AugmentedConfig):
+    learning_rate: float = 3e-3
+    warmup: float = 0.03
+    weight_decay: float = 1e-4
+    min_crop_area: float = 1.0
+    colour_jitter: bool = False
+    crop: float = setting(0.75, "side of the random square that is turned", above=0, at_most=1)
+    all_turns: bool = setting(False, "show each image in all four turns, as the paper does")
+
+
+class Rotation(Trainer[RotationConfig]):
+    """Tell by how many quarter turns an image was rotated."""
+
+    def build_model(self) -> list[Part]:
+        side = min(self.data.height, self.data.width)
+        self.size = crop_size((side, side), self.config.crop)
+        self.build_backbone()
+        self.head = standard_head(self, "rotation_head", self.size, TURNS)
+        return [self.main_part("classifier", self.backbone, self.head)]
+
+    def compute_losses(self, batch: Batch) -> Outcome:
+        x = random_crop(self.config.augment(batch.images, batch.random), batch.random, self.size)
+        if self.config.all_turns:
+            x, turns = _in_all_turns(x)
+        else:
+            turns = batch.random.integers(0, TURNS - 1)
+            x = turn_each(x, turns)
+        maps = self.backbone(x, training=True)
+        logits = self.head(maps[last_layer(self.config)], training=True)
+        loss = cross_entropy(logits, turns)
+        return Outcome(
+            {"classifier": loss},
+            {"losses/SCE": loss, "accuracy/train_accuracy": ops.mean(correct(logits, turns))},
+            {"imgs/rotated": Montage(x)},
+            maps,
+        )
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        side = self.size[0]
+        top, left = (self.data.height - side) // 2, (self.data.width - side) // 2
+        x, turns = _in_all_turns(batch.images[:, top : top + side, left : left + side])
+        logits = self.head(self.backbone(x)[last_layer(self.config)])
+        return {"accuracy": ops.mean(ops.reshape(correct(logits, turns), (-1, TURNS)), axis=1)}
+
+
+def _in_all_turns(x: Tensor) -> tuple[Tensor, Tensor]:
+    """[4B, ...], with an image's four turns side by side, and their labels."""
+    turned = ops.stack([quarter_turn(x, turns) for turns in range(TURNS)], axis=1)
+    return ops.reshape(turned, (-1, *x.shape[1:])), ops.tile(ops.arange(TURNS), [x.shape[0]])

@@ -1,0 +1,43 @@
+"""What several methods do alike."""
+
+from typing import Any
+
+from ssl_trainers import models
+from ssl_trainers.core.config import Config
+from ssl_trainers.core.settings import setting
+from ssl_trainers.core.trainer import Trainer
+from ssl_trainers.deferred import Tensor
+from ssl_trainers.models.catalog import outline
+from ssl_trainers.preprocess.augment import colour_jitter, random_mirror, random_resized_crop
+from ssl_trainers.preprocess.random import Random
+
+_ALEXNET_DENSE = 4096
+
+
+class AugmentedConfig(Config):
+    min_crop_area: float = setting(
+        0.333, "least share of the image in a random crop; 1 turns cropping off", above=0, at_most=1
+    )
+    mirror: bool = setting(True, "mirror half of the images")
+    colour_jitter: bool = setting(True, "vary brightness and saturation")
+
+    def augment(self, images: Tensor, random: Random) -> Tensor:
+        if self.min_crop_area < 1:
+            images = random_resized_crop(images, random, self.min_crop_area, images.shape[1:3])
+        if self.mirror:
+            images = random_mirror(images, random)
+        return colour_jitter(images, random) if self.colour_jitter else images
+
+
+def last_layer(config: Config) -> str:
+    return outline(config.model).layers[-1]
+
+
+def standard_head(trainer: Trainer[Any], name: str, size: tuple[int, int], classes: int) -> Any:
+    """The backbone's usual classifier: AlexNet's two wide layers, else a global mean."""
+    config = trainer.config
+    shape = trainer.map_shapes(*size)[last_layer(config)]
+    if config.model != "alexnet":
+        return models.classifier_head(name, shape, classes, flatten=False)
+    hidden = [max(1, round(_ALEXNET_DENSE * config.width))] * 2
+    return models.classifier_head(name, shape, classes, flatten=True, hidden=hidden)
