@@ -23,7 +23,7 @@ def embed(
     layer: str = FEATURES,
     **compute: Any,
 ) -> Path:
-    """Write the HDF5 file `out`, with `emb` [N, D] and `paths` [N] row for row. Returns its path."""
+    """Write the HDF5 file `out`, with `emb` [N, D] and `paths` [N]. Returns its path."""
     import h5py
 
     source = StoredRun(run, Compute.parse(compute), checkpoint)

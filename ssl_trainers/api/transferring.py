@@ -6,7 +6,7 @@ from typing import Any
 
 from ssl_trainers.api.outputs import absolute, results_folder
 from ssl_trainers.core.config import as_size
-from ssl_trainers.core.run_folder import Sources
+from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.core.settings import divide
 from ssl_trainers.datasets.sampling import few_per_class
@@ -53,6 +53,8 @@ def transfer(
         "checkpoint_step": source.checkpoint.step,
         "protocol": protocol.as_dict(),
     }
+    if protocol.mode == "finetune":  # tells `resume` that the figures still describe the run
+        results["step"] = RunFolder(folder).checkpoint().step
     counts = {
         title: confusion_counts(test.labels, attempt.predictions[attempt.layer], len(test.classes))
         for title, attempt in (("pretrained", pretrained), ("random start", baseline))

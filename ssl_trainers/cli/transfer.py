@@ -29,16 +29,13 @@ def print_comparison(results: dict[str, Any]) -> None:
     )
     several_layers = len(results["layer_accuracy"]) > 1
     for title, prefix in (("pretrained", ""), ("random start", "baseline_")):
-        low, high = results[f"{prefix}accuracy_interval"]
+        accuracy, (low, high) = results[f"{prefix}accuracy"], results[f"{prefix}accuracy_interval"]
         layer = f"  from {results[f'{prefix}layer']}" if several_layers else ""
-        print(
-            f"  {title:13} accuracy {results[f'{prefix}accuracy']:.3f} ({low:.3f} to {high:.3f}){layer}"
-        )
+        print(f"  {title:13} accuracy {accuracy:.3f} ({low:.3f} to {high:.3f}){layer}")
     low, high = results["gain_interval"]
     verdict = ", within noise" if low <= 0 <= high else ""
     print(f"  {'gain':21} {results['gain']:+.3f} ({low:+.3f} to {high:+.3f}){verdict}")
     if several_layers:
+        baselines = results["baseline_layer_accuracy"]
         for layer, accuracy in results["layer_accuracy"].items():
-            print(
-                f"  {layer:13} {accuracy:.3f} against {results['baseline_layer_accuracy'][layer]:.3f}"
-            )
+            print(f"  {layer:13} {accuracy:.3f} against {baselines[layer]:.3f}")

@@ -1,5 +1,6 @@
 """The inputs of each step, made from (seed, step) alone and read ahead of their use."""
 
+import time
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,6 +28,7 @@ class Feed:
         self._config = step.networks.trainer.config
         self._batches = int(step.batch_of_phase[-1]) + 1
         self.examples_per_step = self._batches * self._config.batch_size
+        self.waited_seconds = 0.0
 
         image_bytes = int(np.prod(images.pixels.shape[1:])) * images.pixels.dtype.itemsize
         on_device = runtime.data_on_device
@@ -63,12 +65,17 @@ class Feed:
             for steps in calls:
                 queued.append((steps, pool.submit(self.inputs, steps, total)))
                 if len(queued) > _CALLS_AHEAD:
-                    steps, future = queued.popleft()
-                    yield steps, future.result()
-            for steps, future in queued:
-                yield steps, future.result()
+                    yield self._await(*queued.popleft())
+            while queued:
+                yield self._await(*queued.popleft())
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def _await(self, steps: range, future: Future[Arrays]) -> tuple[range, Arrays]:
+        start = time.perf_counter()
+        inputs = future.result()
+        self.waited_seconds += time.perf_counter() - start
+        return steps, inputs
 
     def _one_step(self, step: int, total: int) -> Arrays:
         config, towers = self._config, self._engine.local_towers

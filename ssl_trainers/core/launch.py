@@ -31,7 +31,7 @@ class Plan:
     config: Config
     runtime: Runtime
     sources: Sources
-    cluster: Cluster = Cluster()
+    cluster: Cluster = dataclasses.field(default_factory=Cluster)
     steps: int | None = None  # a new length for a run that exists
 
 

@@ -109,7 +109,11 @@ class Reporter:
             for index, part in enumerate(parts)
             if part.optimizer
         }
-        timing = {"examples_per_second": speed, "seconds": self.seconds}
+        timing = {
+            "examples_per_second": speed,
+            "seconds": self.seconds,
+            "data_wait_seconds": self._loop.feed.waited_seconds,
+        }
         values = {
             "loss": next(iter(losses.values())),
             **scalars,

@@ -143,7 +143,7 @@ class TrainingStep:
         multiplier = inputs["multipliers"][self.parts.index(part)]
         turns = [part.name in phase.parts for phase in self.phases]
         count = inputs["step"] * sum(turns) + sum(turns[: index + 1])
-        updated = {}
+        updated: Tensors = {}
         for name in self.networks.trained_in(part):
             weight, gradient = state[name], gradients[name]
             if decay.covers(name) and decay.kind == "gradient":

@@ -82,7 +82,7 @@ def file_set(source: str, listing: Listing, found: Survey, shape: Shape) -> Imag
         listing.names,
         found.checksums,
         rows,
-        *_number_classes([listing.classes[row] for row in rows]),
+        *_number_classes([listing.classes[row] for row in rows.tolist()]),
         skipped={listing.names[row]: reason for row, reason in found.problems.items()},
     )
 

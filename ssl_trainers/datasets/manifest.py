@@ -77,8 +77,10 @@ def _split(text: str, separator: str) -> Rows:
 
 
 def _plausibility(rows: Rows) -> tuple[int, int]:
-    records = [row for row in rows.values() if _names_an_image(row)]
-    return len(records), sum(len(row) > 1 for row in records)
+    """Rows with a path; then rows that are split, unless so few are that it is part of a name."""
+    widths = [len(row) for row in rows.values() if _names_an_image(row)]
+    several = sum(width > 1 for width in widths)
+    return len(widths), several if 2 * several > len(widths) else -several
 
 
 def _names_an_image(row: list[str]) -> bool:

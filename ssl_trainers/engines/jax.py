@@ -99,7 +99,7 @@ class _Tower(TrainingTower):
         owned: Mapping[str, Sequence[str]],
     ) -> tuple[Tensors, Carry]:
         losses, pull_back, extras = jax.vjp(losses_of, weights, has_aux=True)
-        gradients = {}
+        gradients: Tensors = {}
         for loss, names in owned.items():
             (found,) = pull_back({name: jnp.float32(name == loss) for name in losses})
             gradients |= {name: found[name] for name in names}

@@ -127,7 +127,7 @@ class _Tower(TrainingTower):
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(weights)
             losses, extras = losses_of(weights)
-        gradients = {}
+        gradients: Tensors = {}
         for loss, names in owned.items():
             sources = {name: weights[name] for name in names}
             gradients |= tape.gradient(losses[loss], sources, unconnected_gradients="zero")

@@ -1,0 +1,151 @@
+"""The GPU check: conformance on the device, then each method's speed beside plain PyTorch.
+
+python benchmarks/device_check.py [--backend jax] [--methods lci] [--no-conformance]
+
+Without a GPU it runs a smaller form on the CPU, in float32. It needs PyTorch, and no data.
+"""
+
+import argparse
+import importlib.util
+import json
+import math
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from measuring import pace
+
+from ssl_trainers import train
+from ssl_trainers.conformance import CHECKS, Conformance
+from ssl_trainers.console import quietly
+from ssl_trainers.core.loop import Loop
+from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.engines.base import Engine
+from ssl_trainers.engines.startup import BACKENDS
+from ssl_trainers.errors import UserError
+from ssl_trainers.trainers.registry import METHODS
+
+CLASSES = 10
+
+
+def check_conformance(method: str, backend: str, folder: Path) -> bool:
+    suite, passed = Conformance(method, folder, backend=backend), True
+    for check in CHECKS:
+        outcome = "passed"
+        try:
+            if check == "engines" and not all(map(importlib.util.find_spec, BACKENDS)):
+                outcome = "skipped: only one engine is installed"
+            else:
+                suite.check(check)
+        except AssertionError as error:
+            outcome, passed = f"FAILED: {error}", False
+        except UserError as error:
+            if "needs more devices" not in str(error):
+                raise
+            outcome = "skipped: it needs two devices"
+        print(f"{method} {check}: {outcome}", flush=True)
+    return passed
+
+
+def twin_of(trainer: Any) -> tuple[str, dict[str, Any]]:
+    """The task of torch_reference.py that has this trainer's networks."""
+    model, name = trainer.config.model, type(trainer).__name__
+    if name == "Autoencoder":
+        return "autoencoder", {}
+    if name == "LCI":
+        sides = {"side": trainer.geometry.crop, "patch": trainer.geometry.patch}
+        return "lci", {"model": model, **sides, "width": trainer.config.inpainter_width}
+    classes = trainer.head.output_shape[-1]
+    return "classification", {"model": model, "classes": classes, "side": trainer.size[0]}
+
+
+def time_ours(
+    method: str, data: Path, out: Path, seconds: float, **settings: Any
+) -> tuple[Loop, float]:
+    """Train; also returns the time of a step when nothing comes between the calls."""
+    loops, run = [], Loop.run
+    Loop.run = lambda loop: loops.append(loop) or run(loop)
+    try:
+        with quietly():
+            train(method, data, out, minutes=seconds / 60, towers=1, **settings)
+    finally:
+        Loop.run = run
+    (loop,) = loops
+    size = loop.feed.steps_per_call
+    inputs = loop.feed.inputs(range(loop.step, loop.step + size), loop.step)
+    calls, start = max(2, loop.step // size // 3), time.perf_counter()
+    for _ in range(calls):
+        pending = loop.program.run(inputs)
+    pending.scalars()
+    return loop, (time.perf_counter() - start) / (calls * size)
+
+
+def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) -> None:
+    settings: dict[str, Any] = {"backend": engine.name}
+    if engine.accelerator:
+        settings["batch_size"] = 128 if method == "lci" else 512
+        settings |= {} if method == "autoencoder" else {"model": "resnet18"}
+    loop, bare_seconds = time_ours(method, data, out, seconds, **settings)
+    ours = pace(out, after_step=max(10, 2 * loop.feed.steps_per_call)).step_seconds
+    trainer, batch_size = loop.networks.trainer, loop.config.batch_size
+    task, arguments = twin_of(trainer)
+    spec = {
+        "task": task,
+        "arguments": arguments,
+        "batch_size": batch_size,
+        "side": trainer.data.height,
+        "device": "cuda" if engine.accelerator else "cpu",
+        "bfloat16": engine.has_bfloat16,
+        "seconds": seconds / 2,
+    }
+    script = Path(__file__).with_name("torch_reference.py")
+    torch = json.loads(subprocess.check_output([sys.executable, script, json.dumps(spec)]))
+    parameters = sum(math.prod(loop.networks.variables[n].shape) for n in loop.networks.trained)
+    if parameters != torch["parameters"]:
+        raise SystemExit(
+            f"{method}: we train {parameters} values and PyTorch {torch['parameters']}."
+        )
+    print(
+        f"{method} ({trainer.config.model}, batch {batch_size}): {batch_size / ours:,.0f} images/s, "
+        f"{torch['flop'] / ours / 1e9:,.0f} GFLOP/s, idle {1 - bare_seconds / ours:.1%}; "
+        f"PyTorch {batch_size / torch['step_seconds']:,.0f} images/s, "
+        f"{torch['flop'] / torch['step_seconds'] / 1e9:,.0f} GFLOP/s; "
+        f"ratio {torch['step_seconds'] / ours:.2f}",
+        flush=True,
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--backend", choices=BACKENDS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--seconds", type=float, default=15, help="of training, per method")
+    parser.add_argument("--conformance", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--speed", action=argparse.BooleanOptionalAction, default=True)
+    args = parser.parse_args()
+    if args.speed and not importlib.util.find_spec("torch"):
+        parser.error("The comparison needs PyTorch: pip install torch, or give --no-speed")
+    if args.conformance and args.speed:  # deterministic kernels stay on for a whole process
+        failed = subprocess.call([sys.executable, *sys.argv, "--no-speed"])
+        return subprocess.call([sys.executable, *sys.argv, "--no-conformance"]) or failed
+
+    engine = Runtime(backend=args.backend, deterministic=args.conformance).start()
+    print(engine.description, flush=True)
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        if args.conformance:
+            results = [check_conformance(m, engine.name, scratch / m) for m in args.methods]
+            return int(not all(results))
+        images = np.random.default_rng(0).integers(0, 256, (10_000, 32, 32, 3), np.uint8)
+        np.savez(scratch / "data.npz", images=images, labels=np.arange(len(images)) % CLASSES)
+        for method in args.methods:
+            compare(method, engine, scratch / "data.npz", scratch / method, args.seconds)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,144 @@
+"""Each method as a plain PyTorch loop, on networks of the same shapes as ours.
+
+It has the advantage throughout: its batch is already on the device, and it neither augments, warps
+nor logs. Run by device_check.py, it prints the time and the operations of a step as JSON.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.parametrizations import spectral_norm
+from torch.utils.flop_counter import FlopCounterMode
+
+Task = tuple[list[nn.Module], Callable[[Tensor], list[Tensor]]]  # a loss for each network
+
+
+def block(inputs: int, outputs: int, kernel: int, stride: int = 1, slope: float = 0) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.LeakyReLU(slope) if slope else nn.ReLU())
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(
+            block(inputs, outputs, 3, stride), block(outputs, outputs, 3)[:2]
+        )
+        self.shortcut = block(inputs, outputs, 1, stride)[:2] if stride > 1 else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.relu(self.branch(x) + self.shortcut(x))
+
+
+def classifier(model: str, classes: int) -> nn.Module:
+    if model == "convnet4":
+        widths = [32, 64, 128, 256]
+        layers = [block(3, 32, 3), *(block(w, 2 * w, 3, 2) for w in widths[:-1])]
+    else:  # resnet18 with the small stem
+        widths = [64, 128, 256, 512]
+        layers = [block(3, 64, 3), Residual(64, 64, 1), Residual(64, 64, 1)]
+        for w in widths[:-1]:
+            layers += [Residual(w, 2 * w, 2), Residual(2 * w, 2 * w, 1)]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], classes)
+    return nn.Sequential(*layers, *head)
+
+
+def classification(model: str, classes: int, side: int) -> Task:
+    network = classifier(model, classes)
+
+    def losses(x: Tensor) -> list[Tensor]:
+        labels = torch.arange(len(x), device=x.device) % classes
+        return [functional.cross_entropy(network(x[..., :side, :side]), labels)]
+
+    return [network], losses
+
+
+def autoencoder() -> Task:
+    layers = [block(3, 32, 3, 1, 0.2), *(block(w, 2 * w, 2, 2, 0.2) for w in (32, 64, 128, 256))]
+    for w in (256, 128, 64, 32):
+        layers += [nn.Upsample(scale_factor=2, mode="bilinear"), block(2 * w, w, 3, 1, 0.2)]
+    network = nn.Sequential(*layers, nn.Conv2d(32, 3, 3, padding=1), nn.Tanh())
+    return [network], lambda x: [30 * functional.mse_loss(network(x), x)]
+
+
+def lci(model: str, side: int, patch: int, width: float) -> Task:
+    c, f, d = classifier(model, 6), round(48 * width), round(64 * width)
+    inpainter = nn.Sequential(nn.Conv2d(3, f, 3, padding=1), nn.LeakyReLU(0.1))
+    inpainter.extend(block(w, 2 * w, 4, 2, 0.1) for w in (f, 2 * f, 4 * f))
+    for w in (4 * f, 2 * f, f):
+        up = nn.ConvTranspose2d(2 * w, w, 4, 2, 1, bias=False)
+        inpainter.extend([up, nn.BatchNorm2d(w), nn.LeakyReLU(0.1)])
+    inpainter.extend([nn.ConvTranspose2d(f, 3, 3, padding=1), nn.Tanh()])
+    critic = nn.Sequential()
+    for shape in [
+        (6, d, 3, 1),
+        (d, d, 4, 2),
+        (d, 2 * d, 3, 1),
+        (2 * d, 2 * d, 4, 2),
+        (2 * d, 4 * d, 3, 1),
+    ]:
+        critic.extend([spectral_norm(nn.Conv2d(*shape, padding=1)), nn.LeakyReLU(0.1)])
+    critic.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), spectral_norm(nn.Linear(4 * d, 1))])
+
+    def losses(x: Tensor) -> list[Tensor]:
+        x = x[..., :side, :side]
+        p = x[..., :patch, :patch]
+        copied, filled = inpainter(torch.cat([p, torch.randn_like(p)])).chunk(2)
+        x_ae, x_lci = (
+            x + functional.pad(out - p, (0, side - patch) * 2) for out in (copied, filled)
+        )
+        images = torch.cat([x_ae, x_lci, *(x_ae.rot90(k, (2, 3)) for k in (1, 2, 3)), x])
+        labels = torch.arange(len(images), device=x.device) // len(x)
+        loss_c = functional.cross_entropy(c(images), labels)
+        real, fake = (critic(torch.cat(patches.chunk(2), dim=1)) for patches in (p, filled))
+        errors = functional.mse_loss(filled, p) + functional.mse_loss(copied, p)
+        loss_d = functional.relu(1 - real).mean() + functional.relu(1 + fake).mean()
+        return [loss_c, -fake.mean() + 50 * errors - loss_c, loss_d]
+
+    return [c, inpainter, critic], losses
+
+
+def measure(spec: dict[str, Any]) -> dict[str, float]:
+    device = spec["device"]
+    networks, losses_of = globals()[spec["task"]](**spec["arguments"])
+    torch.backends.cudnn.benchmark = True
+    layout = {"device": device, "memory_format": torch.channels_last}
+    optimizers = [torch.optim.Adam(network.to(**layout).parameters(), 1e-4) for network in networks]
+    x = torch.randn(spec["batch_size"], 3, spec["side"], spec["side"]).to(**layout)
+
+    def step() -> None:
+        with torch.autocast(device, torch.bfloat16, enabled=spec["bfloat16"]):
+            losses = losses_of(x)
+        for network, optimizer, loss in zip(networks, optimizers, losses, strict=True):
+            optimizer.zero_grad()
+            loss.backward(inputs=list(network.parameters()), retain_graph=len(losses) > 1)
+        for optimizer in optimizers:
+            optimizer.step()
+
+    def seconds_for(steps: int) -> float:
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    with FlopCounterMode(display=False) as counter:
+        step()
+    seconds_for(3)
+    steps = max(3, round(3 * spec["seconds"] / seconds_for(3)))
+    return {
+        "step_seconds": seconds_for(steps) / steps,
+        "flop": counter.get_total_flops(),
+        "parameters": sum(p.numel() for network in networks for p in network.parameters()),
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(json.loads(sys.argv[1]))))

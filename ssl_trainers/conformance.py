@@ -1,0 +1,179 @@
+"""The checks that every method must pass, on tiny networks. A failure raises AssertionError."""
+
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from PIL import Image
+
+from ssl_trainers.api.training import resume, train
+from ssl_trainers.console import quietly
+from ssl_trainers.core.checkpoints import tower_name
+from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.parts import in_scopes
+from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.runtime import Compute
+from ssl_trainers.engines.base import Arrays
+from ssl_trainers.errors import first_few
+from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.trainers.registry import Method, find_method
+
+CHECKS = ("trains", "resumes", "towers", "engines", "parts", "montages")
+STEPS = 3
+_COMPARED_STEP = 2  # the second uses the optimizers' memory; later, rounding has grown
+_TOLERANCE = 0.02  # of the size of the update
+
+
+class Conformance:
+    """`runtime` picks the engine and devices under test."""
+
+    def __init__(self, method: str | Method, folder: Path, **runtime: Any) -> None:
+        self.method, trainer_class = find_method(method)
+        self.folder = folder
+        self.settings = {
+            "width": 0.125,
+            "batch_size": 8,
+            "steps": STEPS,
+            "checkpoint_every": 1,
+            "towers": 1,
+            "precision": "float32",
+            "deterministic": True,
+            **trainer_class.trial_settings,
+            **runtime,
+        }
+        self.data = folder / "data.npz"
+        folder.mkdir(parents=True, exist_ok=True)
+        random = np.random.default_rng(0)
+        blocks = random.integers(0, 192, (20, 4, 4, 3)).repeat(4, axis=1).repeat(4, axis=2)
+        images = (blocks + random.integers(0, 64, blocks.shape)).astype(np.uint8)
+        np.savez(self.data, images=images, labels=np.arange(len(images)) % 3)
+
+    def check(self, name: str) -> None:
+        with quietly():
+            getattr(self, f"_check_{name}")()
+
+    @cached_property
+    def _reference(self) -> RunFolder:
+        return self._train("reference")
+
+    @cached_property
+    def _networks(self) -> Networks:
+        compute = Compute(devices=self.settings.get("devices"))
+        return StoredRun(self._reference.path, compute, None).load().networks
+
+    def _check_trains(self) -> None:
+        """Every part with an optimizer moves."""
+        changed = _changed(_state(self._reference, 0), _state(self._reference, STEPS))
+        for part in self._networks.parts.values():
+            if part.optimizer and not set(changed) & set(self._networks.trained_in(part)):
+                raise AssertionError(f"The part '{part.name}' did not change in {STEPS} steps.")
+
+    def _check_resumes(self) -> None:
+        """A run that stopped after one step, and logs differently, ends with the same bits."""
+        self._require_identical_resume(self._reference)
+
+    def _check_towers(self) -> None:
+        """Two towers give the update of one, or keep the per-tower state that is declared."""
+        two = self._train("two-towers", towers=2)
+        state, per_tower = _state(two, STEPS), self._networks.per_tower_names()
+        expected = {*self._networks.state_names(), *(tower_name(name, 1) for name in per_tower)}
+        _require_none(sorted(expected ^ set(state)), "Two towers stored other state than declared")
+        if per_tower and all(np.array_equal(state[n], state[tower_name(n, 1)]) for n in per_tower):
+            raise AssertionError("The towers' own parts are identical, so they are tied.")
+        if per_tower or self._networks.trainer.config.batch_norm == "tower":
+            self._require_identical_resume(two)
+        else:
+            require_same_update(self._reference, two)
+
+    def _check_engines(self) -> None:
+        """The other engine starts from the same weights, and agrees within rounding."""
+        own = self._reference.read().runtime["backend"]
+        other = RunFolder(self.folder / "other-engine")
+        settings = self.settings | {"backend": "jax" if own == "tensorflow" else "tensorflow"}
+        config = self.folder / "other-engine.yaml"
+        config.write_text(yaml.safe_dump(settings))
+        flags = ["--data", self.data, "--out", other.path, "--config", config]
+        command = [sys.executable, "-m", "ssl_trainers", "train", self.method, *map(str, flags)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            raise AssertionError(f"Training on {settings['backend']} failed:\n{done.stderr}")
+        require_same_update(self._reference, other)
+
+    def _check_parts(self) -> None:
+        """Frozen parts never change, and nothing does outside the train scopes."""
+        networks = self._networks
+        changed = _changed(_state(self._reference, 0), _state(self._reference, STEPS))
+        frozen = {name for name, part in networks.part_of.items() if not part.optimizer}
+        _require_none([name for name in changed if name in frozen], "Frozen variables changed")
+
+        scope = networks.trained[-1].partition("/")[0]
+        scoped = self._train("scoped", train_scopes=[scope])
+        changed = _changed(_state(scoped, 0), _state(scoped, STEPS))
+        strays = [n for n in changed if n in networks.variables and not in_scopes(n, [scope])]
+        _require_none(strays, f"Variables outside --train-scopes {scope} changed")
+
+    def _check_montages(self) -> None:
+        """The method shows a picture of its own, and it is not blank."""
+        pictures = self._reference.images.glob(f"*-{STEPS:07d}.png")
+        own = [path for path in pictures if not path.name.startswith("weights-")]
+        if not own:
+            raise AssertionError("compute_losses returned no Montage in Outcome.images.")
+        blank = [path.name for path in own if np.ptp(np.asarray(Image.open(path))) == 0]
+        _require_none(blank, "Montages are blank")
+
+    def _train(self, name: str, **changes: Any) -> RunFolder:
+        train(self.method, self.data, self.folder / name, **self.settings | changes)
+        return RunFolder(self.folder / name)
+
+    def _require_identical_resume(self, whole: RunFolder) -> None:
+        stopped = RunFolder(shutil.copytree(whole.path, f"{whole.path}-resumed"))
+        for step in range(2, STEPS + 1):
+            stopped.checkpoints.file(step).unlink()
+        kept = {key: self.settings.get(key) for key in ("devices", "precision", "data_on_device")}
+        resume(stopped.path, summary_every=1, log_every=1, **kept)
+        differing = _changed(_state(whole, STEPS), _state(stopped, STEPS))
+        _require_none(differing, "A resumed run ended with other bits")
+
+
+def require_same_update(first: RunFolder, second: RunFolder, step: int = _COMPARED_STEP) -> None:
+    """Compare weights, statistics and each optimizer slot by itself.
+
+    Adam hides a wrongly scaled gradient from the weights, but not from its slots.
+    """
+    start = _state(first, 0)
+    _require_none(_changed(start, _state(second, 0)), "The runs started from other weights")
+    ours, theirs = _state(first, step), _state(second, step)
+    errors: dict[str, float] = defaultdict(float)
+    sizes: dict[str, float] = defaultdict(float)
+    for name, value in ours.items():
+        components = name.split("/")
+        group = "/".join(components[: 3 if components[0] == "optimizer" else 1])
+        group += " statistics" if components[-1].startswith("moving_") else ""
+        errors[group] += np.sum(np.square(value - theirs[name], dtype=np.float64))
+        sizes[group] += np.sum(np.square(value - start[name], dtype=np.float64))
+    apart = [
+        f"{group} by {np.sqrt(errors[group] / (sizes[group] or np.inf)):.1%}"
+        for group in errors
+        if not errors[group] <= _TOLERANCE**2 * sizes[group]
+    ]
+    _require_none(apart, "The updates differ")
+
+
+def _state(run: RunFolder, step: int) -> Arrays:
+    checkpoint = run.checkpoint(step)
+    return checkpoint.read(sorted(checkpoint.names))
+
+
+def _changed(before: Arrays, after: Arrays) -> list[str]:
+    return [name for name, value in before.items() if value.tobytes() != after[name].tobytes()]
+
+
+def _require_none(offenders: list[str], problem: str) -> None:
+    if offenders:
+        raise AssertionError(f"{problem}: {first_few(offenders)}.")

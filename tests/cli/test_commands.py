@@ -1,0 +1,92 @@
+import shutil
+
+import pytest
+
+from ssl_trainers.cli.main import COMMANDS, main
+from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.runtime import Compute
+from ssl_trainers.trainers.registry import METHODS
+from tests.helpers import finish, start, stripes, write_folder
+
+NO_FRAMEWORKS = "sys.modules.update(keras=None, tensorflow=None, jax=None)"
+
+
+def cli(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def test_a_users_session_without_labels(data, tmp_path, capsys):
+    flat, run = write_folder(tmp_path / "flat", stripes(5, seed=0)[0]), tmp_path / "run"
+    tiny = ["--width", "0.125", "--batch-size", "8", "--no-mirror", "--colour-jitter", "true"]
+    assert cli("inspect", flat) == 0
+    assert cli("train", "rotation", "--data", flat, "--out", run, "--epochs", 2, *tiny) == 0
+    assert cli("resume", run, "--steps", 3) == 0
+    assert cli("evaluate", run, "--data", flat, "--out", tmp_path / "scores") == 0
+    assert cli("embed", run, "--data", flat, "--out", tmp_path / "emb.h5") == 0
+    sets = ["--data", data / "train", "--val-data", data / "val"]
+    assert (
+        cli("transfer", run, *sets, "--out", tmp_path / "knn", "--mode", "knn", "--layers", "all")
+        == 0
+    )
+    printed = capsys.readouterr().out
+    for line in ("5 without a class", "finished at step 2", "accuracy: ", "emb.h5", "random start"):
+        assert line in printed
+    settings = RunFolder(run).read().settings
+    assert (settings["mirror"], settings["colour_jitter"]) == (False, True)
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS, *(f"train {method}" for method in METHODS)])
+def test_help_needs_no_framework(command):
+    assert "usage: ssl-trainers" in finish(start(*command.split(), "--help", prelude=NO_FRAMEWORKS))
+
+
+def test_inspect_needs_no_framework(data, tmp_path):
+    assert "across (7)" in finish(
+        start("inspect", data / "val", "--out", tmp_path, prelude=NO_FRAMEWORKS)
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("tarin", "invalid choice"),
+        ("train --data {train} --out {out}", "Name the method first"),
+        ("train rotaton --data {train} --out {out}", "Choose from autoencoder"),
+        ("train no.such.Method --data {train} --out {out}", "cannot be imported"),
+        ("train rotation --out {out}", "--data"),
+        ("train rotation --data {tmp}/missing --out {out}", "missing does not exist"),
+        ("train rotation --data {tmp}/empty --out {out}", "holds no images"),
+        ("train rotation --data {root} --out {out}", "'train' beside 'val'"),
+        ("train rotation --data {train} --out {out} --batchsize 3", "nearest is --batch-size"),
+        ("train rotation --data {train} --out {out} --config {tmp}/bad.yaml", "'lerning_rate'"),
+        ("train rotation --data {train} --out {out} --config {tmp}/none.yaml", "cannot be read"),
+        ("train rotation --data {train} --out {out} --steps -1", "at least 1"),
+        ("train rotation --data {train} --out {out} --towers 3", "multiple of 3"),
+        ("train rotation --data {train} --out {out} --init {tmp}/none", "--init"),
+        ("train rotation --data {train} --out {tmp}/bad.yaml", "is a file"),
+        ("train lci --data {train} --out {out} --batch-size 5", "multiple of 2"),
+        ("train lci --data {train} --out {out} --image-size 8", "12 or more"),
+        ("train autoencoder --data {train} --out {out} --image-size 24", "divisible by 16"),
+        ("train supervised --data {train}/down --out {out}", "no labels"),
+        ("train supervised --data {train} --val-data {tmp}/more --out {out}", "lacks: wavy"),
+        ("transfer {run} --data {train} --val-data {tmp}/more --out {out}", "lacks: wavy"),
+        ("transfer {run} --data {train} --val-data {train}/down --out {out}", "no labels"),
+        ("evaluate {tmp}/empty --data {train} --out {out}", "no config.yaml"),
+        ("evaluate {run} --data {train} --out {out} --ten-crop", "for classifiers"),
+        ("evaluate {run} --data {train} --out {tmp}/bad.yaml/out", "can be written"),
+        ("embed {run} --data {train} --out {tmp}", "is a folder"),
+        ("resume {out}", "does not exist"),
+    ],
+)
+def test_mistakes_get_one_message_before_any_engine_starts(
+    command, message, data, pretrained, tmp_path, capsys, monkeypatch
+):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "bad.yaml").write_text("lerning_rate: 1")
+    shutil.copytree(data / "val" / "down", tmp_path / "more" / "wavy")
+    monkeypatch.setattr(Compute, "start", None)
+    places = {"root": data, "train": data / "train", "run": pretrained, "tmp": tmp_path}
+    assert cli(*command.format(out=tmp_path / "out", **places).split()) == 2
+    (error,) = (line for line in capsys.readouterr().err.splitlines() if line.startswith("error: "))
+    assert message in error
+    assert not (tmp_path / "out").exists()

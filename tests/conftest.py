@@ -1,0 +1,50 @@
+import logging
+
+import pytest
+
+from ssl_trainers.console import log
+from ssl_trainers.core.runtime import Compute
+from ssl_trainers.engines.startup import choose_backend, prepare
+from tests.helpers import stripes, write_folder
+
+prepare(choose_backend(None))  # before any test module imports Keras
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_TRAINERS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def engine():
+    """Started before any tensor is made, while logical devices can still be added."""
+    return Compute().start()
+
+
+@pytest.fixture
+def messages(caplog):
+    log.addHandler(caplog.handler)
+    caplog.handler.setLevel(logging.INFO)
+    yield caplog
+    log.removeHandler(caplog.handler)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """A folder with train/ and val/, each of three classes of stripes."""
+    root = tmp_path_factory.mktemp("data")
+    write_folder(root / "train", *stripes(48, seed=0))
+    write_folder(root / "val", *stripes(21, seed=1))
+    return root
+
+
+@pytest.fixture(scope="session")
+def pretrained(data, tmp_path_factory):
+    """A short run that no test may change."""
+    from ssl_trainers import train
+
+    run = tmp_path_factory.mktemp("pretrained") / "run"
+    train("rotation", data / "train", run, steps=4, width=0.25, batch_size=8, checkpoint_every=2)
+    return run

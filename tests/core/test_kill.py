@@ -1,0 +1,49 @@
+"""Real processes, really killed."""
+
+import signal
+
+from ssl_trainers import resume
+from ssl_trainers.core.run_folder import RunFolder
+from tests.helpers import assert_same_bits, finish, metrics, saved_beyond, start, state, wait_until
+
+STEPS = 60
+
+
+def test_lci_survives_being_killed_at_any_moment(data, tmp_path):
+    def command(out):
+        return start(
+            *("train", "lci", "--data", data / "train", "--out", out, "--steps", STEPS),
+            *("--width", 0.125, "--inpainter-width", 0.05, "--batch-size", 4),
+            *("--checkpoint-every", 4, "--log-every", 1),
+        )
+
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    finish(command(whole))
+
+    def is_saving():
+        return saved_beyond(broken, 8)() and any((broken / "checkpoints").glob(".*"))
+
+    def is_between_saves():
+        lines = (broken / "metrics.jsonl").read_text().count("\n")
+        return lines > 20 and lines % 4 == 2
+
+    moments = [
+        ((broken / "train.log").exists, signal.SIGKILL),
+        ((broken / "config.yaml").exists, signal.SIGKILL),
+        (is_saving, signal.SIGKILL),
+        (is_between_saves, signal.SIGKILL),
+        (saved_beyond(broken, 40), signal.SIGTERM),
+    ]
+    for moment, number in moments:
+        process = command(broken)
+        wait_until(moment, process)
+        process.send_signal(number)
+        finish(process, -number if number == signal.SIGKILL else 128 + number)
+    assert RunFolder(broken).checkpoint().step < STEPS
+    finish(command(broken))
+
+    assert_same_bits(state(broken), state(whole))
+    logs = [[(line["step"], line["loss"]) for line in metrics(run)] for run in (whole, broken)]
+    assert logs[0] == logs[1]
+    assert not any((broken / "checkpoints").glob(".*"))
+    assert resume(broken)["step"] == STEPS

@@ -1,0 +1,40 @@
+import pytest
+
+from ssl_trainers.core.cadence import Cadence
+from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.core.schedules import SCHEDULES, constant, staircase, with_warmup
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("constant", {0: 1, 100: 1}),
+        ("cosine", {0: 1, 50: 0.5005, 100: 0.001, 200: 0.001}),
+        ("linear", {0: 1, 45: 0.505, 90: 0.01, 100: 0.01}),
+        ("alex", {20: 1, 21: 250**-0.25, 80: 250**-0.75, 81: 1 / 250}),
+        ("step", {20: 1, 21: 0.1, 41: 0.01, 61: 0.001, 100: 0.001}),
+        ("probe", {8: 1, 9: 0.1, 41: 0.02, 71: 4e-3, 91: 8e-4}),
+    ],
+)
+def test_values(name, expected):
+    assert {t: SCHEDULES[name](t, 100) for t in expected} == pytest.approx(expected)
+
+
+def test_boundaries_are_rounded_down():
+    assert [SCHEDULES["step"](t, 7) for t in range(6)] == [1, 1, 0.1, 0.01, 0.01, 0.001]
+
+
+def test_staircase_and_warmup():
+    assert [staircase(0.5, 2)(t, 9) for t in range(5)] == [1, 1, 0.5, 0.5, 0.25]
+    assert staircase(0.5, 0)(3, 9) == 0.125
+    assert [with_warmup(constant, 0.4)(t, 10) for t in range(5)] == [0.25, 0.5, 0.75, 1, 1]
+
+
+@pytest.mark.parametrize("total", [1, 7, 250, 1001])
+@pytest.mark.parametrize("longest", [1, 32])
+def test_calls_cover_each_step_once_and_end_at_checkpoints(total, longest):
+    cadence = Cadence.of(Runtime(checkpoint_every=45), total, longest)
+    calls = list(cadence.calls(0, longest))
+    assert [step for call in calls for step in call] == list(range(total))
+    assert max(map(len, calls)) <= longest
+    assert {1, total, *range(45, total, 45)} <= {call.stop for call in calls}

@@ -1,0 +1,114 @@
+import json
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+from ssl_trainers import UserError, embed, resume, train
+from ssl_trainers.conformance import require_same_update
+from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.runtime import Compute, Runtime
+from ssl_trainers.engines import base
+from ssl_trainers.engines.tensorflow import TensorFlowEngine
+from tests.helpers import finish, metrics, start, state
+
+WITHOUT_TENSORFLOW = "sys.modules['tensorflow'] = None"
+TINY = {"width": 0.25, "batch_size": 8, "steps": 4, "checkpoint_every": 2}
+
+
+def on_jax(*arguments):
+    pytest.importorskip("jax", reason="needs the jax extra")
+    return finish(start(*arguments, "--backend", "jax", prelude=WITHOUT_TENSORFLOW))
+
+
+def test_a_run_moves_to_jax_and_other_towers_and_back(pretrained, tmp_path):
+    run = shutil.copytree(pretrained, tmp_path / "run")
+    RunFolder(run).checkpoints.file(4).unlink()
+    output = on_jax("resume", run, "--towers", 2, "--steps-per-call", 4, "--data-on-device")
+    assert "jax, 2 towers" in output
+    require_same_update(RunFolder(pretrained), RunFolder(run), step=4)
+    assert resume(run, steps=5, towers=1)["step"] == 5
+    assert [change["backend"]["to"] for change in RunFolder(run).read().history] == [
+        "jax",
+        "tensorflow",
+    ]
+
+
+def test_jax_embeds_and_transfers_a_tensorflow_run(pretrained, data, tmp_path):
+    on_jax("embed", pretrained, "--data", data / "val", "--out", tmp_path / "jax.h5")
+    embed(pretrained, data / "val", tmp_path / "tensorflow.h5")
+    with h5py.File(tmp_path / "jax.h5") as ours, h5py.File(tmp_path / "tensorflow.h5") as theirs:
+        np.testing.assert_allclose(ours["emb"][:], theirs["emb"][:], atol=1e-5)
+    sets = ["--data", data / "train", "--val-data", data / "val"]
+    on_jax("transfer", pretrained, *sets, "--out", tmp_path / "linear")
+    assert json.loads((tmp_path / "linear" / "results.json").read_text())["accuracy"] > 0.8
+
+
+def test_accumulation_agrees_across_towers_and_engines(data, tmp_path):
+    train("rotation", data / "train", tmp_path / "one", accumulate=2, **TINY)
+    train("rotation", data / "train", tmp_path / "two", accumulate=2, towers=2, **TINY)
+    require_same_update(RunFolder(tmp_path / "one"), RunFolder(tmp_path / "two"))
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in TINY.items()]
+    on_jax("train", "rotation", "--data", data / "train", "--out", tmp_path / "jax", *flags,
+           "--accumulate", 2, "--towers", 2, "--deterministic")  # fmt: skip
+    require_same_update(RunFolder(tmp_path / "one"), RunFolder(tmp_path / "jax"))
+
+
+def test_per_tower_parts_are_dealt_out_in_turn(data, tmp_path):
+    run = tmp_path / "run"
+    train("lci", data / "train", run, towers=2, inpainter_width=0.05, **TINY | {"steps": 1})
+    stored, name = state(run), "inpainter/to_image/kernel"
+    copies = [tower[name] for tower in RunFolder(run).checkpoint().states([name], [name], range(3))]
+    assert [(copy == stored[name]).all() for copy in copies] == [True, False, True]
+    assert (copies[1] == stored[f"towers/1/{name}"]).all()
+    resume(run, steps=2, towers=1)
+    assert not any(name.startswith("towers/") for name in state(run))
+
+
+@pytest.mark.parametrize("method", ["autoencoder", "lci"])
+def test_the_accelerator_path_on_the_cpu(data, tmp_path, monkeypatch, method):
+    """XLA, bfloat16, resident data and several steps per call, beside the plain path."""
+    settings = TINY | {"width": 0.125, "log_every": 1}
+    train(method, data / "train", tmp_path / "plain", **settings)
+    start_engine = TensorFlowEngine.__init__
+
+    def pretend(self, *arguments):
+        start_engine(self, *arguments)
+        self.xla, self.accelerator, self.has_bfloat16 = True, "pretended GPU", True
+
+    monkeypatch.setattr(TensorFlowEngine, "__init__", pretend)
+    train(method, data / "train", tmp_path / "fast", **settings)
+    assert (
+        "pretended GPU (tensorflow, 1 tower), bfloat16" in (tmp_path / "fast/train.log").read_text()
+    )
+    plain, fast = ([line["loss"] for line in metrics(tmp_path / run)] for run in ("plain", "fast"))
+    assert fast != plain
+    assert fast == pytest.approx(plain, rel=0.05)
+    assert {value.dtype for value in state(tmp_path / "fast").values()} == {np.dtype("float32")}
+
+
+def test_an_unusable_gpu_is_pointed_out(monkeypatch, messages, engine):
+    if engine.accelerator:
+        pytest.skip("this machine's GPU is usable")
+    monkeypatch.setattr(base, "_nvidia_card_present", lambda: True)
+    Compute(devices="cpu").start()
+    assert not messages.text
+    Compute().start()
+    assert "cannot use it" in messages.text
+
+
+def test_devices_that_do_not_exist_are_refused():
+    with pytest.raises(UserError, match="names GPU 63"):
+        Compute(devices="63").start()
+    with pytest.raises(UserError, match="Give at most"):
+        Runtime(towers=64).start()
+    with pytest.raises(UserError, match="--devices takes"):
+        Compute(devices="gpu:x")
+
+
+def test_running_out_of_memory_becomes_advice(engine):
+    import tensorflow as tf
+
+    with pytest.raises(UserError, match="--accumulate"), engine.explaining_failures():
+        tf.fill((2**20, 2**20, 2**10), 1.0)

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from ssl_trainers.evaluation import classifiers, scores
+
+rng = np.random.default_rng(0)
+LABELS = np.arange(90) % 3
+FEATURES = (rng.normal(size=(90, 6)) + 2 * np.eye(6)[LABELS]).astype("f4")
+
+
+def test_neighbours_vote_as_in_a_loop():
+    (predict,) = classifiers.nearest_neighbours(FEATURES[:60], LABELS[:60], [5])
+    for query, found in zip(FEATURES[60:], predict(FEATURES[60:]), strict=True):
+        cosines = [query @ f / np.linalg.norm(query) / np.linalg.norm(f) for f in FEATURES[:60]]
+        votes = np.zeros(3)
+        for row in np.argsort(cosines)[-5:]:
+            votes[LABELS[row]] += np.exp(cosines[row] / 0.07)
+        np.testing.assert_allclose(found, votes / votes.sum(), atol=1e-4)
+
+
+def test_the_linear_probe_ignores_scale_and_dead_features():
+    def probabilities(features):
+        fit = classifiers.logistic_regression
+        return classifiers.fit_tuned(fit, classifiers.PENALTIES, features, LABELS, 0).predict(
+            features
+        )
+
+    plain = probabilities(FEATURES)
+    assert (plain.argmax(axis=1) == LABELS).mean() > 0.8
+    rescaled = np.concatenate([1e-4 * FEATURES, np.zeros((90, 1), "f4")], axis=1)
+    np.testing.assert_allclose(probabilities(rescaled), plain, atol=1e-2)
+
+
+def test_tuning_sees_through_memorised_labels():
+    noise = rng.normal(size=(90, 200)).astype("f4")
+    fitted = classifiers.fit_tuned(classifiers.logistic_regression, [1e-4], noise, LABELS, 0)
+    assert (fitted.predict(noise).argmax(axis=1) == LABELS).all()
+    assert fitted.held_out_accuracy < 0.55
+
+
+def test_one_label_per_class_needs_no_tuning():
+    fit, settings = classifiers.nearest_neighbours, classifiers.NEIGHBOURS
+    fitted = classifiers.fit_tuned(fit, settings, FEATURES[:3], LABELS[:3], 0)
+    assert fitted.held_out_accuracy is None
+    assert fitted.predict(FEATURES[:3]).argmax(axis=1).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("hits", "count"), [(0, 5), (7, 20), (100, 100)])
+def test_wilson_agrees_with_scipy(hits, count):
+    expected = stats.binomtest(hits, count).proportion_ci(method="wilson")
+    assert scores.wilson_interval(hits, count) == pytest.approx(list(expected), abs=1e-9)
+
+
+def test_the_gain_interval_covers_the_truth_95_times_in_100():
+    difficulty = rng.random((2000, 150))
+    ours, theirs = difficulty < 0.6, difficulty + rng.uniform(-0.2, 0.2, difficulty.shape) < 0.5
+    intervals = np.array([scores.gain_interval(a, b) for a, b in zip(ours, theirs, strict=True)])
+    assert np.mean((intervals[:, 0] < 0.1) & (intervals[:, 1] > 0.1)) == pytest.approx(
+        0.95, abs=0.02
+    )
+
+
+def test_scores_per_class():
+    labels, predictions = np.array([0, 0, 2, 2]), np.array([0, 1, 2, 2])
+    found = scores.classification_scores(labels, predictions, "abc")
+    assert (found["accuracy"], found["per_class_accuracy"]) == (0.75, {"a": 0.5, "c": 1})
+    assert scores.confusion_counts(labels, predictions, 3).tolist() == [
+        [1, 1, 0],
+        [0] * 3,
+        [0, 0, 2],
+    ]

@@ -1,0 +1,96 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from safetensors.numpy import load_file
+
+from ssl_trainers.core.run_folder import RunFolder
+
+ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "ssl_trainers" / "sample"
+CLASSES = ("across", "diagonal", "down")
+
+
+def stripes(count, seed, side=16):
+    """Images whose class is the direction of their stripes; colour and phase are random."""
+    random = np.random.default_rng(seed)
+    rows, columns = np.indices((side, side))
+    labels = np.arange(count) % 3
+    along = np.stack([rows, rows + columns, columns])[labels]
+    waves = np.sin(along * 1.3 + random.uniform(0, 7, (count, 1, 1)))[..., None]
+    images = random.uniform(90, 160, (count, 1, 1, 3)) + 60 * waves
+    return (images + random.normal(0, 8, images.shape)).clip(0, 255).astype(np.uint8), labels
+
+
+def write_folder(root, images, labels=None):
+    for number, image in enumerate(images):
+        folder = root if labels is None else root / CLASSES[labels[number]]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{number:03d}.png")
+    return root
+
+
+def state(run, step=None):
+    return load_file(RunFolder(run).checkpoint(step).path)
+
+
+def assert_same_bits(first, second):
+    assert first.keys() == second.keys()
+    assert [name for name in first if first[name].tobytes() != second[name].tobytes()] == []
+
+
+def metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def numpy(tensor):
+    import keras
+
+    return keras.ops.convert_to_numpy(tensor)
+
+
+def tensor(array):
+    import keras
+
+    return keras.ops.convert_to_tensor(array)
+
+
+def start(*arguments, prelude="", **environment):
+    """The command line in a process of its own, after the Python statements of `prelude`."""
+    program = f"import sys\n{prelude}\nfrom ssl_trainers.cli.main import main\nsys.exit(main())"
+    inherited = {key: value for key, value in os.environ.items() if key != "KERAS_BACKEND"}
+    return subprocess.Popen(
+        [sys.executable, "-c", program, *map(str, arguments)],
+        cwd=ROOT,
+        env=inherited | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(process, status=0):
+    try:
+        output = process.communicate(timeout=300)[0]
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 240
+    while not condition():
+        if process.poll() is not None or time.monotonic() > deadline:
+            process.kill()
+            raise AssertionError(f"The process ended or stalled:\n{process.communicate()[0]}")
+        time.sleep(0.002)
+
+
+def saved_beyond(run, step):
+    return lambda: max(RunFolder(run).checkpoints.steps(), default=-1) >= step

@@ -1,0 +1,56 @@
+from functools import cache
+from itertools import count
+
+import pytest
+
+from ssl_trainers import Outcome
+from ssl_trainers.conformance import CHECKS, Conformance
+from ssl_trainers.deferred import ops
+from ssl_trainers.trainers.registry import METHODS
+from tests.toys import Line, colours
+
+
+@pytest.fixture(scope="module")
+def suite_for(tmp_path_factory):
+    return cache(lambda method: Conformance(method, tmp_path_factory.mktemp(method)))
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("method", METHODS)
+def test_registered_method(suite_for, method, check):
+    if check == "engines":
+        pytest.importorskip("jax", reason="comparing engines needs the jax extra")
+    suite_for(method).check(check)
+
+
+class Summing(Line):
+    def compute_losses(self, batch):
+        return Outcome({"line": ops.sum(ops.square(self.line(colours(batch)) - 1))})
+
+
+class Forgetful(Line):
+    builds = count(1)
+
+    def compute_losses(self, batch):
+        return Outcome(
+            {"line": ops.mean(ops.square(self.line(colours(batch)) - next(self.builds)))}
+        )
+
+
+class Idle(Line):
+    def compute_losses(self, batch):
+        return Outcome({"line": ops.mean(batch.images)})
+
+
+@pytest.mark.parametrize(
+    ("method", "check", "complaint"),
+    [
+        (Summing, "towers", "updates differ"),
+        (Forgetful, "resumes", "other bits"),
+        (Idle, "trains", "did not change"),
+        (Idle, "montages", "no Montage"),
+    ],
+)
+def test_a_faulty_method_is_caught(tmp_path, method, check, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        Conformance(method, tmp_path).check(check)

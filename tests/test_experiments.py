@@ -1,0 +1,46 @@
+"""Every recipe's settings are valid. The training itself is replaced."""
+
+import runpy
+import sys
+from collections import defaultdict
+
+import pytest
+
+import ssl_trainers
+from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.core.settings import divide
+from ssl_trainers.evaluation.protocol import Protocol
+from ssl_trainers.trainers.registry import METHODS
+from tests.helpers import ROOT
+
+SCRIPTS = sorted((ROOT / "experiments").glob("*.py"))
+
+
+def test_every_method_has_a_quick_and_a_paper_recipe():
+    expected = {
+        f"{method.replace('-', '_')}_{scale}" for method in METHODS for scale in ("quick", "paper")
+    }
+    assert expected <= {script.stem for script in SCRIPTS}
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
+def test_recipe(script, monkeypatch):
+    checked = []
+
+    def train(method, data, out, **settings):
+        classes = METHODS[method].config_class, Runtime
+        checked.extend(
+            c.parse(own) for c, own in zip(classes, divide(settings, *classes), strict=True)
+        )
+
+    def transfer(*paths, **settings):
+        checked.append(Protocol.parse(settings))
+        return defaultdict(float)
+
+    usage = next(line for line in script.read_text().splitlines() if script.name in line)
+    monkeypatch.setattr(sys, "argv", usage.split()[1:])
+    monkeypatch.setattr(ssl_trainers, "train", train)
+    monkeypatch.setattr(ssl_trainers, "transfer", transfer)
+    monkeypatch.setattr(ssl_trainers, "evaluate", lambda *_, **__: defaultdict(float))
+    runpy.run_path(str(script))
+    assert checked

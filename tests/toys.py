@@ -1,0 +1,64 @@
+"""Methods small enough for their updates to be worked out in NumPy."""
+
+from typing import ClassVar
+
+from ssl_trainers import SGD, Config, Montage, Outcome, Part, Phase, Trainer
+from ssl_trainers.deferred import keras, ops
+
+
+def dense(name):
+    return keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, name="dense")], name=name)
+
+
+def colours(batch):
+    return ops.mean(batch.images, axis=(1, 2))
+
+
+class LineConfig(Config):
+    batch_size: int = 8
+    schedule: str = "constant"
+    pull: float = 1.0
+    fails_at: int = -1
+
+
+class Line(Trainer[LineConfig]):
+    """L = pull · mean((c·W + b − 1)²), for the mean colour c."""
+
+    def build_model(self):
+        self.line = dense("line")
+        return [self.main_part("line", self.line)]
+
+    def compute_losses(self, batch):
+        loss = self.config.pull * ops.mean(ops.square(self.line(colours(batch)) - 1))
+        spike = ops.where(ops.equal(batch.step + 1, self.config.fails_at), float("inf"), 0.0)
+        scalars = {"losses/fit": loss, "losses/spike": spike}
+        return Outcome({"line": loss}, scalars, {"imgs/train": Montage(batch.images)})
+
+
+class Noisy(Line):
+    """Its updates depend on the random keys too."""
+
+    def compute_losses(self, batch):
+        outputs = self.line(batch.random.dropout(colours(batch), 0.5))
+        return Outcome({"line": ops.mean(ops.square(outputs - batch.random.normal((2,))))})
+
+
+class Game(Trainer[LineConfig]):
+    """Each player's loss is the product of both players' summed biases, less its own."""
+
+    order: ClassVar = [("first", "second")]
+
+    def build_model(self):
+        self.players = {name: dense(name) for name in ("first", "second")}
+        return [Part(name, [network], SGD(0.1)) for name, network in self.players.items()]
+
+    def phases(self, parts):
+        return [Phase("+".join(names), names) for names in self.order]
+
+    def compute_losses(self, batch):
+        a, b = (ops.sum(player(ops.zeros((1, 3)))) for player in self.players.values())
+        return Outcome({"first": a * b - a, "second": a * b - b})
+
+
+class TakingTurns(Game):
+    order: ClassVar = [("first",), ("first",), ("second",)]
