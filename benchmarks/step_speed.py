@@ -170,8 +170,6 @@ if __name__ == "__main__":
             ratio = statistics.median(
                 a / b for a, b in zip(results["ssl-trainers"], speeds, strict=True)
             )
-            print(
-                f"{name}: {statistics.median(speeds):.0f} images/s; our ratio {ratio:.2f}"
-            )
+            print(f"{name}: {statistics.median(speeds):.0f} images/s; our ratio {ratio:.2f}")
         for method in ("rotation", "supervised"):
             overhead(args.train, method, Path(scratch, method))

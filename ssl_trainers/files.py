@@ -17,7 +17,10 @@ def atomic_path(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     try:
+        scratch.touch()
+        mode = scratch.stat().st_mode
         yield scratch
+        scratch.chmod(mode)  # safetensors replaces the file with one that only its owner can read
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)

@@ -76,7 +76,7 @@ def start(*arguments, prelude="", **environment):
 
 def finish(process, status=0):
     try:
-        output = process.communicate(timeout=300)[0]
+        output = process.communicate(timeout=180)[0]
     finally:
         process.kill()
     assert process.returncode == status, output

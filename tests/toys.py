@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from ssl_trainers import SGD, Config, Montage, Outcome, Part, Phase, Trainer
+from ssl_trainers import SGD, Config, Montage, Outcome, Part, Phase, Trainer, models
 from ssl_trainers.deferred import keras, ops
 
 
@@ -62,3 +62,18 @@ class Game(Trainer[LineConfig]):
 
 class TakingTurns(Game):
     order: ClassVar = [("first",), ("first",), ("second",)]
+
+
+class Rivals(Trainer[LineConfig]):
+    """A shared network with batch norm, whose target is a network that each tower owns."""
+
+    def build_model(self):
+        layers = [keras.Input((3,)), keras.layers.Dense(2, use_bias=False), models.BatchNorm()]
+        self.shared, self.own = keras.Sequential(layers, name="shared"), dense("own")
+        own = Part("own", [self.own], SGD(0.01, 0.9), per_tower=True)
+        return [self.main_part("shared", self.shared), own]
+
+    def compute_losses(self, batch):
+        x = batch.random.dropout(colours(batch), 0.2)
+        loss = ops.mean(ops.square(self.shared(x, training=True) - self.own(x)))
+        return Outcome({"shared": loss, "own": loss})

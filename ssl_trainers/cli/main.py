@@ -1,6 +1,7 @@
 """The `ssl-trainers` program."""
 
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -28,8 +29,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.run(Parser(f"ssl-trainers {name}", description=COMMANDS[name]), arguments[1:])
     except UserError as error:
         return _fail(error, 2)
-    except (TrainingDiverged, WorkerLost) as error:
+    except TrainingDiverged as error:
         return _fail(error, 1)
+    except WorkerLost as error:
+        os._exit(_fail(error, 1))  # an orderly exit would wait for the worker that is gone
     except Interrupted as interruption:
         return 128 + interruption.signal
     except KeyboardInterrupt:
@@ -51,5 +54,5 @@ def _command_parser() -> Parser:
 
 
 def _fail(error: Exception, status: int) -> int:
-    print(f"error: {error}", file=sys.stderr)
+    print(f"error: {error}", file=sys.stderr, flush=True)
     return status

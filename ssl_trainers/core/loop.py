@@ -164,18 +164,28 @@ class Loop:
             self._write_checkpoint()
 
     def _write_checkpoint(self) -> None:
-        engine, per_tower = self.engine, self.networks.per_tower_names()
+        engine = self.engine
         state = self.program.read(0, self.state_names)
-        local = [self.program.read(tower, per_tower) for tower in range(engine.local_towers)]
-        for name in per_tower:
-            copies = engine.gather(np.stack([tower[name] for tower in local]))
-            copies = copies.reshape(engine.towers, *state[name].shape)
-            state |= {tower_name(name, k): copies[k, ...] for k in range(engine.towers)}
+        state |= self._per_tower_state(state)
         if broken := [name for name, value in state.items() if not np.isfinite(value).all()]:
             raise self.diverged(f"{first_few(broken, 3)} stopped being finite by step {self.step}")
         if self.is_chief:
             self.job.run.checkpoints.save(self.step, state, engine.towers, self.seconds)
         self.saved_step = self.step
+
+    def _per_tower_state(self, state: Arrays) -> Arrays:
+        """Of all towers on all workers, in one exchange."""
+        engine, names = self.engine, self.networks.per_tower_names()
+        if not names or engine.towers == 1:
+            return {}
+        local = [self.program.read(tower, names) for tower in range(engine.local_towers)]
+        flat = np.stack([np.concatenate([own[name].ravel() for name in names]) for own in local])
+        ends = np.cumsum([state[name].size for name in names])[:-1]
+        return {
+            tower_name(name, tower): values.reshape(state[name].shape).astype(state[name].dtype)
+            for tower, row in enumerate(engine.gather(flat).reshape(engine.towers, -1))
+            for name, values in zip(names, np.split(row, ends), strict=True)
+        }
 
     def diverged(self, what: str) -> TrainingDiverged:
         kept = "" if self.saved_step is None else f" Step {self.saved_step} is saved."

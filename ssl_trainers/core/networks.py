@@ -9,7 +9,7 @@ import numpy as np
 
 from ssl_trainers import models
 from ssl_trainers.core.parts import Part, in_scopes
-from ssl_trainers.core.variables import initial_value, named_layers, own_weights
+from ssl_trainers.core.variables import initial_value, named_layers, own_weights, stable_names
 from ssl_trainers.deferred import Tensor, keras
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.errors import UserError, first_few
@@ -36,9 +36,10 @@ class Networks:
         self.variables: dict[str, Any] = {}
         self.part_of: dict[str, Part] = {}
         self._layer_of: dict[str, Any] = {}
-        for part in self.parts.values():
-            for network in part.networks:
-                self._add(network, part)
+        owners = {id(net): part for part in self.parts.values() for net in part.networks}
+        networks = [network for part in self.parts.values() for network in part.networks]
+        for name, network in stable_names(networks):
+            self._add(name, network, owners[id(network)])
         self._freeze_outside(trainer.config.train_scopes)
         # Batch-norm statistics and the like change in a step without being trained.
         self.changing = [name for name in self.variables if self._layer_of[name].trainable]
@@ -89,7 +90,7 @@ class Networks:
         pairs = [(variable, values[name]) for name, variable in self.variables.items()]
         return keras.StatelessScope(pairs, initialize_variables=False)
 
-    def _add(self, network: Any, part: Part) -> None:
+    def _add(self, root: str, network: Any, part: Part) -> None:
         if not network.built:
             raise UserError(
                 f"The network '{network.name}' is not built. Start it with keras.Input."
@@ -102,7 +103,7 @@ class Networks:
         if part.optimizer is None:
             network.trainable = False
         known = {id(variable) for variable in self.variables.values()}
-        for path, layer in named_layers(network, network.name):
+        for path, layer in named_layers(network, root):
             if isinstance(layer, models.BatchNorm):
                 layer.spans_towers = (
                     self.trainer.config.batch_norm == "global" and not part.per_tower

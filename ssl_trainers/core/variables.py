@@ -4,7 +4,7 @@ import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,16 +15,21 @@ from ssl_trainers.deferred import keras
 _TRUNCATED_DEVIATION = 0.87962566103423978  # of a standard normal cut off at ±2
 
 
-def named_layers(layer: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """`layer` and all within it. Keras numbers unnamed layers per process; we, per parent."""
-    yield path, layer
+def stable_names(siblings: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """Keras numbers unnamed layers per process; we number them among their siblings."""
     unnamed: Counter[str] = Counter()
-    for child in _children(layer):
-        name = child.name
-        stem = re.sub(r"_\d+$", "", name)
-        if stem.replace("_", "") in (type(child).__name__.lower(), "functional"):
+    for layer in siblings:
+        name, stem = layer.name, re.sub(r"_\d+$", "", layer.name)
+        if stem.replace("_", "") == type(layer).__name__.lower().replace("_", ""):
             name = f"{stem}_{unnamed[stem]}" if unnamed[stem] else stem
             unnamed[stem] += 1
+        yield name, layer
+
+
+def named_layers(layer: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """`layer` and all within it."""
+    yield path, layer
+    for name, child in stable_names(_children(layer)):
         yield from named_layers(child, f"{path}/{name}")
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -85,11 +85,18 @@ class TensorFlowEngine(Engine):
         return lambda weights: partial(infer, _place(weights, device))
 
     def _gather(self, values: np.ndarray) -> np.ndarray:
-        assert self.strategy
-        copies = self.strategy.experimental_distribute_values_from_function(
-            lambda _: tf.constant(values[None])
-        )
-        return self.strategy.gather(copies, axis=0).numpy()[:: self.local_towers]
+        return self._compiled_gather(tf.constant(values[None])).numpy()[:: self.local_towers]
+
+    @cached_property
+    def _compiled_gather(self) -> Callable[[Tensor], Tensor]:
+        """Called eagerly, `strategy.gather` would trace a new function every time."""
+        strategy: Any = self.strategy
+
+        def gather(values: Tensor) -> Tensor:
+            copies = strategy.experimental_distribute_values_from_function(lambda _: values)
+            return strategy.gather(copies, axis=0)
+
+        return tf.function(gather, autograph=False)
 
     def _status(self, error: Exception) -> str:
         is_runtime_error = isinstance(error, tf.errors.OpError)

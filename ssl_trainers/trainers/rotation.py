@@ -17,9 +17,9 @@ TURNS = 4
 
 
 class RotationConfig(AugmentedConfig):
-    learning_rate: float = 3e-3
+    learning_rate: float = 2e-3
     warmup: float = 0.03
-    weight_decay: float = 1e-4
+    weight_decay: float = 5e-4
     min_crop_area: float = 1.0
     colour_jitter: bool = False
     crop: float = setting(0.75, "side of the random square that is turned", above=0, at_most=1)

@@ -28,6 +28,7 @@ def out(tmp_path):
 def test_short_runs_finish_and_save(images, out, steps):
     assert train(Line, images, out, steps=steps)["step"] == steps
     assert RunFolder(out).checkpoint().step == steps
+    assert RunFolder(out).checkpoint().path.stat().st_mode == (out / "train.log").stat().st_mode
     assert metrics(out)[-1]["examples_per_second"] > 0
     assert f"step {steps}/{steps}" in (out / "train.log").read_text()
 

@@ -74,20 +74,20 @@ def test_two_workers_under_slurm_give_the_update_of_one(workers, data, tmp_path)
 
 def test_losing_a_worker_loses_nothing(workers, tmp_path):
     def launch(out):
-        flags = ["--steps", 60, "--checkpoint-every", 5, "--log-every", 1, "--no-warp"]
-        return workers(out, tf_configs(), *flags, "--inpainter-width", 0.05, method="lci")
+        flags = ["--steps", 400, "--checkpoint-every", 20, "--log-every", 1]
+        return workers(out, tf_configs(), *flags, method="tests.toys.Rivals")
 
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     for process in launch(whole):
         finish(process)
 
     chief, other = launch(broken)
-    wait_until(saved_beyond(broken, 10), chief)
+    wait_until(saved_beyond(broken, 40), chief)
     other.kill()
     assert "Start all workers again" in finish(chief, 1)
 
     chief, other = launch(broken)
-    wait_until(saved_beyond(broken, 30), chief)
+    wait_until(saved_beyond(broken, 160), chief)
     other.send_signal(signal.SIGTERM)
     for process in (chief, other):
         finish(process, 128 + signal.SIGTERM)
@@ -95,8 +95,8 @@ def test_losing_a_worker_loses_nothing(workers, tmp_path):
     for process in launch(broken):
         finish(process)
     assert_same_bits(state(broken), state(whole))
-    assert "towers/1/inpainter/to_image/kernel" in state(broken)
-    assert [line["step"] for line in metrics(broken)] == list(range(1, 61))
+    assert "towers/1/own/dense/kernel" in state(broken)
+    assert [line["step"] for line in metrics(broken)] == list(range(1, 401))
 
 
 def test_a_worker_reads_only_its_share(data, engine, monkeypatch):
