@@ -60,7 +60,13 @@ def twin_of(trainer: Any) -> tuple[str, dict[str, Any]]:
         sides = {"side": trainer.geometry.crop, "patch": trainer.geometry.patch}
         return "lci", {"model": model, **sides, "width": trainer.config.inpainter_width}
     classes = trainer.head.output_shape[-1]
-    return "classification", {"model": model, "classes": classes, "side": trainer.size[0]}
+    views = 4 if name == "Rotation" else 1
+    return "classification", {
+        "model": model,
+        "classes": classes,
+        "side": trainer.size[0],
+        "views": views,
+    }
 
 
 def time_ours(
@@ -87,7 +93,7 @@ def time_ours(
 def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) -> None:
     settings: dict[str, Any] = {"backend": engine.name}
     if engine.accelerator:
-        settings["batch_size"] = 128 if method == "lci" else 512
+        settings["batch_size"] = 128 if method in ("lci", "rotation") else 512
         settings |= {} if method == "autoencoder" else {"model": "resnet18"}
     loop, bare_seconds = time_ours(method, data, out, seconds, **settings)
     ours = pace(out, after_step=max(10, 2 * loop.feed.steps_per_call)).step_seconds
@@ -106,9 +112,7 @@ def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) 
     torch = json.loads(subprocess.check_output([sys.executable, script, json.dumps(spec)]))
     parameters = sum(math.prod(loop.networks.variables[n].shape) for n in loop.networks.trained)
     if parameters != torch["parameters"]:
-        raise SystemExit(
-            f"{method}: we train {parameters} values and PyTorch {torch['parameters']}."
-        )
+        raise SystemExit(f"{method}: {parameters} weights here, {torch['parameters']} in PyTorch.")
     print(
         f"{method} ({trainer.config.model}, batch {batch_size}): {batch_size / ours:,.0f} images/s, "
         f"{torch['flop'] / ours / 1e9:,.0f} GFLOP/s, idle {1 - bare_seconds / ours:.1%}; "

@@ -49,12 +49,13 @@ def classifier(model: str, classes: int) -> nn.Module:
     return nn.Sequential(*layers, *head)
 
 
-def classification(model: str, classes: int, side: int) -> Task:
+def classification(model: str, classes: int, side: int, views: int) -> Task:
     network = classifier(model, classes)
 
     def losses(x: Tensor) -> list[Tensor]:
+        x = torch.cat([x[..., :side, :side]] * views)
         labels = torch.arange(len(x), device=x.device) % classes
-        return [functional.cross_entropy(network(x[..., :side, :side]), labels)]
+        return [functional.cross_entropy(network(x), labels)]
 
     return [network], losses
 

@@ -20,7 +20,6 @@ train(
     model="alexnet",
     image_size=96,
     crop=64 / 96,
-    all_turns=True,
     epochs=200,
     batch_size=64,
     learning_rate=3e-4,

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from ssl_trainers.errors import TrainingDiverged as TrainingDiverged
     from ssl_trainers.errors import UserError as UserError
     from ssl_trainers.errors import WorkerLost as WorkerLost
+    from ssl_trainers.models.layers import BatchNorm as BatchNorm
 
 _MODULES = {
     "demo": "api.demonstrating",
@@ -52,6 +53,7 @@ _MODULES = {
     "WeightDecay": "core.parts",
     "setting": "core.settings",
     "Trainer": "core.trainer",
+    "BatchNorm": "models.layers",
     "Interrupted": "errors",
     "TrainingDiverged": "errors",
     "UserError": "errors",

@@ -135,8 +135,7 @@ class Conformance:
         stopped = RunFolder(shutil.copytree(whole.path, f"{whole.path}-resumed"))
         for step in range(2, STEPS + 1):
             stopped.checkpoints.file(step).unlink()
-        kept = {key: self.settings.get(key) for key in ("devices", "precision", "data_on_device")}
-        resume(stopped.path, summary_every=1, log_every=1, **kept)
+        resume(stopped.path, summary_every=1, log_every=1)
         differing = _changed(_state(whole, STEPS), _state(stopped, STEPS))
         _require_none(differing, "A resumed run ended with other bits")
 

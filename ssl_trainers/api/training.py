@@ -26,8 +26,6 @@ from ssl_trainers.files import PathLike, write_json
 from ssl_trainers.trainers.registry import Method, find_method
 
 _ARCHITECTURE = ("model", "width", "resnet_variant")
-# Resolved for one machine, so a resumed run decides them anew unless it is told.
-_PER_MACHINE = ("devices", "precision", "data_on_device")
 
 
 def train(
@@ -88,14 +86,13 @@ def resume(
             raise UserError(
                 f"{run} is {record.total_steps} steps long. --steps can only lengthen it."
             )
-    kept = {key: value for key, value in record.runtime.items() if key not in _PER_MACHINE}
     stored = record.sources
     plan = Plan(
         folder,
         name,
         trainer_class,
         trainer_class.config_class.parse(record.settings),
-        Runtime.parse(kept | runtime | {"backend": backend}),
+        Runtime.parse(record.runtime | runtime | {"backend": backend}),
         Sources(absolute(data) or stored.data, stored.val_data, stored.image_root),
         find_cluster(),
         steps,

@@ -29,6 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.run(Parser(f"ssl-trainers {name}", description=COMMANDS[name]), arguments[1:])
     except UserError as error:
         return _fail(error, 2)
+    except MemoryError:
+        return _fail(UserError("Out of memory. Try fewer images or layers, or smaller ones."), 2)
     except TrainingDiverged as error:
         return _fail(error, 1)
     except WorkerLost as error:

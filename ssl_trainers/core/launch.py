@@ -101,12 +101,12 @@ def train(
         backend=engine.name,
         towers=engine.towers,
         threads=engine.threads,
-        precision=plan.runtime.precision_on(engine),
     )
     data = trainer.data
     log.info(
         f"Training {plan.method} on {data.count:,} images of {data.height}x{data.width}"
-        f"{', streamed' if images.streamed else ''}; {engine.description}, {runtime.precision}"
+        f"{', streamed' if images.streamed else ''}; {engine.description}, "
+        f"{runtime.precision_on(engine)}"
     )
     record = _record(plan, trainer, runtime)
     with engine.explaining_failures():

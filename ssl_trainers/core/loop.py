@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -101,12 +102,7 @@ class Loop:
     def _starting_states(self) -> list[Arrays]:
         engine, networks = self.engine, self.networks
         checkpoint = self.job.run.checkpoints.newest()
-        found = engine.gather(np.array([checkpoint.step if checkpoint else -1], np.int32))
-        if (found != found[0]).any():
-            raise UserError(
-                f"The workers see different checkpoints in {self.job.run.path}. "
-                "Put --out on a file system that all of them share."
-            )
+        self._require_agreement(checkpoint.step if checkpoint else -1)
         if checkpoint is None:
             weights = warm_start(networks.initial_weights(self.config.seed), self.config)
             return [networks.fresh_state(weights)] * engine.local_towers
@@ -118,6 +114,22 @@ class Loop:
             log.info(f"Tower k takes the per-tower parts of stored tower k mod {checkpoint.towers}")
         towers = range(engine.first_tower, engine.first_tower + engine.local_towers)
         return checkpoint.states(self.state_names, per_tower, towers)
+
+    def _require_agreement(self, step: int) -> None:
+        """Workers that differ would hang, or silently average unrelated gradients."""
+        runtime = self.job.runtime
+        cadences = runtime.checkpoint_every, runtime.summary_every, self.feed.steps_per_call
+        facts = {
+            "see different checkpoints. Put --out on a file system that they share": step,
+            "read different data. Give each the same files": self.job.record.data.fingerprint,
+            "have different settings. Give each the same command": (self.config, cadences),
+        }
+        codes = [zlib.crc32(repr(fact).encode()) >> 1 for fact in facts.values()]
+        for problem, found in zip(
+            facts, self.engine.gather(np.array(codes, np.int32)).T, strict=True
+        ):
+            if (found != found[0]).any():
+                raise UserError(f"The workers {problem}.")
 
     def _steps_in(self, seconds: float) -> int:
         """Time some steps, which are then thrown away."""
@@ -156,6 +168,8 @@ class Loop:
         if signal:
             log.info(f"Saved step {step:,}. The same command carries on from there.")
             raise Interrupted(int(signal))
+        if not self.engine.accelerator:  # no device would be kept waiting
+            reporter.settle()
 
     def _save(self) -> None:
         self.reporter.catch_up()  # checks every loss so far

@@ -19,7 +19,7 @@ class ProgressDisplay:
         self._total = total
         self._live = visible and has_live_display()
         self._prints_lines = visible and not self._live
-        self._last_line = -float("inf")
+        self._last_line: float | None = None
         self._bar = progress.Progress(
             progress.MofNCompleteColumn(),
             progress.BarColumn(bar_width=20),
@@ -51,13 +51,19 @@ class ProgressDisplay:
     ) -> None:
         left = timedelta(seconds=round((self._total - step) * step_seconds))
         named = "  ".join(f"{name} {value:.4g}" for name, value in losses.items())
-        text = f"{named}  {examples_per_second:,.0f} examples/s  {left} left"
-        self._bar.update(self._task, description=text)
-        due = step == self._total or time.monotonic() > self._last_line + _SECONDS_BETWEEN_LINES
-        if due:
-            self._last_line = time.monotonic()
-        level = logging.INFO if due and self._prints_lines else logging.DEBUG
-        log.log(level, f"step {step}/{self._total}  {text}  {step_seconds:.3f} s/step")
+        pace = f"  {examples_per_second:,.0f} examples/s  {step_seconds:.3f} s/step  {left} left"
+        if self._last_line is None and step < self._total:  # compiling would pass for slowness
+            pace = ""
+        self._bar.update(self._task, description=named + pace)
+        now = time.monotonic()
+        is_due = self._last_line is None or now > self._last_line + _SECONDS_BETWEEN_LINES
+        if is_due:
+            self._last_line = now
+        is_printed = self._prints_lines and (is_due or step == self._total)
+        log.log(
+            logging.INFO if is_printed else logging.DEBUG,
+            f"step {step}/{self._total}  {named}{pace}",
+        )
 
 
 @contextmanager

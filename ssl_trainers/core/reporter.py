@@ -47,7 +47,7 @@ class Reporter:
         return time.perf_counter() - self._origin
 
     def expect(self, steps: range, pending: Pending) -> None:
-        self._settle()
+        self.settle()
         self._waiting = steps, pending
 
     def add_scalars(self, scalars: Mapping[str, float]) -> None:
@@ -58,16 +58,17 @@ class Reporter:
         """Montages and histograms of the newest step."""
         assert self._waiting
         steps, pending = self._waiting
-        self._settle()
+        self.settle()
         if self._summaries:
             self._summaries.details(steps.stop, pending.details(), self._step.grids, weights)
 
     def catch_up(self) -> None:
-        self._settle()
+        self.settle()
         if self._summaries:
             self._summaries.flush()
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
+        """Wait for the newest call, then check and log its steps."""
         if self._waiting is None:
             return
         (steps, pending), self._waiting = self._waiting, None
@@ -98,28 +99,30 @@ class Reporter:
             self._step_seconds = (self.seconds - earlier_seconds) / (step - earlier_step)
 
     def _log(self, step: int, scalars: dict[str, float]) -> None:
-        parts, total = self._step.parts, self._cadence.total
-        speed = self._loop.feed.examples_per_step / self._step_seconds
+        feed, parts = self._loop.feed, self._step.parts
+        speed = feed.examples_per_step / self._step_seconds
         losses = {part.name: scalars[tag] for part in parts if (tag := total_tag(part)) in scalars}
         self._progress.report(step, losses, speed, self._step_seconds)
-        multiplier = parts[0].schedule(step - 1, total)
-        rates = {
-            f"learning_rate/{part.name}" if index else "learning_rate": part.optimizer.learning_rate
-            * part.schedule(step - 1, total)
-            for index, part in enumerate(parts)
-            if part.optimizer
-        }
-        timing = {
-            "examples_per_second": speed,
-            "seconds": self.seconds,
-            "data_wait_seconds": self._loop.feed.waited_seconds,
-        }
         values = {
             "loss": next(iter(losses.values())),
             **scalars,
-            **rates,
-            "lr_decay_mult": multiplier,
+            **self._rates(step),
+            "examples_per_second": speed,
+            "seconds": self.seconds,
+            "data_wait_seconds": feed.waited_seconds,
         }
-        if self._summaries:
-            finite = {tag: value for tag, value in (values | timing).items() if np.isfinite(value)}
-            self._summaries.scalars(step, finite)
+        if self._summaries:  # JSON has no word for the others
+            self._summaries.scalars(step, {k: v for k, v in values.items() if np.isfinite(v)})
+
+    def _rates(self, step: int) -> dict[str, float]:
+        """That `step` used. The first part's go under the plain tags."""
+        rates = {}
+        for index, part in enumerate(self._step.parts):
+            assert part.optimizer
+            multiplier = part.schedule(step - 1, self._cadence.total)
+            rate = part.optimizer.learning_rate * multiplier
+            if index:
+                rates[f"learning_rate/{part.name}"] = rate
+            else:
+                rates |= {"learning_rate": rate, "lr_decay_mult": multiplier}
+        return rates

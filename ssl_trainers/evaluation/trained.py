@@ -24,7 +24,6 @@ from ssl_trainers.evaluation.measure import class_probabilities
 from ssl_trainers.evaluation.protocol import Attempt, Protocol
 from ssl_trainers.evaluation.stored import LoadedRun, StoredRun
 from ssl_trainers.files import write_json
-from ssl_trainers.trainers.linear_probe import LinearProbe
 from ssl_trainers.trainers.registry import find_method
 
 _RATES = {"finetune": (3e-4, 1e-3, 3e-3, 1e-2), "augmented": (0.003, 0.01, 0.03, 0.1)}
@@ -38,7 +37,7 @@ def plan_both(
 ) -> tuple[Plan, Plan]:
     """The runs from the pretrained and from the random start, which differ in --init alone."""
     fine_tuning = protocol.mode == "finetune"
-    method, trainer_class = find_method("supervised" if fine_tuning else LinearProbe)
+    method, trainer_class = find_method("supervised" if fine_tuning else "linear-probe")
     settings = {
         **{name: getattr(source.config, name) for name in ("model", "width", "resnet_variant")},
         "image_size": training.size,

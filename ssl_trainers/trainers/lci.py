@@ -41,7 +41,7 @@ MAX_TILT = 0.07 * math.pi
 
 class LCIConfig(Config):
     batch_size: int = 16
-    learning_rate: float = 3e-3
+    learning_rate: float = 2e-3
     warmup: float = 0.03
     beta2: float = 0.99
     weight_decay: float = 1e-4

@@ -9,6 +9,7 @@ from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.errors import UserError
 from ssl_trainers.trainers.autoencoder import Autoencoder
 from ssl_trainers.trainers.lci import LCI
+from ssl_trainers.trainers.linear_probe import LinearProbe
 from ssl_trainers.trainers.rotation import Rotation
 from ssl_trainers.trainers.supervised import Supervised
 
@@ -20,7 +21,8 @@ METHODS: dict[str, Method] = {
     "lci": LCI,
     "supervised": Supervised,
 }
-_passed_directly: dict[str, Method] = {}  # classes from notebooks and functions have no import path
+# Runs that `transfer` starts, and classes passed from Python, which may have no import path.
+_unlisted: dict[str, Method] = {"linear-probe": LinearProbe}
 
 
 def find_method(method: str | Method) -> tuple[str, Method]:
@@ -32,9 +34,9 @@ def find_method(method: str | Method) -> tuple[str, Method]:
             if method is known:
                 return name, known
         name = f"{method.__module__}.{method.__qualname__}"
-        _passed_directly[name] = method
+        _unlisted[name] = method
         return name, method
-    if found := METHODS.get(method) or _passed_directly.get(method):
+    if found := METHODS.get(method) or _unlisted.get(method):
         return method, found
     if "." not in method.strip("."):
         raise UserError(

@@ -17,13 +17,14 @@ TURNS = 4
 
 
 class RotationConfig(AugmentedConfig):
+    batch_size: int = 24
     learning_rate: float = 2e-3
     warmup: float = 0.03
-    weight_decay: float = 5e-4
+    weight_decay: float = 2e-4
     min_crop_area: float = 1.0
     colour_jitter: bool = False
     crop: float = setting(0.75, "side of the random square that is turned", above=0, at_most=1)
-    all_turns: bool = setting(False, "show each image in all four turns, as the paper does")
+    all_turns: bool = setting(True, "show each image in all four turns, else in a random one")
 
 
 class Rotation(Trainer[RotationConfig]):

@@ -61,7 +61,7 @@ def test_inspect_needs_no_framework(data, tmp_path):
         ("train rotation --data {train} --out {out} --config {tmp}/bad.yaml", "'lerning_rate'"),
         ("train rotation --data {train} --out {out} --config {tmp}/none.yaml", "cannot be read"),
         ("train rotation --data {train} --out {out} --steps -1", "at least 1"),
-        ("train rotation --data {train} --out {out} --towers 3", "multiple of 3"),
+        ("train rotation --data {train} --out {out} --towers 5", "multiple of 5"),
         ("train rotation --data {train} --out {out} --init {tmp}/none", "--init"),
         ("train rotation --data {train} --out {tmp}/bad.yaml", "is a file"),
         ("train lci --data {train} --out {out} --batch-size 5", "multiple of 2"),

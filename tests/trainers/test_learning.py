@@ -49,7 +49,7 @@ def test_the_autoencoder_overfits_one_batch(tmp_path):
 @pytest.mark.parametrize(
     ("method", "model", "shape", "settings"),
     [
-        ("rotation", "alexnet", (32, 40, 1), {"all_turns": True}),
+        ("rotation", "alexnet", (32, 40, 1), {"all_turns": False}),
         ("autoencoder", "resnet18", (16, 24, 5), {}),
         ("supervised", "resnet50", (32, 32, 3), {"resnet_variant": "torchvision"}),
     ],
