@@ -1,6 +1,5 @@
 """Classifiers on fixed features. Each has one setting, chosen on held-out training labels."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,12 +9,14 @@ import numpy as np
 from ssl_trainers.datasets.sampling import stratified_folds
 
 Predictor = Callable[[np.ndarray], np.ndarray]  # features [N, D] to probabilities [N, classes]
-# Yields a predictor for each setting in turn; each is valid until the next is asked for.
+# From features, labels and settings to a predictor for each setting.
 Fitter = Callable[[np.ndarray, np.ndarray, Sequence[float]], Iterator[Predictor]]
 
 NEIGHBOURS = (1, 5, 20, 200)
 PENALTIES = (10.0, 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)  # λ of mean CE + (λ/2)·Σw²
 _TEMPERATURE = 0.07
+_CONSTANT_FEATURE = 1e-6  # a spread this small beside the mean is rounding
+_MOST_DECORRELATED = 4096
 _FOLDS = 5
 _ENOUGH_HELD_OUT = 2000  # more folds would cost time and settle nothing
 _SIMILARITIES_AT_ONCE = 20_000_000
@@ -69,19 +70,59 @@ def logistic_regression(
     features: np.ndarray, labels: np.ndarray, penalties: Sequence[float]
 ) -> Iterator[Predictor]:
     """On standardised features. Each fit starts from the one before."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import StandardScaler
+    mean, deviation = (
+        features.mean(axis=0, dtype=np.float64),
+        features.std(axis=0, dtype=np.float64),
+    )
+    shift = mean.astype(np.float32)
+    varies = deviation > _CONSTANT_FEATURE * np.abs(mean)
+    gain = (varies / np.where(varies, deviation, 1)).astype(np.float32)
+    x = (features - shift) * gain
+    # Turning the features changes neither the loss nor the penalty, but lets each axis be scaled
+    # by its curvature. Features are so correlated that this saves most of the iterations.
+    variances, axes = np.ones(x.shape[1]), None
+    if x.shape[1] <= min(len(x), _MOST_DECORRELATED):
+        variances, axes = np.linalg.eigh(x.T @ x / len(x))
+        x = x @ axes
 
-    scaler = StandardScaler()
-    standardised = scaler.fit_transform(features)
-    model = LogisticRegression(warm_start=True, max_iter=300)
+    def predict(queries: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax
+
+        return softmax((queries - shift) * gain @ weights + biases, axis=1)
+
+    solution = np.zeros((x.shape[1] + 1, labels.max() + 1))
     for penalty in penalties:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            warnings.filterwarnings("ignore", "The number of unique classes")
-            model.set_params(C=1 / (penalty * len(labels))).fit(standardised, labels)
-        yield lambda queries: model.predict_proba(scaler.transform(queries))
+        solution = _minimise(x, labels, penalty, variances.clip(0), solution)
+        weights = solution[:-1] if axes is None else axes @ solution[:-1]
+        yield partial(predict, weights=weights.astype(np.float32), biases=solution[-1])
+
+
+def _minimise(
+    x: np.ndarray, labels: np.ndarray, penalty: float, variances: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """L-BFGS on mean CE + (λ/2)·Σw². The last row of the solution holds the biases."""
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
+    count, classes = len(x), start.shape[1]
+    scales = np.append(variances / classes + penalty, 1 / classes)[:, None] ** -0.5
+    examples = np.arange(count)
+
+    def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        solution = scaled.reshape(start.shape) * scales
+        weights, single = solution[:-1], solution.astype(np.float32)
+        log_p = log_softmax(single[:-1].T @ x.T + single[-1:].T, axis=0)  # [classes, N]
+        errors = np.exp(log_p)
+        errors[labels, examples] -= 1
+        loss = -log_p[labels, examples].mean(dtype=np.float64) + penalty / 2 * np.sum(weights**2)
+        gradient = np.vstack([(errors @ x).T / count + penalty * weights, errors.mean(axis=1)])
+        return loss, (gradient * scales).ravel()
+
+    options = {"maxiter": 300, "ftol": 1e-6, "gtol": 1e-5}
+    found = minimize(
+        objective, (start / scales).ravel(), jac=True, method="L-BFGS-B", options=options
+    )
+    return found.x.reshape(start.shape) * scales
 
 
 def _unit_rows(features: np.ndarray) -> np.ndarray:

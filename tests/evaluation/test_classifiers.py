@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.linear_model import LogisticRegression
 
 from ssl_trainers.evaluation import classifiers, scores
 
@@ -17,6 +18,20 @@ def test_neighbours_vote_as_in_a_loop():
         for row in np.argsort(cosines)[-5:]:
             votes[LABELS[row]] += np.exp(cosines[row] / 0.07)
         np.testing.assert_allclose(found, votes / votes.sum(), atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [12, 200])
+def test_logistic_regression_agrees_with_scikit_learn(width):
+    features = (FEATURES @ rng.normal(size=(6, width)) + 0.1 * rng.normal(size=(90, width))).astype(
+        "f4"
+    )
+    standardised = stats.zscore(features.astype(float))
+    penalties = [1, 1e-1, 1e-2]
+    predictors = classifiers.logistic_regression(features, LABELS, penalties)
+    for penalty, predict in zip(penalties, predictors, strict=True):
+        model = LogisticRegression(C=1 / (90 * penalty), tol=1e-9, max_iter=10**4)
+        expected = model.fit(standardised, LABELS).predict_proba(standardised)
+        np.testing.assert_allclose(predict(features), expected, atol=1e-2)
 
 
 def test_the_linear_probe_ignores_scale_and_dead_features():
