@@ -18,5 +18,5 @@ def demo(out: PathLike = DEFAULT_OUT) -> dict[str, Any]:
     Writes `out`/pretrain and `out`/transfer, and returns the results of the transfer.
     """
     run, training, test = Path(out, "pretrain"), _SAMPLE / "train.npz", _SAMPLE / "test.npz"
-    train("rotation", training, run, steps=1200)
+    train("rotation", training, run, steps=800)
     return transfer(run, training, test, Path(out, "transfer"), labels_per_class=LABELS_PER_CLASS)

@@ -1,11 +1,14 @@
 """At which steps something is logged, shown, monitored or saved."""
 
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ssl_trainers.core.runtime import Runtime
 
 _MONITOR_POINTS = 10
+_CHORE_SHARE = 0.02  # of the time
 
 
 @dataclass(frozen=True)
@@ -40,3 +43,22 @@ class Cadence:
             periods = (longest, self.summary, self.monitor, self.checkpoint)
             end = min(self.total, *((step // period + 1) * period for period in periods))
             yield range(step, step := end if step else 1)
+
+
+class Chore:
+    """Work that holds training up. On a default period, it misses turns that cost too much."""
+
+    def __init__(self, cadence: Cadence, period: int, requested: bool) -> None:
+        self._cadence, self._period, self._requested = cadence, period, requested
+        self._affordable_from = 0.0
+
+    def is_due(self, step: int) -> bool:
+        is_fixed = self._requested or step in (1, self._cadence.total)
+        is_affordable = time.perf_counter() >= self._affordable_from
+        return self._cadence.is_due(self._period, step) and (is_fixed or is_affordable)
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._affordable_from = start + (time.perf_counter() - start) / _CHORE_SHARE

@@ -18,7 +18,7 @@ from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.engines.cluster import Cluster
-from ssl_trainers.errors import UserError
+from ssl_trainers.errors import TrainingDiverged, UserError, WorkerLost
 
 _LEFT_TO_THE_DATA = ("image_size", "resnet_variant")
 
@@ -42,7 +42,11 @@ def writing(plan: Plan) -> Iterator[None]:
         yield
         return
     with plan.run.locked(), logging_to(plan.run.log_file):
-        yield
+        try:
+            yield
+        except (UserError, TrainingDiverged, WorkerLost) as error:
+            log.debug(f"Stopped: {error}")
+            raise
 
 
 def agreed_with_run(plan: Plan) -> Plan:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ssl_trainers.console import log
-from ssl_trainers.core.cadence import Cadence
+from ssl_trainers.core.cadence import Cadence, Chore
 from ssl_trainers.core.checkpoints import tower_name
 from ssl_trainers.core.feed import Feed
 from ssl_trainers.core.networks import Networks
@@ -65,7 +65,10 @@ class Loop:
         if self.step >= total:
             log.info(f"{self.job.run.path} has already taken its {total:,} steps.")
             return
-        cadence = Cadence.of(self.job.runtime, total, self.feed.steps_per_call)
+        runtime = self.job.runtime
+        cadence = Cadence.of(runtime, total, self.feed.steps_per_call)
+        self.showing = Chore(cadence, cadence.summary, requested=bool(runtime.summary_every))
+        self.saving = Chore(cadence, cadence.checkpoint, requested=bool(runtime.checkpoint_every))
         calls = self.feed.prefetched(cadence.calls(self.step, self.feed.steps_per_call), total)
         with ExitStack() as stack:
             stop = stack.enter_context(StopRequest())
@@ -152,18 +155,23 @@ class Loop:
 
     def _after_call(self, cadence: Cadence, stop: StopRequest) -> None:
         step, reporter = self.step, self.reporter
-        overdue = reporter.seconds - self.seconds > _MOST_UNSAVED_SECONDS
-        # A signal to one worker stops them all, at the same step.
-        signal, overdue = self.engine.gather(np.array([stop.number, overdue], np.int32)).max(axis=0)
         if self.is_chief and self.job.monitors and cadence.is_due(cadence.monitor, step):
             names = self.networks.evaluation_names()
             state = self.program.read(0, names.values())
             weights = {name: state[entry] for name, entry in names.items()}
             for monitor in self.job.monitors:
                 reporter.add_scalars(monitor(self.networks, weights))
-        if self.is_chief and cadence.is_due(cadence.summary, step):
-            reporter.show(self.program.read(0, self.networks.variables))
-        if signal or overdue or cadence.is_due(cadence.checkpoint, step):
+        if self.is_chief and self.showing.is_due(step):
+            details = reporter.details()
+            with self.showing.timed():
+                reporter.show(step, details, self.program.read(0, self.networks.variables))
+        overdue = reporter.seconds - self.seconds > _MOST_UNSAVED_SECONDS
+        wishes = self.engine.gather(
+            np.array([stop.number, overdue or self.saving.is_due(step)], np.int32)
+        )
+        # A signal to any worker stops them all at this step; the chief's clock decides on saving.
+        signal, wants_save = wishes[:, 0].max(), wishes[0, 1]
+        if signal or wants_save:
             self._save()
         if signal:
             log.info(f"Saved step {step:,}. The same command carries on from there.")
@@ -175,7 +183,8 @@ class Loop:
         self.reporter.catch_up()  # checks every loss so far
         self.seconds = self.reporter.seconds
         if self.step != self.saved_step:
-            self._write_checkpoint()
+            with self.saving.timed():
+                self._write_checkpoint()
 
     def _write_checkpoint(self) -> None:
         engine = self.engine

@@ -54,13 +54,16 @@ class Reporter:
         """To be logged with the last step of the newest call."""
         self._extra_scalars |= scalars
 
-    def show(self, weights: Arrays) -> None:
-        """Montages and histograms of the newest step."""
+    def details(self) -> Arrays:
+        """Wait for the pictures and samples of the newest step."""
         assert self._waiting
-        steps, pending = self._waiting
+        _, pending = self._waiting
         self.settle()
+        return pending.details()
+
+    def show(self, step: int, details: Arrays, weights: Arrays) -> None:
         if self._summaries:
-            self._summaries.details(steps.stop, pending.details(), self._step.grids, weights)
+            self._summaries.details(step, details, self._step.grids, weights)
 
     def catch_up(self) -> None:
         self.settle()

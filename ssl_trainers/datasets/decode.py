@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 Size = tuple[int, int]  # height, width
 
 MAX_PIXELS = 80_000_000
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 
 
@@ -37,7 +37,7 @@ def decode(content: bytes, size: Size, channels: int = 3) -> tuple[np.ndarray, O
             picture = fit(_eight_bit(image).convert("L" if channels == 1 else "RGB"), size)
             return np.asarray(picture).reshape(*size, channels), original
     except UnidentifiedImageError:
-        raise UnreadableImage("not an image" if content else "empty file") from None
+        raise UnreadableImage("not in a known image format" if content else "empty file") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged input
         raise UnreadableImage(str(error) or type(error).__name__) from None
 

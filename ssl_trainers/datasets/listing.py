@@ -14,7 +14,8 @@ from ssl_trainers.errors import UserError
 
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp",
-    ".ppm", ".pgm", ".pbm",
+    ".avif", ".ppm", ".pgm", ".pbm",
+    ".heic", ".heif", ".jxl",  # Pillow cannot read these; listed, they are named as skipped
 )  # fmt: skip
 NO_CLASS = ""
 

@@ -51,7 +51,7 @@ def test_inspect(data, tmp_path):
         "default_image_size": 16,
         "formats": {"PNG": 21, "JPEG": 1},
         "modes": {"RGB": 21, "L": 1},
-        "skipped": {"down/bad.png": "not an image"},
+        "skipped": {"down/bad.png": "not in a known image format"},
     }
     assert Image.open(tmp_path / "out" / "montage.png").size == (12 * 16, 3 * 16)
 

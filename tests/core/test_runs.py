@@ -83,6 +83,7 @@ def test_an_infinite_loss_is_named_and_never_saved(images, out, steps_per_call):
             steps_per_call=steps_per_call,
         )
     assert RunFolder(out).checkpoint().step == 4
+    assert "losses/spike is inf" in (out / "train.log").read_text()
 
 
 def test_weights_that_are_not_finite_are_never_saved(images, out):

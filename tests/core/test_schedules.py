@@ -1,6 +1,8 @@
+import time
+
 import pytest
 
-from ssl_trainers.core.cadence import Cadence
+from ssl_trainers.core.cadence import Cadence, Chore
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.schedules import SCHEDULES, constant, staircase, with_warmup
 
@@ -38,3 +40,15 @@ def test_calls_cover_each_step_once_and_end_at_checkpoints(total, longest):
     assert [step for call in calls for step in call] == list(range(total))
     assert max(map(len, calls)) <= longest
     assert {1, total, *range(45, total, 45)} <= {call.stop for call in calls}
+
+
+@pytest.mark.parametrize("requested", [False, True])
+def test_a_costly_chore_misses_turns_unless_it_was_asked_for(monkeypatch, requested):
+    clock = [0]
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    chore = Chore(Cadence.of(Runtime(), 1000, 1), 100, requested)
+    with chore.timed():
+        clock[0] = 1
+    assert [chore.is_due(step) for step in (100, 150, 1000)] == [requested, False, True]
+    clock[0] = 51
+    assert chore.is_due(200)

@@ -35,6 +35,7 @@ def flat(mode, colour):
             (255, 0, 0),
         ),
         (saved(flat("RGB", "lime"), "WEBP", lossless=True), (0, 255, 0)),
+        (saved(flat("L", 100), "AVIF", quality=100), (100, 100, 100)),
     ],
     ids=lambda value: "file" if isinstance(value, bytes) else str(value),
 )

@@ -15,6 +15,7 @@ from tests.helpers import finish, metrics, start, state
 
 WITHOUT_TENSORFLOW = "sys.modules['tensorflow'] = None"
 TINY = {"width": 0.25, "batch_size": 8, "steps": 4, "checkpoint_every": 2}
+TINY_FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in TINY.items()]
 
 
 def on_jax(*arguments):
@@ -49,8 +50,7 @@ def test_accumulation_agrees_across_towers_and_engines(data, tmp_path):
     train("rotation", data / "train", tmp_path / "one", accumulate=2, **TINY)
     train("rotation", data / "train", tmp_path / "two", accumulate=2, towers=2, **TINY)
     require_same_update(RunFolder(tmp_path / "one"), RunFolder(tmp_path / "two"))
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in TINY.items()]
-    on_jax("train", "rotation", "--data", data / "train", "--out", tmp_path / "jax", *flags,
+    on_jax("train", "rotation", "--data", data / "train", "--out", tmp_path / "jax", *TINY_FLAGS,
            "--accumulate", 2, "--towers", 2, "--deterministic")  # fmt: skip
     require_same_update(RunFolder(tmp_path / "one"), RunFolder(tmp_path / "jax"))
 
@@ -69,7 +69,7 @@ def test_per_tower_parts_are_dealt_out_in_turn(data, tmp_path):
 @pytest.mark.parametrize("method", ["autoencoder", "lci"])
 def test_the_accelerator_path_on_the_cpu(data, tmp_path, monkeypatch, method):
     """XLA, bfloat16, resident data and several steps per call, beside the plain path."""
-    settings = TINY | {"width": 0.125, "log_every": 1}
+    settings = TINY | {"width": 0.125, "log_every": 1, "accumulate": 1 if method == "lci" else 2}
     train(method, data / "train", tmp_path / "plain", **settings)
     start_engine = TensorFlowEngine.__init__
 
@@ -86,6 +86,14 @@ def test_the_accelerator_path_on_the_cpu(data, tmp_path, monkeypatch, method):
     assert fast != plain
     assert fast == pytest.approx(plain, rel=0.05)
     assert {value.dtype for value in state(tmp_path / "fast").values()} == {np.dtype("float32")}
+
+
+def test_bfloat16_on_jax_follows_float32(pretrained, data, tmp_path):
+    flags = ["--data", data / "train", "--out", tmp_path, "--precision", "bfloat16"]
+    on_jax("train", "rotation", *flags, *TINY_FLAGS)
+    exact, rounded = (metrics(run)[-1]["loss"] for run in (pretrained, tmp_path))
+    assert rounded == pytest.approx(exact, rel=0.02)
+    assert rounded != pytest.approx(exact, rel=1e-5)
 
 
 def test_an_unusable_gpu_is_pointed_out(monkeypatch, messages, engine):

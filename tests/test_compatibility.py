@@ -1,0 +1,56 @@
+"""What a release promises: its names keep working, and what it stored keeps opening."""
+
+import inspect
+import json
+import re
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+import ssl_trainers
+from ssl_trainers.cli.main import COMMANDS, main
+from ssl_trainers.trainers.registry import METHODS
+from tests.helpers import ROOT, state
+
+STORED = ROOT / "tests" / "stored"
+RELEASED = json.loads((STORED / "public.json").read_text())
+
+
+def public_surface(read_output):
+    """Parameters by function or class, and flags by command."""
+    surface = {}
+    for name in ssl_trainers.__all__:
+        value = getattr(ssl_trainers, name)
+        is_error = isinstance(value, type) and issubclass(value, BaseException)
+        surface[name] = "" if is_error else " ".join(inspect.signature(value).parameters)
+    for command in [*COMMANDS, *(f"train {method}" for method in METHODS)]:
+        with pytest.raises(SystemExit):
+            main([*command.split(), "--help"])
+        flags = re.findall(r"^  (--[\w-]+)", read_output(), re.MULTILINE)
+        surface[f"ssl-trainers {command}"] = " ".join(flags)
+    return surface
+
+
+def test_every_released_name_is_still_there(capsys):
+    current = public_surface(lambda: capsys.readouterr().out)
+    for name, words in RELEASED.items():
+        assert set(words.split()) <= set(current[name].split()), name
+
+
+def test_a_run_of_format_1_embeds_as_it_did_and_trains_on(tmp_path):
+    folder = shutil.copytree(STORED / "format-1", tmp_path / "stored")
+    ssl_trainers.embed(folder / "run", folder / "data.npz", tmp_path / "new.h5")
+    with h5py.File(folder / "embedding.h5") as old, h5py.File(tmp_path / "new.h5") as new:
+        np.testing.assert_allclose(new["emb"][:], old["emb"][:], atol=1e-5)
+        assert list(new["paths"]) == list(old["paths"])
+
+    # The stored last step pins the order of the examples, the random draws and the update.
+    last = state(folder / "run", 2)
+    (folder / "run" / "checkpoints" / "step-2.safetensors").unlink()
+    ssl_trainers.resume(folder / "run", data=folder / "data.npz")
+    again = state(folder / "run", 2)
+    assert again.keys() == last.keys()
+    for name, value in last.items():
+        np.testing.assert_allclose(again[name], value, atol=2e-5, err_msg=name)
