@@ -114,7 +114,8 @@ def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) 
     if parameters != torch["parameters"]:
         raise SystemExit(f"{method}: {parameters} weights here, {torch['parameters']} in PyTorch.")
     print(
-        f"{method} ({trainer.config.model}, batch {batch_size}): {batch_size / ours:,.0f} images/s, "
+        f"{method} ({trainer.config.model}, batch {batch_size}): "
+        f"{batch_size / ours:,.0f} images/s, "
         f"{torch['flop'] / ours / 1e9:,.0f} GFLOP/s, idle {1 - bare_seconds / ours:.1%}; "
         f"PyTorch {batch_size / torch['step_seconds']:,.0f} images/s, "
         f"{torch['flop'] / torch['step_seconds'] / 1e9:,.0f} GFLOP/s; "

@@ -1,6 +1,6 @@
 """Training speed of convnet4 beside stock Keras `fit`, and the share that is not the network.
 
-python benchmarks/step_speed.py TRAIN [--batch-size 256]
+python benchmarks/step_speed.py TRAIN
 
 oneDNN is a switch of the whole process, so each contender has its own. They take turns, a few
 seconds at a time, which spreads the machine's drift evenly over them.
@@ -9,7 +9,6 @@ seconds at a time, which spreads the machine's drift evenly over them.
 import argparse
 import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,8 +20,9 @@ import numpy as np
 
 from ssl_trainers.datasets.loading import open_images
 
-IMAGES_PER_TURN = 2560
-ROUNDS = 5
+BATCH_SIZES = (64, 256)
+IMAGES_PER_TURN = 1280
+ROUNDS = 7
 
 
 def stock_keras(data: str, batch_size: int, onednn: bool, turns: Connection) -> None:
@@ -151,25 +151,28 @@ def overhead(data: str, method: str, out: Path) -> None:
     )
 
 
+def compare(data: str, batch_size: int, out: Path) -> None:
+    results = race(
+        {
+            "ssl-trainers": (ours, (data, batch_size, str(out))),
+            "stock Keras": (stock_keras, (data, batch_size, False)),
+            "stock Keras with oneDNN": (stock_keras, (data, batch_size, True)),
+        }
+    )
+    for name, speeds in results.items():
+        speed, ratios = np.median(speeds), np.divide(results["ssl-trainers"], speeds)
+        print(
+            f"batch {batch_size}, {name}: {speed:.0f} images/s; our ratio {np.median(ratios):.2f}"
+        )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train")
-    parser.add_argument("--batch-size", type=int, default=64, choices=[32, 64, 128, 256])
-    args = parser.parse_args()
-    open_images(args.train)
+    train_data = parser.parse_args().train
+    open_images(train_data)
     with tempfile.TemporaryDirectory() as scratch:
-        common = args.train, args.batch_size
-        results = race(
-            {
-                "ssl-trainers": (ours, (*common, f"{scratch}/race")),
-                "stock Keras": (stock_keras, (*common, False)),
-                "stock Keras with oneDNN": (stock_keras, (*common, True)),
-            }
-        )
-        for name, speeds in results.items():
-            ratio = statistics.median(
-                a / b for a, b in zip(results["ssl-trainers"], speeds, strict=True)
-            )
-            print(f"{name}: {statistics.median(speeds):.0f} images/s; our ratio {ratio:.2f}")
+        for size in BATCH_SIZES:
+            compare(train_data, size, Path(scratch, str(size)))
         for method in ("rotation", "supervised"):
-            overhead(args.train, method, Path(scratch, method))
+            overhead(train_data, method, Path(scratch, method))

@@ -48,8 +48,10 @@ def colour_jitter(images: Tensor, random: Random) -> Tensor:
 
 def saturate(images: Tensor, factor: Tensor) -> Tensor:
     """Multiply HSV saturation, up to its limit of 1, and keep hue and value."""
-    red, green, blue = ops.split(images, 3, axis=-1)
+    # As planes: broadcasting along a last axis of three is several times slower.
+    red, green, blue = planes = ops.unstack(ops.transpose(images, (3, 0, 1, 2)))
     value = ops.maximum(ops.maximum(red, green), blue)
     chroma = value - ops.minimum(ops.minimum(red, green), blue)
-    factor = ops.minimum(factor, (value + 1) / ops.maximum(chroma, 1e-6))
-    return value + factor * (images - value)
+    factor = ops.minimum(ops.reshape(factor, (-1, 1, 1)), (value + 1) / ops.maximum(chroma, 1e-6))
+    saturated = ops.stack([value + factor * (plane - value) for plane in planes])
+    return ops.transpose(saturated, (1, 2, 3, 0))

@@ -6,7 +6,6 @@ Positions are (row, column), and pixel centres lie on whole numbers.
 import numpy as np
 
 from ssl_trainers.deferred import Tensor, ops
-from ssl_trainers.preprocess.random import choose
 
 Size = tuple[int, int]
 
@@ -71,10 +70,10 @@ def _interpolation(positions: Tensor, length: int, cubic: Tensor | None) -> Tens
     distance = ops.abs(positions[:, :, None] - np.arange(length, dtype=np.float32))
     weights = ops.relu(1 - distance)
     if cubic is not None:  # Keys' kernel, a = -1/2
-        near = (1.5 * distance - 2.5) * distance * distance + 1
-        far = -0.5 * (distance - 1) * ops.square(ops.relu(2 - distance))
-        weights = choose(cubic, ops.where(distance < 1, near, far), weights)
-    return weights / ops.sum(weights, axis=2, keepdims=True)
+        outer = 0.5 * (1 - distance) * ops.square(ops.relu(2 - distance))
+        inner = ops.square(weights) * (2 * distance - 1)
+        weights += ops.reshape(ops.cast(cubic, "float32"), (-1, 1, 1)) * (outer + inner - weights)
+    return weights * (1 / ops.sum(weights, axis=2, keepdims=True))
 
 
 def _selections(corners: Tensor, size: Size, lengths: Size) -> list[Tensor]:
