@@ -1,6 +1,7 @@
 """The `ssl-trainers` program."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -23,6 +24,8 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # file names may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         name = _command_parser().parse_args(arguments[:1] or ["--help"]).command
         command = importlib.import_module(f"ssl_trainers.cli.{name}")
@@ -37,6 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os._exit(_fail(error, 1))  # an orderly exit would wait for the worker that is gone
     except Interrupted as interruption:
         return 128 + interruption.signal
+    except BrokenPipeError:  # as under `| head`
+        os._exit(1)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0

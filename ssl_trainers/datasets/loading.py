@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -102,6 +103,9 @@ def _number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ..
         set(per_image) - {NO_CLASS},
         key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name),
     )
+    spellings = Counter(name.casefold() for name in classes)
+    if twins := [name for name in classes if spellings[name.casefold()] > 1]:
+        log.warning(f"These differ only in letter case, yet count as classes: {first_few(twins)}.")
     numbers = {NO_CLASS: UNLABELLED} | {name: number for number, name in enumerate(classes)}
     return np.array([numbers[name] for name in per_image], np.int32), tuple(classes)
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -47,8 +48,7 @@ def list_manifest(path: Path, image_root: Path | None) -> Listing:
             )
     names = [row[path_column].replace("\\", "/") for row in records.values()]
     classes = [
-        NO_CLASS if class_column is None else class_name(row[class_column])
-        for row in records.values()
+        NO_CLASS if class_column is None else _class(row[class_column]) for row in records.values()
     ]
     root = image_root or path.parent
     if missing := [name for name in names if not os.path.isfile(root / name)]:
@@ -57,6 +57,11 @@ def list_manifest(path: Path, image_root: Path | None) -> Listing:
             f"{first_few(missing)}. Correct the paths, or set --image-root."
         )
     return list_files(root, names, classes)
+
+
+def _class(cell: str) -> str:
+    """Data frames write 7 as 7.0 once the column has an empty cell."""
+    return class_name(re.sub(r"^(\d+)\.0$", r"\1", cell))
 
 
 def _read_rows(path: Path) -> Rows:

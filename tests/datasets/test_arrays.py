@@ -42,6 +42,11 @@ def test_labels(read):
     assert read(images=PIXELS, labels=[1, 1, 0], classes=["z", "y"]).labels.tolist() == [0, 0, 1]
 
 
+def test_classes_that_differ_only_in_case_are_pointed_out(read, messages):
+    assert read(images=PIXELS, labels=["cat", "Cat", "dog"]).classes == ("Cat", "cat", "dog")
+    assert "letter case, yet count as classes: Cat, cat." in messages.text
+
+
 def test_size_and_channels_follow_the_run(read):
     found = read((8, 12), 3, images=np.full((2, 20, 20), 300, np.uint16)).take(np.arange(2))
     assert found.shape == (2, 8, 12, 3)

@@ -56,6 +56,10 @@ def test_what_is_wrong_is_named(read, text, message):
         read(text)
 
 
+def test_whole_numbers_with_a_point_are_the_same_class(read):
+    assert read("7.0,a/1.png\n7,a/1.png\n7.5,a/1.png")[1] == ["7", "7", "7.5"]
+
+
 def test_another_encoding_is_named(read):
     with pytest.raises(UserError, match="UTF-8"):
         read("a/1.png,é", "cp1252")
