@@ -8,10 +8,22 @@ from datetime import timedelta
 from pathlib import Path
 
 from rich import progress
+from rich.console import RenderableType
+from rich.text import Text
 
 from ssl_trainers.console import console, has_live_display, log
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+class _BarOverLosses(progress.Progress):
+    """The losses get a line of their own; beside the bar, three would crowd it out."""
+
+    losses = ""
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        yield from super().get_renderables()
+        yield Text(self.losses)
 
 
 class ProgressDisplay:
@@ -20,7 +32,7 @@ class ProgressDisplay:
         self._live = visible and has_live_display()
         self._prints_lines = visible and not self._live
         self._last_line: float | None = None
-        self._bar = progress.Progress(
+        self._bar = _BarOverLosses(
             progress.MofNCompleteColumn(),
             progress.BarColumn(bar_width=20),
             progress.TextColumn("{task.description}", markup=False),
@@ -54,7 +66,8 @@ class ProgressDisplay:
         pace = f"  {examples_per_second:,.0f} examples/s  {step_seconds:.3f} s/step  {left} left"
         if self._last_line is None and step < self._total:  # compiling would pass for slowness
             pace = ""
-        self._bar.update(self._task, description=named + pace)
+        self._bar.losses = named
+        self._bar.update(self._task, description=pace.strip())
         now = time.monotonic()
         is_due = self._last_line is None or now > self._last_line + _SECONDS_BETWEEN_LINES
         if is_due:
