@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 
 # Tests of one file share their fixtures, so they stay on one worker.
 test: lint
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

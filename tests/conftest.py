@@ -1,4 +1,5 @@
 import logging
+import os
 
 import pytest
 
@@ -8,6 +9,15 @@ from ssl_trainers.engines.startup import choose_backend, prepare
 from tests.helpers import stripes, write_folder
 
 prepare(choose_backend(None))  # before any test module imports Keras
+# For networks this small, optimising the compiled code takes far longer than running it.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
+SLOWEST_FILES = ("test_cluster.py", "test_conformance.py", "test_engines.py", "test_kill.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files first, so that parallel workers finish together."""
+    items.sort(key=lambda item: item.path.name not in SLOWEST_FILES)
 
 
 @pytest.fixture(scope="session", autouse=True)

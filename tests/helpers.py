@@ -62,6 +62,7 @@ def tensor(array):
 
 def start(*arguments, prelude="", **environment):
     """The command line in a process of its own, after the Python statements of `prelude`."""
+    prelude += "\nsys.modules['sklearn'] = None"  # Keras would spend a second or two importing it
     program = f"import sys\n{prelude}\nfrom ssl_trainers.cli.main import main\nsys.exit(main())"
     inherited = {key: value for key, value in os.environ.items() if key != "KERAS_BACKEND"}
     return subprocess.Popen(

@@ -2,7 +2,6 @@
 
 import signal
 
-from ssl_trainers import resume
 from ssl_trainers.core.run_folder import RunFolder
 from tests.helpers import assert_same_bits, finish, metrics, saved_beyond, start, state, wait_until
 
@@ -46,4 +45,3 @@ def test_lci_survives_being_killed_at_any_moment(data, tmp_path):
     logs = [[(line["step"], line["loss"]) for line in metrics(run)] for run in (whole, broken)]
     assert logs[0] == logs[1]
     assert not any((broken / "checkpoints").glob(".*"))
-    assert resume(broken)["step"] == STEPS

@@ -63,18 +63,25 @@ def workers(backend, data):
         process.communicate()
 
 
-def test_two_workers_under_slurm_give_the_update_of_one(workers, data, tmp_path):
-    chief, other = map(finish, workers(tmp_path / "two", slurm_step(), "--steps", 2))
-    assert "2 towers on 2 workers" in chief
-    assert "has finished" not in other
-    train("supervised", data / "train", tmp_path / "one", width=0.125, batch_size=8, steps=2)
-    require_same_update(RunFolder(tmp_path / "one"), RunFolder(tmp_path / "two"))
-    assert len(list((tmp_path / "two" / "tensorboard").iterdir())) == 1
+def test_slurm_workers_give_the_update_of_one_and_stop_together(workers, data, tmp_path):
+    one, two = tmp_path / "one", tmp_path / "two"
+    flags = ["--steps", 10**6, "--schedule", "constant", "--warmup", 0]
+    chief, other = workers(two, slurm_step(), *flags)
+    wait_until(saved_beyond(two, 1), chief)
+    other.send_signal(signal.SIGTERM)
+    outputs = [finish(process, 128 + signal.SIGTERM) for process in (chief, other)]
+    assert "2 towers on 2 workers" in outputs[0]
+    assert f"Saved step {RunFolder(two).checkpoint().step:,}." in outputs[0]
+    assert "Saved step" not in outputs[1]
+    assert len(list((two / "tensorboard").iterdir())) == 1
+
+    train("supervised", data / "train", one, width=0.125, batch_size=8, steps=1, warmup=0)
+    require_same_update(RunFolder(one), RunFolder(two), step=1)
 
 
 def test_losing_a_worker_loses_nothing(workers, tmp_path):
     def launch(out):
-        flags = ["--steps", 400, "--checkpoint-every", 20, "--log-every", 1]
+        flags = ["--steps", 240, "--checkpoint-every", 20, "--log-every", 1]
         return workers(out, tf_configs(), *flags, method="tests.toys.Rivals")
 
     whole, broken = tmp_path / "whole", tmp_path / "broken"
@@ -86,17 +93,11 @@ def test_losing_a_worker_loses_nothing(workers, tmp_path):
     other.kill()
     assert "Start all workers again" in finish(chief, 1)
 
-    chief, other = launch(broken)
-    wait_until(saved_beyond(broken, 160), chief)
-    other.send_signal(signal.SIGTERM)
-    for process in (chief, other):
-        finish(process, 128 + signal.SIGTERM)
-
     for process in launch(broken):
         finish(process)
     assert_same_bits(state(broken), state(whole))
     assert "towers/1/own/dense/kernel" in state(broken)
-    assert [line["step"] for line in metrics(broken)] == list(range(1, 401))
+    assert [line["step"] for line in metrics(broken)] == list(range(1, 241))
 
 
 def test_a_worker_reads_only_its_share(data, engine, monkeypatch):

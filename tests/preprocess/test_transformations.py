@@ -66,7 +66,7 @@ def test_saturation_agrees_with_hsv(factor):
     colours = np.concatenate([rng.random((50, 3)), np.zeros((1, 3)), np.ones((1, 3))])
     hsv = [colorsys.rgb_to_hsv(*colour) for colour in colours]
     expected = [colorsys.hsv_to_rgb(h, min(1, s * factor), v) for h, s, v in hsv]
-    found = numpy(augment.saturate(tensor(np.float32(2 * colours - 1)), factor))
+    found = numpy(augment.saturate(tensor(np.float32(2 * colours - 1)[None, None]), factor))[0, 0]
     np.testing.assert_allclose((found + 1) / 2, expected, atol=1e-5)
 
 
