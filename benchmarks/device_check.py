@@ -69,25 +69,43 @@ def twin_of(trainer: Any) -> tuple[str, dict[str, Any]]:
     }
 
 
-def time_ours(
-    method: str, data: Path, out: Path, seconds: float, **settings: Any
-) -> tuple[Loop, float]:
-    """Train; also returns the time of a step when nothing comes between the calls."""
-    loops, run = [], Loop.run
-    Loop.run = lambda loop: loops.append(loop) or run(loop)
+def train_watched(method: str, data: Path, out: Path, **settings: Any) -> tuple[Loop, float]:
+    """Also returns the share of the time in which the CPU was not inside a compiled call."""
+    loops, spans, run_loop = [], [], Loop.run
+
+    def watched(loop: Loop) -> None:
+        run_program = loop.program.run
+
+        def timed(inputs: Any) -> Any:
+            start, pending = time.perf_counter(), run_program(inputs)
+            if not loop.engine.accelerator:
+                pending.scalars()
+            spans.append((start, time.perf_counter()))
+            return pending
+
+        loops.append(loop)
+        loop.program.run = timed
+        run_loop(loop)
+
+    Loop.run = watched
     try:
         with quietly():
-            train(method, data, out, minutes=seconds / 60, towers=1, **settings)
+            train(method, data, out, towers=1, **settings)
     finally:
-        Loop.run = run
-    (loop,) = loops
+        Loop.run = run_loop
+    starts, ends = np.array(spans[len(spans) // 3 :]).T  # past timing and compiling
+    return loops[0], (starts[1:] - ends[:-1]).sum() / (starts[-1] - starts[0])
+
+
+def back_to_back_seconds(loop: Loop) -> float:
+    """The time of a step when calls are queued with nothing between them."""
     size = loop.feed.steps_per_call
     inputs = loop.feed.inputs(range(loop.step, loop.step + size), loop.step)
     calls, start = max(2, loop.step // size // 3), time.perf_counter()
     for _ in range(calls):
         pending = loop.program.run(inputs)
     pending.scalars()
-    return loop, (time.perf_counter() - start) / (calls * size)
+    return (time.perf_counter() - start) / (calls * size)
 
 
 def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) -> None:
@@ -95,8 +113,10 @@ def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) 
     if engine.accelerator:
         settings["batch_size"] = 128 if method in ("lci", "rotation") else 512
         settings |= {} if method == "autoencoder" else {"model": "resnet18"}
-    loop, bare_seconds = time_ours(method, data, out, seconds, **settings)
+    loop, idle = train_watched(method, data, out, minutes=seconds / 60, **settings)
     ours = pace(out, after_step=max(10, 2 * loop.feed.steps_per_call)).step_seconds
+    if engine.accelerator:  # it works on while the host is between calls
+        idle = 1 - back_to_back_seconds(loop) / ours
     trainer, batch_size = loop.networks.trainer, loop.config.batch_size
     task, arguments = twin_of(trainer)
     spec = {
@@ -116,7 +136,7 @@ def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) 
     print(
         f"{method} ({trainer.config.model}, batch {batch_size}): "
         f"{batch_size / ours:,.0f} images/s, "
-        f"{torch['flop'] / ours / 1e9:,.0f} GFLOP/s, idle {1 - bare_seconds / ours:.1%}; "
+        f"{torch['flop'] / ours / 1e9:,.0f} GFLOP/s, idle {idle:.1%}; "
         f"PyTorch {batch_size / torch['step_seconds']:,.0f} images/s, "
         f"{torch['flop'] / torch['step_seconds'] / 1e9:,.0f} GFLOP/s; "
         f"ratio {torch['step_seconds'] / ours:.2f}",

@@ -2,8 +2,8 @@
 
     python experiments/pretrain_then_finetune.py TRAIN_DATA TEST_DATA OUT
 
-OUT/classifier is itself a run, for `evaluate` and `embed`. On CIFAR-10, expect the figures that
-docs/benchmarks.md lists for fine-tuning.
+OUT/classifier is itself a run, for `evaluate` and `embed`. Expect both accuracies to be printed
+after about a quarter of an hour on two cores.
 """
 
 import sys

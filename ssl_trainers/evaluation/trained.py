@@ -29,6 +29,8 @@ from ssl_trainers.trainers.registry import find_method
 _RATES = {"finetune": (3e-4, 1e-3, 3e-3, 1e-2), "augmented": (0.003, 0.01, 0.03, 0.1)}
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 2000
 _SEARCH_SHARE = 1 / 4  # of the final run's length
+# Any sooner, batch-norm statistics still hold their starting values, which wrongs the random start.
+_FEWEST_SEARCH_STEPS = 200
 _MOST_HELD_OUT = 2000
 
 
@@ -105,7 +107,8 @@ def _search(
         return rates[(len(rates) - 1) // 2], ""
     training, held_out = (images.subset(positions) for positions in folds[0])
     held_out = random_subset(held_out, _MOST_HELD_OUT)
-    steps = math.ceil(_SEARCH_SHARE * (plan.config.steps or 0))
+    full = plan.config.steps or 0
+    steps = max(math.ceil(_SEARCH_SHARE * full), min(full, _FEWEST_SEARCH_STEPS))
     scores = {}
     for rate in rates:
         with _trial(_at_rate(plan, rate), steps) as trial:
