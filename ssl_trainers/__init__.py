@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from ssl_trainers.api.embedding import embed as embed
     from ssl_trainers.api.evaluating import evaluate as evaluate
     from ssl_trainers.api.inspecting import inspect as inspect
+    from ssl_trainers.api.sampling import sample as sample
+    from ssl_trainers.api.scoring import score as score
     from ssl_trainers.api.training import resume as resume
     from ssl_trainers.api.training import train as train
     from ssl_trainers.api.transferring import transfer as transfer
@@ -40,6 +42,8 @@ _MODULES = {
     "evaluate": "api.evaluating",
     "inspect": "api.inspecting",
     "resume": "api.training",
+    "sample": "api.sampling",
+    "score": "api.scoring",
     "train": "api.training",
     "transfer": "api.transferring",
     "Batch": "core.batch",

@@ -35,7 +35,8 @@ class Conformance:
 
     def __init__(self, method: str | Method, folder: Path, **runtime: Any) -> None:
         self.method, trainer_class = find_method(method)
-        self.folder = folder
+        self._starts_from = trainer_class.starts_from
+        self.folder, self._runtime = folder, runtime
         self.settings = {
             "width": 0.125,
             "batch_size": 8,
@@ -56,10 +57,23 @@ class Conformance:
 
     def check(self, name: str) -> None:
         with quietly():
+            assert self._reference.exists()  # first, because it settles --init
             getattr(self, f"_check_{name}")()
 
     @cached_property
     def _reference(self) -> RunFolder:
+        if self._starts_from:
+            source = self.folder / self._starts_from
+            common = {key: self.settings[key] for key in ("width", "batch_size", "towers")}
+            train(
+                self._starts_from,
+                self.data,
+                source,
+                steps=1,
+                model="convnet4",
+                **common | self._runtime,
+            )
+            self.settings["init"] = str(source)
         return self._train("reference")
 
     @cached_property

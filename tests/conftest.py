@@ -6,7 +6,7 @@ import pytest
 from ssl_trainers.console import log
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.engines.startup import choose_backend, prepare
-from tests.helpers import stripes, write_folder
+from tests.helpers import extractor_or_skip, stripes, write_folder
 
 prepare(choose_backend(None))  # before any test module imports Keras
 # For networks this small, optimising the compiled code takes far longer than running it.
@@ -31,6 +31,11 @@ def _private_cache(tmp_path_factory):
 def engine():
     """Started before any tensor is made, while logical devices can still be added."""
     return Compute().start()
+
+
+@pytest.fixture(scope="session")
+def light():
+    return extractor_or_skip("light")
 
 
 @pytest.fixture

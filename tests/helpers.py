@@ -6,13 +6,16 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 from safetensors.numpy import load_file
 
 from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.runtime import Compute
+from ssl_trainers.evaluation.extractors import WeightsUnavailable, open_extractor
 
 ROOT = Path(__file__).parents[1]
-SAMPLE = ROOT / "ssl_trainers" / "sample"
+SAMPLE = ROOT / "ssl_trainers" / "demo_data"
 CLASSES = ("across", "diagonal", "down")
 
 
@@ -33,6 +36,17 @@ def write_folder(root, images, labels=None):
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{number:03d}.png")
     return root
+
+
+def extractor_or_skip(name):
+    try:
+        return open_extractor(name, Compute())
+    except WeightsUnavailable as error:
+        pytest.skip(str(error))
+
+
+def pixels_of(path):
+    return np.asarray(Image.open(path))
 
 
 def state(run, step=None):

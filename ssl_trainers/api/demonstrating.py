@@ -9,7 +9,7 @@ from ssl_trainers.files import PathLike
 
 DEFAULT_OUT = "runs/demo"
 LABELS_PER_CLASS = 20
-_SAMPLE = Path(__file__).parents[1] / "sample"
+_SAMPLE = Path(__file__).parents[1] / "demo_data"
 
 
 def demo(out: PathLike = DEFAULT_OUT) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ssl_trainers.api.outputs import results_folder
+from ssl_trainers.api.scoring import score
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.measure import class_probabilities, for_measuring, measure
@@ -10,6 +11,7 @@ from ssl_trainers.evaluation.scores import classification_scores, confusion_coun
 from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.files import PathLike, write_json
 from ssl_trainers.report.confusion import plot_confusion
+from ssl_trainers.trainers.gan import Adversarial
 from ssl_trainers.trainers.supervised import Supervised
 
 
@@ -30,6 +32,10 @@ def evaluate(
         raise UserError(
             f"--ten-crop is for classifiers, and {run} is a run of {source.record.method}."
         )
+    if isinstance(source.trainer, Adversarial):
+        # By the extractor that the run tracks; `score` offers the others.
+        settings = {"checkpoint": checkpoint, "image_root": image_root, **compute}
+        return score(data, run, out, extractor="light", **settings)
     folder = results_folder(out)
     images = for_measuring(source.trainer, source.open_images(data, image_root))
     if is_classifier:

@@ -11,7 +11,7 @@ from ssl_trainers.files import PathLike
 def results_folder(out: PathLike) -> Path:
     """A folder for results.json. A run has one of its own, which must not be overwritten."""
     path = Path(out)
-    if RunFolder(path).exists() and RunFolder(path).checkpoints.path.exists():
+    if RunFolder(path).is_run():
         raise UserError(f"{path} is a run. Give --out another folder, such as {path / 'results'}.")
     _require_writable(path)
     return path

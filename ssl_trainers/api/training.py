@@ -3,14 +3,17 @@
 import json
 import os
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ssl_trainers.api.outputs import absolute
 from ssl_trainers.console import quietly
 from ssl_trainers.core import launch
+from ssl_trainers.core.checkpoints import BEST
 from ssl_trainers.core.config import LENGTHS
 from ssl_trainers.core.launch import Plan
+from ssl_trainers.core.monitors import Monitor
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.settings import divide, read_settings_file
@@ -22,10 +25,10 @@ from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.measure import ValidationMonitor, for_measuring, measure
 from ssl_trainers.evaluation.stored import LoadedRun
+from ssl_trainers.evaluation.tracking import SampleMonitor
 from ssl_trainers.files import PathLike, write_json
+from ssl_trainers.trainers.gan import Adversarial
 from ssl_trainers.trainers.registry import Method, find_method
-
-_ARCHITECTURE = ("model", "width", "resnet_variant")
 
 
 def train(
@@ -51,7 +54,7 @@ def train(
     name, trainer_class = find_method(method)
     own, runtime = divide(settings, trainer_class.config_class, Runtime)
     if own.get("init"):
-        own = _with_init(own, run)
+        own = _with_init(own, run, trainer_class)
     plan = Plan(
         run,
         name,
@@ -109,12 +112,19 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
         if plan.sources.val_data:
             held_out = for_measuring(trainer, _open(plan, plan.sources.val_data, like=images))
         engine = plan.runtime.start(plan.cluster)
-        monitors = [ValidationMonitor(engine, held_out)] if held_out else []
+        generates = isinstance(trainer, Adversarial)
+        monitors: list[Monitor] = []
+        if generates and plan.cluster.is_chief:
+            monitors.append(SampleMonitor(engine, held_out or images, plan.runtime.score_images))
+        elif held_out:
+            monitors.append(ValidationMonitor(engine, held_out))
         networks = launch.train(plan, trainer, images, engine, monitors)
         if not plan.cluster.is_chief:
             return {}
         results = _last_metrics(plan.run)
-        if held_out:
+        if generates:
+            results |= _best_checkpoint(plan.run)
+        elif held_out:
             finished = LoadedRun.at(plan.run.checkpoint(), engine, networks)
             results["validation"] = measure(finished, held_out)
         if plan.run.results_file.exists():  # a fine-tuned run also holds its transfer's figures
@@ -130,7 +140,7 @@ def _open(plan: Plan, source: str, like: ImageSet | None = None) -> ImageSet:
         source,
         like.size if like else config.size,
         channels=like.pixels.shape[-1] if like else None,
-        side_multiple=plan.trainer_class.side_multiple(config),
+        choose_side=partial(plan.trainer_class.default_side, config),
         image_root=plan.sources.image_root,
         cache_gb=plan.runtime.cache_gb,
     )
@@ -141,6 +151,13 @@ def _last_metrics(run: RunFolder) -> dict[str, Any]:
     last = json.loads(lines[-1]) if lines else {}
     kept = {key: value for key, value in last.items() if not key.startswith("validation/")}
     return kept | {"step": run.checkpoint().step}
+
+
+def _best_checkpoint(run: RunFolder) -> dict[str, Any]:
+    if not run.checkpoints.best_file.exists():
+        return {}
+    best = run.checkpoint(BEST)
+    return {"best": {"step": best.step, "kid": best.score, **json.loads(best.score_basis or "{}")}}
 
 
 def _choose_backend(settings: dict[str, Any], stored: dict[str, Any]) -> str:
@@ -158,15 +175,13 @@ def _layered(from_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     return from_file | given
 
 
-def _with_init(settings: dict[str, Any], run: RunFolder) -> dict[str, Any]:
-    """Weights bring their architecture with them, unless a model is named."""
+def _with_init(settings: dict[str, Any], run: RunFolder, trainer_class: Method) -> dict[str, Any]:
     init = os.path.abspath(settings["init"])
     settings = settings | {"init": init}
     if run.exists() and run.checkpoints.steps():  # resuming needs --init no longer
         source = run
     else:
         source = RunFolder(open_init(init).path.parent.parent)
-    stored = source.read().settings if source.exists() else {}
-    if not stored or settings.get("model", stored["model"]) != stored["model"]:
+    if not source.exists():  # a checkpoint by itself
         return settings
-    return {name: stored[name] for name in _ARCHITECTURE} | settings
+    return trainer_class.inherited_settings(source.read(), settings) | settings

@@ -2,6 +2,7 @@
 
 from ssl_trainers.api.evaluating import evaluate
 from ssl_trainers.cli.parser import DATA_HELP, Parser
+from ssl_trainers.cli.score import print_scores
 from ssl_trainers.core.runtime import Compute
 
 
@@ -15,6 +16,8 @@ def run(parser: Parser, arguments: list[str]) -> None:
     )
     parser.add_settings("where it runs", Compute)
     results = evaluate(**parser.given(arguments))
+    if "extractor" in results:
+        return print_scores(results)
     for name, value in results.items():
         if isinstance(value, float):
             interval = results.get(f"{name}_interval")

@@ -19,6 +19,8 @@ COMMANDS = {
     "transfer": "learn classes from a run's features, beside a random start",
     "evaluate": "score a run by its method's own measure",
     "embed": "write a run's features for every image to an HDF5 file",
+    "sample": "write a generator's images, a grid, an interpolation, the nearest training images",
+    "score": "FID, KID, Inception score, precision and recall of images or of a generator",
 }
 
 

@@ -48,7 +48,12 @@ class Parser(argparse.ArgumentParser):
 
     def add_stored_run(self) -> None:
         self.add_argument("run", metavar="RUN", help="a run folder")
-        self.add_argument("--checkpoint", metavar="STEP", help="or a file; by default the newest")
+        self.add_checkpoint()
+
+    def add_checkpoint(self) -> None:
+        self.add_argument(
+            "--checkpoint", metavar="STEP", help="or best, or a file; by default the newest"
+        )
 
     def add_settings(self, title: str, settings: type["Settings"]) -> None:
         group = self.add_argument_group(title)

@@ -28,7 +28,7 @@ def run(parser: Parser, arguments: list[str]) -> None:
     elif {"-h", "--help"}.isdisjoint(arguments):
         parser.error(f"Name the method first: {', '.join(METHODS)}")
     else:
-        summaries = (f"  {name:13}{trainer.__doc__}" for name, trainer in METHODS.items())
+        summaries = (f"  {name:18}{trainer.__doc__}" for name, trainer in METHODS.items())
         parser.epilog = "\n".join(
             ["methods ('train METHOD --help' lists the settings):", *summaries]
         )
@@ -43,6 +43,8 @@ def print_outcome(run: str, results: dict[str, Any]) -> None:
     print(f"{run} has finished at step {results['step']:,}.")
     for name, value in results.get("validation", {}).items():
         print(f"validation {name}: {value:.4f}")
+    if best := results.get("best"):
+        print("--checkpoint best is step {step:,}: KID {kid:.4g} by {extractor}".format(**best))
     print(f"To look at it: tensorboard --logdir {shlex.quote(run)}")
 
 

@@ -1,5 +1,6 @@
 """Checkpoints: all state of a step in one safetensors file, which appears whole or not at all."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.files import atomic_path
 
 KEPT = 5
+BEST = "best"
 _FILE_NAME = re.compile(r"step-(\d+)\.safetensors")
 
 
@@ -27,6 +29,8 @@ class Checkpoint:
         self.step = int(notes.get("step", 0))
         self.towers = int(notes.get("towers", 1))
         self.seconds = float(notes.get("seconds", 0))  # of training, up to this step
+        self.score = float(notes.get("score", math.inf))  # of a best checkpoint
+        self.score_basis = notes.get("score_basis")
         self.names = set(self._file.keys())
 
     def read(self, names: Iterable[str]) -> Arrays:
@@ -55,6 +59,7 @@ def tower_name(name: str, tower: int) -> str:
 class CheckpointFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.best_file = path / f"{BEST}.safetensors"
 
     def steps(self) -> list[int]:
         matches = (_FILE_NAME.fullmatch(file.name) for file in self.path.glob("step-*"))
@@ -76,18 +81,35 @@ class CheckpointFolder:
 
     def save(self, step: int, state: Arrays, towers: int, seconds: float) -> None:
         notes = {"step": str(step), "towers": str(towers), "seconds": f"{seconds:.3f}"}
-        try:
-            with atomic_path(self.file(step)) as scratch:
-                save_file(state, scratch, notes)
-        except (OSError, SafetensorError) as error:
-            raise UserError(
-                f"{self.file(step)} cannot be written ({error}). Earlier checkpoints are intact: "
-                "make room, then give the same command again."
-            ) from None
+        _write(self.file(step), state, notes)
         for old in [other for other in self.steps() if other <= step][:-KEPT]:
             self.file(old).unlink()
+
+    def best_score(self, basis: str) -> float:
+        """Infinite if there is no best checkpoint yet, or none whose score compares."""
+        try:
+            best = Checkpoint(self.best_file)
+        except UserError:
+            return math.inf
+        return best.score if best.score_basis == basis else math.inf
+
+    def save_best(self, step: int, state: Arrays, score: float, basis: str) -> None:
+        _write(
+            self.best_file, state, {"step": str(step), "score": repr(score), "score_basis": basis}
+        )
 
     def remove_leftovers(self) -> None:
         """Of a save that was killed. Only the run's writer may call this."""
         for file in self.path.glob(".*"):
             file.unlink()
+
+
+def _write(path: Path, state: Arrays, notes: dict[str, str]) -> None:
+    try:
+        with atomic_path(path) as scratch:
+            save_file(state, scratch, notes)
+    except (OSError, SafetensorError) as error:
+        raise UserError(
+            f"{path} cannot be written ({error}). Earlier checkpoints are intact: "
+            "make room, then give the same command again."
+        ) from None

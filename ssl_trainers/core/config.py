@@ -1,5 +1,6 @@
 """The settings that every method has. With the data, they decide the result of a run."""
 
+import dataclasses
 import math
 from typing import Literal, Self
 
@@ -9,9 +10,17 @@ from ssl_trainers.core.settings import Settings, flag, setting
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.errors import UserError
-from ssl_trainers.models.catalog import SMALL_STEM_UP_TO, BackboneName, ResNetVariant
+from ssl_trainers.models.catalog import (
+    DISCRIMINATORS,
+    SMALL_STEM_UP_TO,
+    Architecture,
+    BackboneName,
+    ResNetVariant,
+    halvings_to_four,
+)
 
 DEFAULT_STEPS = 2000
+ARCHITECTURE = tuple(field.name for field in dataclasses.fields(Architecture))
 LENGTHS = ("steps", "epochs", "minutes")
 
 
@@ -26,6 +35,9 @@ class Config(Settings):
     width: float = setting(1.0, "multiplies the channels of the backbone's layers", above=0)
     resnet_variant: ResNetVariant | None = setting(
         None, f"the stem; by default small up to {SMALL_STEM_UP_TO} px"
+    )
+    halvings: int | None = setting(
+        None, "strided layers of dcgan and sngan; by default down to 4x4", at_least=1, at_most=10
     )
     image_size: tuple[int, ...] | None = setting(
         None,
@@ -75,10 +87,13 @@ class Config(Settings):
 
     def resolved(self, data: DataInfo) -> Self:
         """With the choices made that were left to the data."""
-        variant = self.resnet_variant
+        variant, halvings, side = self.resnet_variant, self.halvings, min(data.height, data.width)
         if variant is None and self.model.startswith("resnet"):
-            variant = "small" if min(data.height, data.width) <= SMALL_STEM_UP_TO else "torchvision"
-        return self.replace(image_size=(data.height, data.width), resnet_variant=variant)
+            variant = "small" if side <= SMALL_STEM_UP_TO else "torchvision"
+        if halvings is None and self.model in DISCRIMINATORS:
+            halvings = halvings_to_four(side)
+        size = data.height, data.width
+        return self.replace(image_size=size, resnet_variant=variant, halvings=halvings)
 
     def total_steps(self, examples: int) -> int | None:
         """None if the length is a time, which has yet to be measured in steps."""
@@ -91,3 +106,7 @@ class Config(Settings):
             return Adam(self.learning_rate, self.momentum, self.beta2, self.epsilon)
         momentum = 0.0 if self.optimizer == "sgd" else self.momentum
         return SGD(self.learning_rate, momentum, nesterov=self.optimizer == "nesterov")
+
+
+def architecture(config: Config) -> Architecture:
+    return Architecture(**{name: getattr(config, name) for name in ARCHITECTURE})

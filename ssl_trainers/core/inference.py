@@ -18,27 +18,28 @@ _PIXELS_PER_BATCH = 128 * 32 * 32
 _ACCELERATOR_FACTOR = 16
 
 
-class Inference:
-    """`function` maps a batch to tensors with a row per example; it compiles once per shape."""
+class BatchedFunction:
+    """`function` maps weights and a batch to tensors with a row per example.
+
+    It compiles once per shape. `pixels`, those that it works on per example, size the batches.
+    """
 
     def __init__(
         self,
         engine: Engine,
-        networks: Networks,
-        function: Callable[[Batch], Mapping[str, Tensor]],
+        function: Callable[[Tensors, Batch], Mapping[str, Tensor]],
+        pixels: int,
         batch_size: int | None = None,
     ) -> None:
         def apply(weights: Tensors, inputs: Tensors) -> Tensors:
             images = to_unit_range(inputs["images"], inputs["white"])
-            with networks.bound_to(weights):
-                outputs = function(Batch(images, inputs["labels"], Random(inputs["keys"])))
+            outputs = function(weights, Batch(images, inputs["labels"], Random(inputs["keys"])))
             return {name: ops.cast(values, "float32") for name, values in outputs.items()}
 
         self._engine = engine
         self._compiled = engine.inference(apply)
-        data = networks.trainer.data
         budget = _PIXELS_PER_BATCH * (_ACCELERATOR_FACTOR if engine.accelerator else 1)
-        self._batch_size = batch_size or max(4, budget // (data.height * data.width))
+        self._batch_size = batch_size or max(4, budget // pixels)
 
     def batches(
         self, weights: Arrays, images: ImageSet, view: View | None = None, quiet: bool = False
@@ -76,3 +77,21 @@ class Inference:
                 results[name][start : start + len(values)] = values
             start += self._batch_size
         return results
+
+
+class Inference(BatchedFunction):
+    """Of a function that calls a method's networks."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        networks: Networks,
+        function: Callable[[Batch], Mapping[str, Tensor]],
+        batch_size: int | None = None,
+    ) -> None:
+        def bound(weights: Tensors, batch: Batch) -> Mapping[str, Tensor]:
+            with networks.bound_to(weights):
+                return function(batch)
+
+        data = networks.trainer.data
+        super().__init__(engine, bound, data.height * data.width, batch_size)

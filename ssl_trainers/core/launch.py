@@ -8,7 +8,8 @@ from typing import Any
 
 from ssl_trainers.console import log
 from ssl_trainers.core.config import Config
-from ssl_trainers.core.loop import Job, Monitor
+from ssl_trainers.core.loop import Job
+from ssl_trainers.core.monitors import Monitor
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.progress import logging_to
 from ssl_trainers.core.run_folder import Record, RunFolder, Sources, package_versions
@@ -19,8 +20,6 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.engines.cluster import Cluster
 from ssl_trainers.errors import TrainingDiverged, UserError, WorkerLost
-
-_LEFT_TO_THE_DATA = ("image_size", "resnet_variant")
 
 
 @dataclass(frozen=True)
@@ -59,11 +58,15 @@ def agreed_with_run(plan: Plan) -> Plan:
             f"{plan.run.path} is a run of {record.method}, not {plan.method}. Give another --out."
         )
     stored = plan.trainer_class.config_class.parse(record.settings)
+    left_to_the_data = {
+        name
+        for name, value in plan.config.resolved(record.data).as_dict().items()
+        if value is not None and getattr(plan.config, name) is None
+    }
     if differences := [
         f"{flag(name)} is {_shown(old)} there and {_shown(new)} here"
         for name, new in plan.config.as_dict().items()
-        if (old := stored.as_dict()[name]) != new
-        and not (new is None and name in _LEFT_TO_THE_DATA)
+        if (old := stored.as_dict()[name]) != new and name not in left_to_the_data
     ]:
         raise UserError(
             f"{plan.run.path} was started with other settings: {'; '.join(differences)}. "

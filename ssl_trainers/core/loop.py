@@ -3,7 +3,7 @@
 import dataclasses
 import time
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from ssl_trainers.console import log
 from ssl_trainers.core.cadence import Cadence, Chore
 from ssl_trainers.core.checkpoints import tower_name
 from ssl_trainers.core.feed import Feed
+from ssl_trainers.core.monitors import Criterion, Monitor
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.reporter import Reporter
 from ssl_trainers.core.run_folder import Record, RunFolder
@@ -27,9 +28,6 @@ from ssl_trainers.errors import DataChanged, Interrupted, TrainingDiverged, User
 
 if TYPE_CHECKING:
     from ssl_trainers.core.trainer import Trainer
-
-# From the networks and a copy of their weights to scalars. It cannot change the run.
-Monitor = Callable[[Networks, Arrays], Mapping[str, float]]
 
 _MOST_UNSAVED_SECONDS = 600
 _TIMING_SHARE, _LONGEST_TIMING = 0.02, 10.0  # of --minutes; seconds
@@ -107,7 +105,7 @@ class Loop:
         checkpoint = self.job.run.checkpoints.newest()
         self._require_agreement(checkpoint.step if checkpoint else -1)
         if checkpoint is None:
-            weights = warm_start(networks.initial_weights(self.config.seed), self.config)
+            weights = warm_start(networks.initial_weights(self.config.seed), networks.trainer)
             return [networks.fresh_state(weights)] * engine.local_towers
         self.step = self.saved_step = checkpoint.step
         self.seconds = checkpoint.seconds
@@ -156,15 +154,9 @@ class Loop:
     def _after_call(self, cadence: Cadence, stop: StopRequest) -> None:
         step, reporter = self.step, self.reporter
         if self.is_chief and self.job.monitors and cadence.is_due(cadence.monitor, step):
-            names = self.networks.evaluation_names()
-            state = self.program.read(0, names.values())
-            weights = {name: state[entry] for name, entry in names.items()}
-            for monitor in self.job.monitors:
-                reporter.add_scalars(monitor(self.networks, weights))
+            self._score()
         if self.is_chief and self.showing.is_due(step):
-            details = reporter.details()
-            with self.showing.timed():
-                reporter.show(step, details, self.program.read(0, self.networks.variables))
+            self._show()
         overdue = reporter.seconds - self.seconds > _MOST_UNSAVED_SECONDS
         wishes = self.engine.gather(
             np.array([stop.number, overdue or self.saving.is_due(step)], np.int32)
@@ -178,6 +170,38 @@ class Loop:
             raise Interrupted(int(signal))
         if not self.engine.accelerator:  # no device would be kept waiting
             reporter.settle()
+
+    def _score(self) -> None:
+        weights = self._evaluated_weights()
+        for monitor in self.job.monitors:
+            scalars = monitor.scalars(self.networks, weights)
+            self.reporter.add_scalars(scalars)
+            if monitor.criterion:
+                self._keep_if_best(monitor.criterion, scalars[monitor.criterion.tag])
+
+    def _keep_if_best(self, criterion: Criterion, value: float) -> None:
+        checkpoints = self.job.run.checkpoints
+        if value < checkpoints.best_score(criterion.basis):
+            state = self.program.read(0, self.state_names)
+            if all(np.isfinite(values).all() for values in state.values()):
+                checkpoints.save_best(self.step, state, value, criterion.basis)
+
+    def _show(self) -> None:
+        details = self.reporter.details()
+        with self.showing.timed():
+            weights = self._evaluated_weights() if self.job.monitors else {}
+            pictures = {
+                tag: montage
+                for monitor in self.job.monitors
+                for tag, montage in monitor.pictures(self.networks, weights).items()
+            }
+            live = self.program.read(0, self.networks.variables)
+            self.reporter.show(self.step, details, pictures, live)
+
+    def _evaluated_weights(self) -> Arrays:
+        names = self.networks.evaluation_names()
+        state = self.program.read(0, names.values())
+        return {name: state[entry] for name, entry in names.items()}
 
     def _save(self) -> None:
         self.reporter.catch_up()  # checks every loss so far

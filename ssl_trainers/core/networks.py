@@ -1,7 +1,7 @@
 """A method's networks, built, with their state as one flat dictionary outside Keras."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -141,8 +141,12 @@ class Networks:
 def require_matches(scopes: tuple[str, ...], names: Mapping[str, Any], setting: str) -> None:
     for scope in scopes:
         if not any(in_scopes(name, [scope]) for name in names):
-            known = list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names))
-            raise UserError(f"{setting} '{scope}' matches no variable. Try {first_few(known, 12)}.")
+            raise UserError(f"{setting} '{scope}' matches no variable. Try {scopes_of(names)}.")
+
+
+def scopes_of(names: Iterable[str]) -> str:
+    """The networks' layers that hold these variables, for a message."""
+    return first_few(list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names)), 12)
 
 
 @contextmanager

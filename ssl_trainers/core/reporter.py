@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ssl_trainers.core.batch import Montage
 from ssl_trainers.core.cadence import Cadence
 from ssl_trainers.core.progress import ProgressDisplay
 from ssl_trainers.core.run_folder import RunFolder
@@ -61,9 +62,13 @@ class Reporter:
         self.settle()
         return pending.details()
 
-    def show(self, step: int, details: Arrays, weights: Arrays) -> None:
+    def show(
+        self, step: int, details: Arrays, pictures: Mapping[str, Montage], weights: Arrays
+    ) -> None:
         if self._summaries:
-            self._summaries.details(step, details, self._step.grids, weights)
+            details = details | {tag: montage.images for tag, montage in pictures.items()}
+            grids = self._step.grids | {tag: montage[1:] for tag, montage in pictures.items()}
+            self._summaries.details(step, details, grids, weights)
 
     def catch_up(self) -> None:
         self.settle()

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from ssl_trainers.core.checkpoints import Checkpoint, CheckpointFolder
+from ssl_trainers.core.checkpoints import BEST, Checkpoint, CheckpointFolder
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.files import PathLike, write_text
@@ -57,6 +57,10 @@ class RunFolder:
     def exists(self) -> bool:
         return self.config_file.is_file()
 
+    def is_run(self) -> bool:
+        """Unlike `exists`, not misled by a config.yaml of the user's own."""
+        return self.exists() and self.checkpoints.path.is_dir()
+
     def read(self) -> Record:
         if not self.exists():
             problem = "has no config.yaml" if self.path.exists() else "does not exist"
@@ -80,12 +84,14 @@ class RunFolder:
         write_text(self.config_file, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
     def checkpoint(self, which: int | PathLike | None = None) -> Checkpoint:
-        """The newest, or the one with this step or at this path."""
+        """The newest, the best, or the one with this step or at this path."""
         steps = self.checkpoints.steps()
         if which is None:
             if newest := self.checkpoints.newest():
                 return newest
             raise UserError(f"{self.path} has no checkpoint yet. Train or resume it first.")
+        if which == BEST and self.checkpoints.best_file.is_file():
+            return Checkpoint(self.checkpoints.best_file)
         if str(which).isdecimal():
             candidates = [self.checkpoints.file(int(str(which)))]
         else:

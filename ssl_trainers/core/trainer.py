@@ -1,15 +1,17 @@
 """The base class of every method."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 from ssl_trainers import models
 from ssl_trainers.core.batch import Batch, Outcome
-from ssl_trainers.core.config import Config
+from ssl_trainers.core.config import ARCHITECTURE, Config, architecture
 from ssl_trainers.core.loop import Job, Loop
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.parts import Part, Phase, WeightDecay
+from ssl_trainers.core.run_folder import Record
 from ssl_trainers.core.schedules import SCHEDULES, with_warmup
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.deferred import Tensor, keras
@@ -22,6 +24,7 @@ class Trainer(ABC, Generic[ConfigT]):
 
     config_class: ClassVar[type[Config]] = Config
     needs_labels: ClassVar[bool] = False
+    starts_from: ClassVar[str | None] = None  # the method whose run --init must name
     trial_settings: ClassVar[Mapping[str, Any]] = {}  # what else makes its networks tiny
 
     backbone: Any = None  # what `transfer` and `embed` take from the run
@@ -42,6 +45,24 @@ class Trainer(ABC, Generic[ConfigT]):
     def side_multiple(cls, config: ConfigT) -> int:
         """What the sides of the images must be divisible by."""
         return 1
+
+    @classmethod
+    def default_side(cls, config: ConfigT, typical: int) -> int:
+        """The side to train at without --image-size, for images of about this one."""
+        multiple = cls.side_multiple(config)
+        return math.ceil(typical / multiple) * multiple
+
+    @classmethod
+    def inherited_settings(cls, source: Record, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Weights from --init bring their architecture, unless another model is named."""
+        stored = source.settings
+        if given.get("model", stored["model"]) != stored["model"]:
+            return {}
+        return {name: stored.get(name) for name in ARCHITECTURE}
+
+    def inherited_names(self, wanted: Sequence[str], stored: Collection[str]) -> dict[str, str]:
+        """For each variable that is to be loaded, its name among those of --init."""
+        return {name: name for name in wanted if name in stored}
 
     @classmethod
     def batch_multiple(cls, config: ConfigT) -> int:
@@ -75,10 +96,7 @@ class Trainer(ABC, Generic[ConfigT]):
         return loop.networks
 
     def build_backbone(self) -> Any:
-        config = self.config
-        self.backbone = models.backbone(
-            config.model, self.data.channels, config.width, config.resnet_variant
-        )
+        self.backbone = models.backbone(architecture(self.config), self.data.channels)
         return self.backbone
 
     def map_shapes(self, height: int, width: int) -> dict[str, tuple[int, ...]]:

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ssl_trainers.console import log
 from ssl_trainers.core.checkpoints import Checkpoint
-from ssl_trainers.core.config import Config
-from ssl_trainers.core.networks import average_name, require_matches
+from ssl_trainers.core.networks import average_name, require_matches, scopes_of
 from ssl_trainers.core.parts import in_scopes
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.errors import UserError, first_few
+from ssl_trainers.errors import UserError
+
+if TYPE_CHECKING:
+    from ssl_trainers.core.trainer import Trainer
 
 
 def open_init(init: str) -> Checkpoint:
@@ -19,8 +22,9 @@ def open_init(init: str) -> Checkpoint:
     return Checkpoint(Path(init)) if Path(init).is_file() else RunFolder(init).checkpoint()
 
 
-def warm_start(weights: Arrays, config: Config) -> Arrays:
+def warm_start(weights: Arrays, trainer: "Trainer[Any]") -> Arrays:
     """`weights`, with those replaced that --init has and its filters let through."""
+    config = trainer.config
     if not config.init:
         return weights
     source = open_init(config.init)
@@ -33,11 +37,13 @@ def warm_start(weights: Arrays, config: Config) -> Arrays:
         and not in_scopes(name, config.init_exclude)
         and not any(keyword in name for keyword in config.init_exclude_keywords)
     ]
-    loaded = evaluated_weights(source, [name for name in wanted if name in source.names])
+    stored_as = trainer.inherited_names(wanted, source.names)
+    stored = evaluated_weights(source, stored_as.values())
+    loaded = {name: stored[entry] for name, entry in stored_as.items()}
     if not loaded:
         raise UserError(
             f"--init {config.init} has none of the wanted variables; it holds "
-            f"{_scopes(sorted(source.names))}. Check --model and the --init-* filters."
+            f"{scopes_of(sorted(source.names))}. Check --model and the --init-* filters."
         )
     for name, value in loaded.items():
         if value.shape != weights[name].shape:
@@ -47,7 +53,7 @@ def warm_start(weights: Arrays, config: Config) -> Arrays:
             )
     log.info(f"Loaded {len(loaded)} variables from {source.path}")
     if missing := [name for name in wanted if name not in loaded]:
-        log.info(f"Not in --init, so starting at random: {_scopes(missing)}")
+        log.info(f"Not in --init, so starting at random: {scopes_of(missing)}")
     return weights | {name: value.astype(weights[name].dtype) for name, value in loaded.items()}
 
 
@@ -56,7 +62,3 @@ def evaluated_weights(checkpoint: Checkpoint, names: Iterable[str]) -> Arrays:
     stored = {n: average_name(n) if average_name(n) in checkpoint.names else n for n in names}
     values = checkpoint.read(stored.values())
     return {name: values[entry] for name, entry in stored.items()}
-
-
-def _scopes(names: Iterable[str]) -> str:
-    return first_few(list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names)), 8)

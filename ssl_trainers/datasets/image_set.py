@@ -3,15 +3,27 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 
 from ssl_trainers.console import log
 from ssl_trainers.datasets.listing import digest
-from ssl_trainers.datasets.stream import StreamedPixels
 from ssl_trainers.errors import UserError, first_few
 
 UNLABELLED = -1
+
+
+class Pixels(Protocol):
+    """An array [N, H, W, C], or something that makes its rows when they are asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -29,7 +41,7 @@ class DataInfo:
 @dataclass(frozen=True)
 class ImageSet:
     source: str
-    pixels: np.ndarray | StreamedPixels  # [stored, H, W, C]
+    pixels: Pixels  # of all stored rows
     names: Sequence[str]  # [stored]
     checksums: np.ndarray  # [stored]
     rows: np.ndarray  # [N]: the stored rows that belong to this set
@@ -56,7 +68,7 @@ class ImageSet:
 
     @property
     def streamed(self) -> bool:
-        return isinstance(self.pixels, StreamedPixels)
+        return not isinstance(self.pixels, np.ndarray)
 
     def info(self) -> DataInfo:
         content = hashlib.sha256(self.checksums[self.rows].astype("<u4").tobytes())

@@ -5,7 +5,7 @@ import os
 import shutil
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,7 @@ def open_images(
     size: Size | None = None,
     *,
     channels: int | None = None,
-    side_multiple: int = 1,
+    choose_side: Callable[[int], int] = int,
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
 ) -> ImageSet:
@@ -45,22 +45,30 @@ def open_images(
     source = os.fspath(source)
     if is_npz(source):
         images, classes = read_npz(Path(source))
-        size = size or default_size(images.shape[1:3], side_multiple)
+        size = size or default_size(images.shape[1:3], choose_side)
         return array_set(source, images, classes, (*size, channels or images.shape[-1]))
     if channels not in (None, 1, 3):
         raise UserError(f"The run takes {channels} channels, which files lack. Give an .npz file.")
     listing = list_source(source, image_root)
-    shape = (*(size or default_size(typical_size(listing), side_multiple)), channels or 3)
+    shape = (*(size or default_size(typical_size(listing), choose_side)), channels or 3)
     found = survey(source, listing, shape if _fits(source, listing, shape, cache_gb) else None)
     image_set = file_set(source, listing, found, shape)
     _report_skipped(image_set)
     return image_set
 
 
-def default_size(typical: Sequence[int] | None, side_multiple: int = 1) -> Size:
+def native_shape(source: PathLike, image_root: PathLike | None = None) -> Shape:
+    """The typical height, width and channels of the images as they are stored."""
+    source = os.fspath(source)
+    if is_npz(source):
+        _, height, width, channels = read_npz(Path(source))[0].shape
+        return height, width, channels
+    return *(typical_size(list_source(source, image_root)) or default_size(None)), 3
+
+
+def default_size(typical: Sequence[int] | None, choose_side: Callable[[int], int] = int) -> Size:
     side = min(typical) if typical else _LARGEST_DEFAULT_SIDE
-    side = min(max(side, _SMALLEST_DEFAULT_SIDE), _LARGEST_DEFAULT_SIDE)
-    side = math.ceil(side / side_multiple) * side_multiple
+    side = choose_side(min(max(side, _SMALLEST_DEFAULT_SIDE), _LARGEST_DEFAULT_SIDE))
     return side, side
 
 

@@ -19,6 +19,7 @@ class Purpose(IntEnum):
     LABELS = 4
     FOLDS = 5
     EVALUATION = 6
+    LATENTS = 7
 
 
 def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:

@@ -1,20 +1,26 @@
 """A backbone's layers as vectors."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ssl_trainers import models
 from ssl_trainers.core.batch import Batch
 from ssl_trainers.core.inference import Inference
+from ssl_trainers.core.networks import Networks
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.stored import LoadedRun
 
 
+def require_backbone(networks: Networks) -> Any:
+    if networks.trainer.backbone is None:
+        raise UserError("The run's method has no backbone. Call build_backbone in build_model.")
+    return networks.trainer.backbone
+
+
 def feature_extractor(run: LoadedRun, layers: Sequence[str], pool: bool = True) -> Inference:
     """Yields [N, D] for each of `layers`."""
-    backbone = run.networks.trainer.backbone
-    if backbone is None:
-        raise UserError("The run's method has no backbone. Call build_backbone in build_model.")
+    backbone = require_backbone(run.networks)
 
     def vectors(batch: Batch) -> dict[str, Tensor]:
         maps, flat = backbone(batch.images), {}

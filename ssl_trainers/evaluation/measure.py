@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ssl_trainers.core.inference import Inference
+from ssl_trainers.core.monitors import Monitor
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import ImageSet
@@ -36,7 +37,7 @@ def class_probabilities(run: LoadedRun, images: ImageSet, ten_crop: bool = False
     return {head: np.mean([result[head] for result in results], axis=0) for head in results[0]}
 
 
-class ValidationMonitor:
+class ValidationMonitor(Monitor):
     """Logs the method's figures for a fixed few of the validation images."""
 
     def __init__(self, engine: Engine, images: ImageSet) -> None:
@@ -44,7 +45,7 @@ class ValidationMonitor:
         self._images = random_subset(images, _MONITORED_IMAGES)
         self._inference: Inference | None = None
 
-    def __call__(self, networks: Networks, weights: Arrays) -> dict[str, float]:
+    def scalars(self, networks: Networks, weights: Arrays) -> dict[str, float]:
         if self._inference is None:
             self._inference = Inference(self._engine, networks, networks.trainer.measure)
         figures = _means(self._inference(weights, self._images, quiet=True))

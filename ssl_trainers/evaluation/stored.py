@@ -5,6 +5,7 @@ from typing import Any
 
 from ssl_trainers.console import log
 from ssl_trainers.core.checkpoints import Checkpoint
+from ssl_trainers.core.config import architecture
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute
@@ -17,7 +18,7 @@ from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
 from ssl_trainers.files import PathLike
-from ssl_trainers.models.catalog import FEATURES, outline
+from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.trainers.registry import find_method
 
 
@@ -48,7 +49,7 @@ class StoredRun:
 
     @property
     def layers(self) -> list[str]:
-        return [*outline(self.config.model).layers, FEATURES]
+        return [*architecture(self.config).layers, FEATURES]
 
     def require_layer(self, layer: str, setting: str) -> None:
         if layer not in self.layers:

@@ -13,6 +13,7 @@ import numpy as np
 
 from ssl_trainers.console import log, quietly
 from ssl_trainers.core import launch
+from ssl_trainers.core.config import ARCHITECTURE
 from ssl_trainers.core.launch import Plan
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
@@ -41,7 +42,7 @@ def plan_both(
     fine_tuning = protocol.mode == "finetune"
     method, trainer_class = find_method("supervised" if fine_tuning else "linear-probe")
     settings = {
-        **{name: getattr(source.config, name) for name in ("model", "width", "resnet_variant")},
+        **{name: getattr(source.config, name) for name in ARCHITECTURE},
         "image_size": training.size,
         "seed": protocol.seed,
         "test_crop": protocol.test_crop,
@@ -50,7 +51,7 @@ def plan_both(
     loaded = ["backbone"]
     if fine_tuning:
         loaded, trained = _scopes(source, protocol)
-        head = "flatten" if source.config.model == "alexnet" else "mean"
+        head = "flatten" if source.config.model.startswith("alexnet") else "mean"
         settings |= {
             "train_scopes": trained,
             "head": head,

@@ -9,6 +9,12 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return -ops.mean(ops.sum(log_probabilities * ops.one_hot(labels, logits.shape[-1]), axis=-1))
 
 
+def sigmoid_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """The mean over all values; `targets` have the shape of `logits`."""
+    logits = ops.cast(logits, "float32")
+    return ops.mean(ops.softplus(logits) - targets * logits)
+
+
 def correct(logits: Tensor, labels: Tensor) -> Tensor:
     """[B]: one where the largest logit is the label's, else zero."""
     return ops.cast(ops.equal(ops.argmax(logits, axis=-1), labels), "float32")

@@ -8,8 +8,13 @@ from typing import TYPE_CHECKING, Any
 from ssl_trainers.deferred import import_on_demand
 
 if TYPE_CHECKING:
+    from ssl_trainers.models.artifacts import mask_head as mask_head
+    from ssl_trainers.models.artifacts import repair_block as repair_block
+    from ssl_trainers.models.artifacts import verdict_head as verdict_head
     from ssl_trainers.models.autoencoder import decoder as decoder
     from ssl_trainers.models.backbones import backbone as backbone
+    from ssl_trainers.models.gan import generator as generator
+    from ssl_trainers.models.gan import score_head as score_head
     from ssl_trainers.models.heads import classifier_head as classifier_head
     from ssl_trainers.models.heads import probe_head as probe_head
     from ssl_trainers.models.heads import probe_pooling as probe_pooling
@@ -22,10 +27,15 @@ _MODULES = {
     "backbone": "backbones",
     "classifier_head": "heads",
     "decoder": "autoencoder",
+    "generator": "gan",
     "inpainter": "inpainting",
+    "mask_head": "artifacts",
     "patch_discriminator": "inpainting",
     "probe_head": "heads",
     "probe_pooling": "heads",
+    "repair_block": "artifacts",
+    "score_head": "gan",
+    "verdict_head": "artifacts",
 }
 
 

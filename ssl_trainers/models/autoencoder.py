@@ -10,7 +10,7 @@ _SLOPE = 0.2
 def encoder_stages(width: float) -> list[keras.Layer]:
     layout = [(32, 3, 1), (64, 2, 2), (128, 2, 2), (256, 2, 2), (512, 2, 2)]
     return [
-        _block(f"conv{number}", scaled(filters, width), kernel, stride)
+        autoencoder_block(f"conv{number}", scaled(filters, width), kernel, stride)
         for number, (filters, kernel, stride) in enumerate(layout, 1)
     ]
 
@@ -19,17 +19,19 @@ def decoder(code_shape: tuple[int, ...], stride: int, channels: int, width: floa
     """From a code [h, w, c] to an image `stride` times as large, in [-1, 1]."""
     doublings = stride.bit_length() - 1
     stages = [
-        _block(f"up{number}", scaled(32 << (doublings - number), width), 3, before=(DoubleSize(),))
+        autoencoder_block(
+            f"up{number}", scaled(32 << (doublings - number), width), 3, before=(DoubleSize(),)
+        )
         for number in range(1, doublings + 1)
     ]
     to_image = keras.layers.Conv2D(
-        channels, 3, padding="same", kernel_initializer=_initializer(), name="to_image"
+        channels, 3, padding="same", kernel_initializer=autoencoder_initializer(), name="to_image"
     )
     squash = keras.layers.Activation("tanh", dtype="float32")
     return keras.Sequential([keras.Input(code_shape), *stages, to_image, squash], name="decoder")
 
 
-def _block(
+def autoencoder_block(
     name: str, filters: int, kernel: int, stride: int = 1, before: tuple[keras.Layer, ...] = ()
 ) -> keras.Layer:
     return conv_block(
@@ -39,9 +41,9 @@ def _block(
         stride,
         slope=_SLOPE,
         before=before,
-        kernel_initializer=_initializer(),
+        kernel_initializer=autoencoder_initializer(),
     )
 
 
-def _initializer() -> keras.Initializer:
+def autoencoder_initializer() -> keras.Initializer:
     return keras.initializers.VarianceScaling(2.0, "fan_avg", "truncated_normal")

@@ -1,24 +1,43 @@
 """What can be said of each backbone without building it."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
-BackboneName = Literal["convnet4", "alexnet", "resnet18", "resnet50", "encoder5"]
+BackboneName = Literal[
+    "convnet4", "alexnet", "alexnet-lrn", "resnet18", "resnet50", "encoder5", "dcgan", "sngan"
+]
 ResNetVariant = Literal["small", "torchvision"]
 
+DISCRIMINATORS = ("dcgan", "sngan")  # their depth follows the size of the images
 FEATURES = "features"  # the global mean of a backbone's last layer
 SMALL_STEM_UP_TO = 64  # pixels
 
 
-class Outline(NamedTuple):
-    depth: int
-    stride: int  # input pixels per cell of the last layer
+@dataclass(frozen=True)
+class Architecture:
+    """The settings that decide a backbone's variables, under the names that runs store."""
+
+    model: str
+    width: float = 1.0  # multiplies every layer's channels
+    resnet_variant: str | None = None
+    halvings: int | None = None
 
     @property
     def layers(self) -> list[str]:
-        return [f"conv{number}" for number in range(1, self.depth + 1)]
+        halvings = self.halvings or 0
+        depths = {"convnet4": 4, "dcgan": halvings + 1, "sngan": 2 * halvings + 1}
+        return [f"conv{number}" for number in range(1, depths.get(self.model, 5) + 1)]
+
+    @property
+    def stride(self) -> int:
+        """Input pixels per cell of the last layer."""
+        if self.model in DISCRIMINATORS:
+            return 1 << (self.halvings or 0)
+        if self.model.startswith("resnet"):
+            return 8 if self.resnet_variant == "small" else 32
+        return 8 if self.model == "convnet4" else 16
 
 
-def outline(name: str, variant: str | None = None) -> Outline:
-    if name.startswith("resnet"):
-        return Outline(5, 8 if variant == "small" else 32)
-    return Outline(4, 8) if name == "convnet4" else Outline(5, 16)
+def halvings_to_four(side: int) -> int:
+    """How often a side can be halved and keep four cells; at least once."""
+    return max(1, side.bit_length() - 3)

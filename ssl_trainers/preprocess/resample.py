@@ -25,6 +25,16 @@ def crop_and_resize(
     return _separable(images, *matrices)
 
 
+def smooth_resize(images: Tensor, size: Size) -> Tensor:
+    """Pillow's bilinear resize, without its rounding: the filter widens when it shrinks."""
+    matrices = []
+    for old, new in zip(images.shape[1:3], size, strict=True):
+        distance = np.abs((np.arange(new)[:, None] + 0.5) * (old / new) - (np.arange(old) + 0.5))
+        weights = np.maximum(0, 1 - distance / max(1, old / new))
+        matrices.append((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
+    return _separable(images, *matrices)
+
+
 def crop(images: Tensor, corners: Tensor, size: Size) -> Tensor:
     """Cut `size` out of each image at its whole-numbered corner [B, 2]."""
     return _separable(images, *_selections(corners, size, images.shape[1:3]))

@@ -6,12 +6,13 @@ from typing import Literal
 
 from ssl_trainers import models
 from ssl_trainers.core.batch import Batch, Montage, Outcome
+from ssl_trainers.core.config import architecture
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.schedules import ScheduleName
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.losses import mean_squared_error
-from ssl_trainers.models.catalog import BackboneName, outline
+from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.trainers.shared import AugmentedConfig, last_layer
 
 ERROR_WEIGHT = 30.0
@@ -33,7 +34,7 @@ class Autoencoder(Trainer[AutoencoderConfig]):
 
     @classmethod
     def side_multiple(cls, config: AutoencoderConfig) -> int:
-        return outline(config.model, config.resnet_variant).stride
+        return architecture(config).stride
 
     def build_model(self) -> list[Part]:
         config, data = self.config, self.data

@@ -8,9 +8,12 @@ from typing import Any
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.errors import UserError
 from ssl_trainers.trainers.autoencoder import Autoencoder
+from ssl_trainers.trainers.dfgan import DFGAN
+from ssl_trainers.trainers.gan import GAN
 from ssl_trainers.trainers.lci import LCI
 from ssl_trainers.trainers.linear_probe import LinearProbe
 from ssl_trainers.trainers.rotation import Rotation
+from ssl_trainers.trainers.spot_artifacts import SpotArtifacts
 from ssl_trainers.trainers.supervised import Supervised
 
 Method = type[Trainer[Any]]
@@ -19,7 +22,10 @@ METHODS: dict[str, Method] = {
     "autoencoder": Autoencoder,
     "rotation": Rotation,
     "lci": LCI,
+    "spot-artifacts": SpotArtifacts,
     "supervised": Supervised,
+    "gan": GAN,
+    "dfgan": DFGAN,
 }
 # Runs that `transfer` starts, and classes passed from Python, which may have no import path.
 _unlisted: dict[str, Method] = {"linear-probe": LinearProbe}

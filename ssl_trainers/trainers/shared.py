@@ -3,11 +3,10 @@
 from typing import Any
 
 from ssl_trainers import models
-from ssl_trainers.core.config import Config
+from ssl_trainers.core.config import Config, architecture
 from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.deferred import Tensor
-from ssl_trainers.models.catalog import outline
 from ssl_trainers.preprocess.augment import colour_jitter, random_mirror, random_resized_crop
 from ssl_trainers.preprocess.random import Random
 
@@ -30,14 +29,14 @@ class AugmentedConfig(Config):
 
 
 def last_layer(config: Config) -> str:
-    return outline(config.model).layers[-1]
+    return architecture(config).layers[-1]
 
 
 def standard_head(trainer: Trainer[Any], name: str, size: tuple[int, int], classes: int) -> Any:
     """The backbone's usual classifier: AlexNet's two wide layers, else a global mean."""
     config = trainer.config
     shape = trainer.map_shapes(*size)[last_layer(config)]
-    if config.model != "alexnet":
+    if not config.model.startswith("alexnet"):
         return models.classifier_head(name, shape, classes, flatten=False)
     hidden = [max(1, round(_ALEXNET_DENSE * config.width))] * 2
     return models.classifier_head(name, shape, classes, flatten=True, hidden=hidden)

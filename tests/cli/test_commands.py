@@ -75,6 +75,18 @@ def test_inspect_needs_no_framework(data, tmp_path):
         ("evaluate {run} --data {train} --out {out} --ten-crop", "for classifiers"),
         ("evaluate {run} --data {train} --out {tmp}/bad.yaml/out", "can be written"),
         ("embed {run} --data {train} --out {tmp}", "is a folder"),
+        ("train gan --data {train} --out {out} --image-size 24", "powers of two"),
+        ("train spot-artifacts --data {train} --out {out}", "needs a trained autoencoder"),
+        ("sample {run} --out {out}", "generates no images"),
+        ("score --real {train} --fake {run} --out {out}", "generates no images"),
+        ("score --real {train} --fake {train} --out {out} --checkpoint 1", "not a run"),
+        ("score --real {train} --fake {train} --out {out} --extractor vgg", "Give inception"),
+        ("score --real {train} --fake {train} --out {out} --extractor {tmp}/w.pth", "pickle"),
+        (
+            "score --real {train} --fake {train} --out {out} --extractor {tmp}/bad.yaml",
+            "not a safe",
+        ),
+        ("embed {run} --data {train} --out {out} --checkpoint best", "best does not exist"),
         ("resume {out}", "does not exist"),
     ],
 )
@@ -82,6 +94,7 @@ def test_mistakes_get_one_message_before_any_engine_starts(
     command, message, data, pretrained, tmp_path, capsys, monkeypatch
 ):
     (tmp_path / "empty").mkdir()
+    (tmp_path / "w.pth").touch()
     (tmp_path / "bad.yaml").write_text("lerning_rate: 1")
     shutil.copytree(data / "val" / "down", tmp_path / "more" / "wavy")
     monkeypatch.setattr(Compute, "start", None)

@@ -7,6 +7,7 @@ from ssl_trainers import UserError, train
 from ssl_trainers.core.config import Config
 from ssl_trainers.core.warm_start import warm_start
 from tests.helpers import state
+from tests.toys import Line
 
 
 @pytest.fixture
@@ -16,9 +17,8 @@ def blank(pretrained):
 
 
 def loaded_names(weights, **settings):
-    return {
-        n for n, value in warm_start(weights, Config.parse(settings)).items() if (value != 7).any()
-    }
+    trainer = Line(Config.parse(settings), data=None)
+    return {name for name, value in warm_start(weights, trainer).items() if (value != 7).any()}
 
 
 def test_filters(pretrained, blank):

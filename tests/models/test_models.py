@@ -5,7 +5,8 @@ from PIL import Image
 
 from ssl_trainers import models
 from ssl_trainers.core.variables import initial_value
-from ssl_trainers.models.catalog import outline
+from ssl_trainers.models.alexnet import LocalResponseNorm
+from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.models.layers import DoubleSize, GroupedConv, SpectralNorm
 from ssl_trainers.models.tower import Tower
 from tests.helpers import numpy, tensor
@@ -23,38 +24,67 @@ def trainable_count(model):
 
 
 @pytest.mark.parametrize(
-    ("name", "variant", "side", "sides", "channels"),
+    ("architecture", "side", "sides", "channels"),
     [
-        ("convnet4", None, 32, [32, 16, 8, 4], [32, 64, 128, 256]),
-        ("alexnet", None, 64, [16, 8, 4, 4, 4], [96, 256, 384, 384, 256]),
-        ("encoder5", None, 96, [96, 48, 24, 12, 6], [32, 64, 128, 256, 512]),
-        ("resnet18", "small", 32, [32, 32, 16, 8, 4], [64, 64, 128, 256, 512]),
-        ("resnet50", "torchvision", 224, [112, 56, 28, 14, 7], [64, 256, 512, 1024, 2048]),
+        (Architecture("convnet4"), 32, [32, 16, 8, 4], [32, 64, 128, 256]),
+        (Architecture("alexnet"), 64, [16, 8, 4, 4, 4], [96, 256, 384, 384, 256]),
+        (Architecture("alexnet-lrn"), 96, [24, 12, 6, 6, 6], [96, 256, 384, 384, 256]),
+        (Architecture("dcgan", halvings=3), 32, [32, 16, 8, 4], [64, 128, 256, 512]),
+        (
+            Architecture("dcgan", 1 / 32, halvings=5),
+            128,
+            [128, 64, 32, 16, 8, 4],
+            [2, 4, 8, 16, 32, 32],
+        ),
+        (
+            Architecture("sngan", halvings=3),
+            32,
+            [32, 16, 16, 8, 8, 4, 4],
+            [64, 64, 128, 128, 256, 256, 512],
+        ),
+        (Architecture("encoder5"), 96, [96, 48, 24, 12, 6], [32, 64, 128, 256, 512]),
+        (Architecture("resnet18", 1, "small"), 32, [32, 32, 16, 8, 4], [64, 64, 128, 256, 512]),
+        (Architecture("resnet50"), 224, [112, 56, 28, 14, 7], [64, 256, 512, 1024, 2048]),
     ],
 )
-def test_layer_sizes(name, variant, side, sides, channels):
-    layers = outline(name, variant).layers
+def test_layer_sizes(architecture, side, sides, channels):
+    layers = architecture.layers
     expected = {layer: (s, s, c) for layer, s, c in zip(layers, sides, channels, strict=True)}
-    found = shapes(models.backbone(name, 3, variant=variant), side)
+    found = shapes(models.backbone(architecture, 3), side)
     assert found == expected | {"features": (channels[-1],)}
-    assert side // sides[-1] == outline(name, variant).stride
+    assert side // sides[-1] == architecture.stride
 
 
 @pytest.mark.parametrize(("name", "count"), [("resnet18", 11_176_512), ("resnet50", 23_508_032)])
 def test_resnets_have_torchvisions_parameter_counts(name, count):
-    assert trainable_count(models.backbone(name, 3, variant="torchvision")) == count
+    assert trainable_count(models.backbone(Architecture(name), 3)) == count
 
 
 def test_alexnet_has_two_groups_and_centres_its_input():
-    backbone = models.backbone("alexnet", 3)
+    backbone = models.backbone(Architecture("alexnet"), 3)
     kernels = [tuple(w.shape) for w in backbone.weights if w.name == "kernel"]
     assert [shape[2] for shape in kernels] == [3, 48, 256, 192, 192]
     centred = backbone.get_layer("conv1").layers[0](np.ones((1, 1, 1, 3), "f4"))
     assert numpy(centred).ravel() == pytest.approx([255 - 123.68, 255 - 116.78, 255 - 103.94])
 
 
+def test_local_response_norm_against_a_loop():
+    x = rng.normal(0, 200, (2, 3, 3, 7)).astype("f4")
+    sums = [np.sum(x[..., max(c - 2, 0) : c + 3] ** 2, axis=-1) for c in range(7)]
+    expected = x / (1 + 2e-5 * np.stack(sums, axis=-1)) ** 0.75
+    np.testing.assert_allclose(numpy(LocalResponseNorm()(x)), expected, rtol=1e-4)
+
+
+def test_the_generator_has_the_papers_layers_and_takes_other_shapes():
+    generator = models.generator("generator", 128, (32, 32, 3), width=1)
+    found = [tuple(layer.output.shape[1:]) for layer in generator.layers[:-1]]
+    assert found == [(4, 4, 512), (8, 8, 256), (16, 16, 128), (32, 32, 64), (32, 32, 3)]
+    for shape in [(8, 8, 1), (16, 64, 5)]:
+        assert models.generator("generator", 3, shape, 0.05).output_shape[1:] == shape
+
+
 def test_probe_features_have_the_papers_sizes():
-    found = shapes(models.backbone("alexnet", 3), 64)
+    found = shapes(models.backbone(Architecture("alexnet"), 3), 64)
     heads = [models.probe_head("probe", found[f"conv{n}"], 10, pool=True) for n in range(1, 6)]
     assert [head.layers[-1].kernel.shape[0] for head in heads] == [864, 1024, 1536, 1536, 1024]
 

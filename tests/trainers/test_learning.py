@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ssl_trainers import evaluate, train
-from tests.helpers import SAMPLE, metrics, stripes
+from tests.helpers import SAMPLE, metrics, state, stripes
 
 
 @pytest.fixture
@@ -24,9 +24,15 @@ def test_supervised(learn):
     assert learn("supervised", steps=250, width=0.5, learning_rate=0.01)["accuracy"] > 0.6  # 0.1
 
 
-def test_autoencoder(learn):
-    results = learn("autoencoder", steps=250, width=0.125, learning_rate=0.003)
-    assert results["mse"] < 0.15  # the mean image scores about 0.27
+def test_the_autoencoder_and_then_spot_artifacts(learn, tmp_path):
+    results = learn("autoencoder", steps=250, model="convnet4", width=0.125, learning_rate=0.003)
+    assert results["mse"] < 0.1  # the mean image scores about 0.27
+    autoencoder = (tmp_path / "run").rename(tmp_path / "autoencoder")
+    results = learn("spot-artifacts", init=autoencoder, steps=200, width=0.25, head_units=32)
+    assert results["accuracy"] > 0.6  # chance is 0.5
+    trained, frozen = state(autoencoder), state(tmp_path / "run")
+    for name in (name for name in trained if name.startswith(("backbone/", "decoder/"))):
+        np.testing.assert_array_equal(frozen[name.replace("backbone/", "encoder/")], trained[name])
 
 
 def test_lci(learn, tmp_path):

@@ -1,0 +1,157 @@
+"""The networks whose features judge samples. None is ever built without its trained weights."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from ssl_trainers.core.batch import Batch
+from ssl_trainers.core.inference import BatchedFunction
+from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.warm_start import evaluated_weights
+from ssl_trainers.datasets.decode import Size
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.engines.base import Arrays, Engine, Tensors
+from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.features import require_backbone
+from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.models.inception import CLASSIC_OUTPUTS, inception, inception_layers
+from ssl_trainers.models.pretrained import resnet18, resnet18_layers
+from ssl_trainers.preprocess.resample import smooth_resize
+
+INCEPTION_SIDE = 299
+_INCEPTION_CONVOLUTIONS = 94
+_ON_THE_HUB = {  # repository, side, how its variables are read, network
+    "inception": ("timm/inception_v3.tv_in1k", INCEPTION_SIDE, inception_layers, inception),
+    "light": ("timm/resnet18.a1_in1k", 64, resnet18_layers, resnet18),
+}
+_PICKLES = (".pth", ".pt", ".pkl", ".bin", ".ckpt")
+
+Network = Callable[[Tensors, Tensor], Tensors]  # from weights and images to features and logits
+
+
+class WeightsUnavailable(UserError):
+    pass
+
+
+@dataclass(frozen=True)
+class Extractor:
+    name: str
+    size: Size
+    channels: int
+    weights: Arrays
+    build: Callable[[], Network]  # once an engine runs
+
+    def provenance(self) -> dict[str, str]:
+        content = hashlib.sha256()
+        for name in sorted(self.weights):
+            content.update(self.weights[name].tobytes())
+        return {
+            "extractor": self.name,
+            "extractor_checksum": content.hexdigest()[:16],
+            "resize": "bilinear with antialiasing, to {}x{}".format(*self.size),
+        }
+
+    def require_channels(self, channels: int) -> None:
+        if channels != self.channels and {channels, self.channels} != {1, 3}:
+            raise UserError(
+                f"{self.name} takes {self.channels} channels, and these images have {channels}. "
+                "Give --extractor a run of your own on such images."
+            )
+
+    def compile(self, engine: Engine) -> BatchedFunction:
+        network = self.build()
+
+        def extract(weights: Tensors, batch: Batch) -> Tensors:
+            images = smooth_resize(batch.images, self.size)
+            if images.shape[-1] < self.channels:
+                images = ops.repeat(images, self.channels, axis=-1)
+            elif images.shape[-1] > self.channels:  # to grey, by Pillow's weights
+                images = ops.matmul(images, np.array([[0.299], [0.587], [0.114]], np.float32))
+            return network(weights, images)
+
+        # These networks halve their input early, so they take larger batches than ours.
+        return BatchedFunction(engine, extract, self.size[0] * self.size[1] // 4)
+
+
+def open_extractor(choice: str, compute: Compute) -> Extractor:
+    """`choice` is a name, a file of Inception weights, or a run."""
+    if choice in _ON_THE_HUB:
+        repository, side, read, network = _ON_THE_HUB[choice]
+        weights = read(load_file(_download(repository, choice)))
+        return Extractor(repository, (side, side), 3, weights, lambda: partial(_named, network))
+    if Path(choice).is_dir():
+        return _of_run(StoredRun(choice, compute, None))
+    if Path(choice).is_file():
+        return _of_file(Path(choice))
+    raise UserError(
+        f"--extractor {choice} does not exist. Give {', '.join(_ON_THE_HUB)}, a .safetensors file "
+        "of Inception weights, or a run."
+    )
+
+
+def _download(repository: str, choice: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(repository, "model.safetensors")
+    except Exception as error:  # its own errors, and those of whichever HTTP client it uses
+        others = "a file of Inception weights, or a run of your own"
+        raise WeightsUnavailable(
+            f"{repository} is not in the cache, and cannot be fetched from Hugging Face "
+            f"({type(error).__name__}). Check the network, or give score another --extractor: "
+            f"{others if choice == 'light' else f'light, {others}'}."
+        ) from None
+
+
+def _of_file(path: Path) -> Extractor:
+    if path.suffix.lower() in _PICKLES:
+        raise UserError(
+            f"{path} is a pickle, which can run code, so it is not opened. If you trust it, "
+            "convert it with PyTorch: safetensors.torch.save_file(torch.load(FILE), NEW_FILE)"
+        )
+    try:
+        weights = inception_layers(load_file(path))
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+        weights = {}
+    if sum(values.ndim == 4 for values in weights.values()) != _INCEPTION_CONVOLUTIONS:
+        raise UserError(
+            f"{path} is not a safetensors file of Inception-v3 under torchvision's names. "
+            "Give --extractor such a file, or a run's folder."
+        )
+    kind = "classic Inception" if len(weights["fc/bias"]) == CLASSIC_OUTPUTS else "Inception-v3"
+    size = INCEPTION_SIDE, INCEPTION_SIDE
+    return Extractor(
+        f"{kind} from {path.name}", size, 3, weights, lambda: partial(_named, inception)
+    )
+
+
+def _of_run(run: StoredRun) -> Extractor:
+    if not run.checkpoint.step:
+        raise UserError(f"{run.folder.path} is untrained, so it cannot judge. Train it first.")
+
+    def build() -> Network:
+        networks = run.load().networks
+        backbone = require_backbone(networks)
+
+        def network(weights: Tensors, images: Tensor) -> Tensors:
+            with networks.bound_to(weights):
+                return {"features": backbone(images)[FEATURES]}
+
+        return network
+
+    data = run.record.data
+    variables = [n for n in run.checkpoint.names if not n.startswith(("optimizer/", "average/"))]
+    name = f"{run.record.method} run {run.folder.path.resolve()}, step {run.checkpoint.step}"
+    weights = evaluated_weights(run.checkpoint, variables)
+    return Extractor(name, (data.height, data.width), data.channels, weights, build)
+
+
+def _named(network: Callable[..., tuple[Tensor, Tensor]], *inputs: Tensor) -> Tensors:
+    return dict(zip(("features", "logits"), network(*inputs), strict=True))

@@ -1,0 +1,119 @@
+"""Images from a trained generator. Sample i of a seed is the same however many are drawn."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ssl_trainers import models
+from ssl_trainers.core.montage import to_bytes
+from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.variables import named_layers
+from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
+from ssl_trainers.datasets.sampling import Purpose, generator
+from ssl_trainers.deferred import ops
+from ssl_trainers.engines.base import Arrays, Engine, Tensors
+from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.trainers.gan import Adversarial
+
+Generate = Callable[[np.ndarray], np.ndarray]  # from latents [N, Z] to uint8 [N, H, W, C]
+
+_PIXELS_PER_BATCH, _SMALLEST_BATCH = 128 * 32 * 32, 16
+_CALIBRATION_BATCHES = 4
+
+
+def require_generator(run: StoredRun) -> None:
+    if not isinstance(run.trainer, Adversarial):
+        raise UserError(
+            f"{run.folder.path} is a run of {run.record.method}, which generates no images. "
+            "Name a run of gan or dfgan."
+        )
+
+
+class Sampler:
+    """Compiled once, for any weights of these networks."""
+
+    def __init__(self, engine: Engine, networks: Networks) -> None:
+        trainer = networks.trainer
+        assert isinstance(trainer, Adversarial)
+        self._engine = engine
+        self._latent_size, self._shape = trainer.config.latent_size, trainer.shape
+        self._batch = max(_SMALLEST_BATCH, _PIXELS_PER_BATCH // (self._shape[0] * self._shape[1]))
+        self._momenta = {
+            f"{path}/{statistic}": layer.momentum
+            for path, layer in named_layers(trainer.G, trainer.G.name)
+            if isinstance(layer, models.BatchNorm) and layer.trainable
+            for statistic in ("moving_mean", "moving_variance")
+        }
+
+        def moved(weights: Tensors, inputs: Tensors) -> Tensors:
+            with networks.bound_to(weights) as scope:
+                trainer.G(inputs["latents"], training=True)
+            return {n: scope.get_current_value(networks.variables[n]) for n in self._momenta}
+
+        def generate(weights: Tensors, inputs: Tensors) -> Tensors:
+            with networks.bound_to(weights):
+                return {"images": ops.cast(trainer.G(inputs["latents"]), "float32")}
+
+        self._moved, self._generate = engine.inference(moved), engine.inference(generate)
+
+    def latents(self, seed: int, numbers: np.ndarray) -> np.ndarray:
+        draws = (generator(seed, Purpose.LATENTS, int(number)) for number in numbers)
+        return np.stack([draw.standard_normal(self._latent_size, np.float32) for draw in draws])
+
+    def with_weights(self, weights: Arrays) -> Generate:
+        run = self._generate(weights | self._fresh_statistics(weights))
+
+        def generate(latents: np.ndarray) -> np.ndarray:
+            batches = []
+            for start in range(0, len(latents), self._batch):
+                full = np.resize(
+                    latents[start : start + self._batch], (self._batch, self._latent_size)
+                )
+                with self._engine.explaining_failures():
+                    batches.append(to_bytes(run({"latents": full})["images"]))
+            return np.concatenate(batches)[: len(latents)]
+
+        return generate
+
+    def image_set(self, generate: Generate, count: int, seed: int) -> ImageSet:
+        """Made as they are read, and quantised as files are."""
+        pixels = _GeneratedPixels(
+            lambda rows: generate(self.latents(seed, rows)), (count, *self._shape)
+        )
+        names = [f"{number:06d}.png" for number in range(count)]
+        labels = np.full(count, UNLABELLED, np.int32)
+        return ImageSet("the samples", pixels, names, np.zeros(count), np.arange(count), labels, ())
+
+    def _fresh_statistics(self, weights: Arrays) -> Arrays:
+        """The stored ones belong to the live weights, not to their average."""
+        # From zero, a moving statistic becomes (1 − momentum) times the batch's.
+        moved = self._moved(
+            weights | {name: np.zeros_like(weights[name]) for name in self._momenta}
+        )
+        shape = _CALIBRATION_BATCHES, self._batch, self._latent_size
+        latents = generator(0, Purpose.EVALUATION, 2).standard_normal(shape, np.float32)
+        batches = [moved({"latents": batch}) for batch in latents]
+        return {
+            name: np.mean([batch[name] for batch in batches], axis=0) / np.float32(1 - momentum)
+            for name, momentum in self._momenta.items()
+        }
+
+
+class _GeneratedPixels:
+    dtype = np.dtype(np.uint8)
+
+    def __init__(self, make: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...]) -> None:
+        self._make, self.shape = make, shape
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self._make(rows.ravel()).reshape(*rows.shape, *self.shape[1:])
+
+
+def interpolate(starts: np.ndarray, ends: np.ndarray, steps: int) -> np.ndarray:
+    """[N, steps, Z], along arcs: a straight line passes through latents shorter than any drawn."""
+    lengths = np.linalg.norm(starts, axis=1) * np.linalg.norm(ends, axis=1)
+    angles = np.arccos(np.clip(np.sum(starts * ends, axis=1) / lengths, -0.999999, 0.999999))
+    angles, t = angles[:, None, None], np.linspace(0, 1, steps)[:, None]
+    arcs = np.sin((1 - t) * angles) * starts[:, None] + np.sin(t * angles) * ends[:, None]
+    return (arcs / np.sin(angles)).astype(np.float32)

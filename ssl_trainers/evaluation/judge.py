@@ -1,0 +1,79 @@
+"""One extractor, applied alike to real and generated images."""
+
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssl_trainers.console import log
+from ssl_trainers.core.inference import BatchedFunction
+from ssl_trainers.datasets.cache import cached_entry
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.engines.base import Engine
+from ssl_trainers.evaluation import quality
+from ssl_trainers.evaluation.extractors import Extractor
+from ssl_trainers.evaluation.quality import Statistics
+from ssl_trainers.files import write_json
+
+_VERSION = 1  # raise it when the statistics of the same images and weights change
+_FEWEST_FOR_FID = 2048
+
+
+class Judge:
+    def __init__(self, extractor: Extractor, engine: Engine) -> None:
+        self._extractor, self._engine = extractor, engine
+        self.provenance = extractor.provenance()
+
+    @cached_property
+    def _extract(self) -> BatchedFunction:
+        return self._extractor.compile(self._engine)
+
+    def features(self, images: ImageSet) -> np.ndarray:
+        """Of a few images, all at once."""
+        return self._extract(self._extractor.weights, images, quiet=True)["features"]
+
+    def statistics(self, images: ImageSet) -> Statistics:
+        log.info(f"Features of {len(images):,} images: {images.source}")
+        return quality.summarise(
+            self._extract.batches(self._extractor.weights, images), len(images)
+        )
+
+    def cached_statistics(self, images: ImageSet) -> Statistics:
+        """Found again by the images' content and size, the extractor's weights and the resize."""
+        data = {k: v for k, v in asdict(images.info()).items() if k != "classes"}
+        notes = {"version": _VERSION, **self.provenance, **data}
+
+        def build(entry: Path) -> None:
+            np.savez(entry / "statistics.npz", **self.statistics(images)._asdict())
+            write_json(entry / "notes.json", notes | {"source": images.source})
+
+        entry = cached_entry(["statistics", notes], "", build)
+        with np.load(entry / "statistics.npz") as stored:
+            return Statistics(**stored)._replace(images=int(stored["images"]))
+
+    def scores(self, real: Statistics, fake: Statistics) -> dict[str, Any]:
+        warnings = []
+        if (fewest := min(real.images, fake.images)) <= max(_FEWEST_FOR_FID, len(real.mean)):
+            warnings.append(
+                f"{fewest:,} images are too few for FID, which then comes out far too high. "
+                "Go by KID, which has no such bias."
+            )
+            log.warning(warnings[-1])
+        kid, kid_deviation = quality.kernel_distance(real.kept, fake.kept)
+        precision, recall = quality.precision_and_recall(real.kept, fake.kept)
+        splits = fake.inception_scores
+        return {
+            "fid": quality.frechet_distance(real, fake),
+            "kid": kid,
+            "kid_deviation": kid_deviation,
+            "inception_score": float(splits.mean()) if len(splits) else None,
+            "inception_score_deviation": float(splits.std()) if len(splits) > 1 else None,
+            "precision": precision,
+            "recall": recall,
+            **self.provenance,
+            "real_images": real.images,
+            "fake_images": fake.images,
+            "warnings": warnings,
+        }

@@ -1,0 +1,166 @@
+import math
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ssl_trainers import Batch, UserError, train
+from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.step import TrainingStep
+from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.losses.adversarial import GAMES
+from ssl_trainers.preprocess.random import Random
+from ssl_trainers.trainers.dfgan import DFGAN
+from ssl_trainers.trainers.gan import GAN, GANConfig
+from tests.helpers import metrics, numpy, state, tensor
+
+COUNT = 6
+IMAGES = np.random.default_rng(0).uniform(-1, 1, (COUNT, 8, 8, 3)).astype("f4")
+DATA = DataInfo(9, 8, 8, 3)
+LN2 = math.log(2)
+
+
+def random():
+    return Random(tensor(np.arange(COUNT, dtype=np.uint32)))
+
+
+class Built:
+    def __init__(self, method, **settings):
+        config = method.config_class(
+            **{"width": 0.1, "latent_size": 5, "augment": False} | settings
+        )
+        self.trainer = method(config.resolved(DATA), DATA)
+        self.networks = Networks(self.trainer)
+        self.weights = self.networks.initial_weights(0)
+        self.scale("score/", 20)  # so that the scores are far from zero
+
+    def scale(self, prefix, factor):
+        for name in self.weights:
+            if name.startswith(prefix):
+                self.weights[name] = factor * self.weights[name]
+
+    def bound(self):
+        return self.networks.bound_to({n: tensor(value) for n, value in self.weights.items()})
+
+    def outcome(self, phase):
+        with self.bound():
+            return self.trainer.compute_losses(Batch(tensor(IMAGES), None, random(), phase=phase))
+
+    def losses(self):
+        both = self.outcome("discriminator").losses | self.outcome("generator").losses
+        return {part: float(loss) for part, loss in both.items()}
+
+
+def softplus(scores):
+    return np.mean([math.log(1 + math.exp(score)) for score in np.ravel(scores)])
+
+
+def test_the_games_against_loops():
+    scores = np.random.default_rng(0).normal(0, 2, (9, 1)).astype("f4")
+    real, fake = softplus(-scores), softplus(scores)
+    expected = {
+        "non-saturating": (real, fake, real),
+        "minimax": (real, fake, -fake),
+        "hinge": ((1 - scores).clip(0).mean(), (1 + scores).clip(0).mean(), -scores.mean()),
+    }
+    for name, game in GAMES.items():
+        assert [float(loss(scores)) for loss in game] == pytest.approx(expected[name], rel=1e-5)
+        assert all(math.isfinite(loss(np.float32([-100, 100]))) for loss in game)
+
+
+def test_zero_logits():
+    plain, noisy = Built(GAN), Built(DFGAN, noise_penalty=3)
+    for built in (plain, noisy):
+        built.scale("score/", 0)
+    power = np.mean(numpy(noisy.outcome("discriminator").activations["noise"]) ** 2)
+    expected = {"discriminator": 2 * LN2, "generator": LN2}
+    assert plain.losses() == pytest.approx(expected)
+    assert noisy.losses() == pytest.approx(expected | {"noise": -LN2 + 3 * power})
+
+
+def test_dfgan_against_its_equations():
+    built = Built(DFGAN, noise_penalty=0.5)
+    built.scale("noise/to_image", 100)
+    trainer, z = built.trainer, random().normal((5,))
+    with built.bound():
+        g, noise = numpy(trainer.G(z, training=True)), 2 * numpy(trainer.N(z, training=True))
+        (g_noisy, g_clean), (x_noisy, x_clean) = (
+            np.split(numpy(trainer.D(np.concatenate([a + noise, a]), real=True)), 2)
+            for a in (g, IMAGES)
+        )
+    assert 1.9 < np.abs(noise).max() <= 2
+    on_reals, on_fakes = (
+        softplus(-x_clean) + softplus(-x_noisy),
+        softplus(g_clean) + softplus(g_noisy),
+    )
+    expected = {
+        "discriminator": on_reals / 2 + on_fakes / 2,
+        "generator": (softplus(-g_clean) + softplus(-g_noisy)) / 2,
+        "noise": -(softplus(-x_noisy) + softplus(g_noisy)) / 2 + 0.5 * np.mean(noise**2),
+    }
+    assert built.losses() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("settings", [{}, {"model": "sngan", "loss": "hinge", "augment": True}])
+def test_without_noise_dfgan_is_the_plain_gan(settings):
+    noisy = Built(DFGAN, **settings)
+    noisy.scale("noise/to_image", 0)
+    found = noisy.losses()
+    del found["noise"]
+    assert found == pytest.approx(Built(GAN, **settings).losses(), rel=1e-4)
+
+
+def test_independent_noise_has_latents_of_its_own():
+    shared, own = (
+        Built(DFGAN, independent_noise=b).outcome("discriminator") for b in (False, True)
+    )
+    assert (numpy(shared.images["imgs/fake"].images) == numpy(own.images["imgs/fake"].images)).all()
+    assert (numpy(shared.activations["noise"]) != numpy(own.activations["noise"])).any()
+
+
+def test_each_phase_updates_its_own_parts():
+    step = TrainingStep(Built(DFGAN, discriminator_steps=2).networks, 255)
+    opponents = ("discriminator", "noise")
+    assert [phase.parts for phase in step.phases] == [opponents, opponents, ("generator",)]
+    assert step.batch_of_phase.tolist() == [0, 1, 1]
+    assert [part.average for part in step.parts] == [True, False, False]
+
+
+def test_the_power_iteration_advances_on_the_real_pass_alone():
+    built = Built(GAN, model="sngan")
+    vectors = [name for name in built.weights if name.endswith("/u")]
+    assert len(vectors) == 4
+    for real in (False, True):
+        with built.bound() as scope:
+            built.trainer.D(tensor(IMAGES), real=real)
+        after = [numpy(scope.get_current_value(built.networks.variables[n])) for n in vectors]
+        moved = [(value != built.weights[n]).any() for n, value in zip(vectors, after, strict=True)]
+        assert moved == [real] * 4
+
+
+def test_sizes_and_augmentation_follow_the_data():
+    assert [GAN.default_side(None, side) for side in (16, 28, 40, 48, 64)] == [16, 32, 32, 64, 64]
+    small, large = (GANConfig().resolved(DataInfo(n, 64, 128, 3)) for n in (3000, 50_000))
+    assert (small.augment, large.augment, small.halvings) == (True, False, 4)
+    with pytest.raises(UserError, match="powers of two"):
+        GAN(small, DataInfo(9, 32, 48, 3))
+
+
+def test_dfgan_learns_two_modes_and_a_high_price_silences_the_noise(tmp_path):
+    """Each image is bright on its left or on its right."""
+    left = np.repeat(np.uint8([[220] * 4 + [30] * 4]), 8, axis=0)
+    np.savez(tmp_path / "data.npz", images=np.stack([left, left[:, ::-1]] * 8))
+    settings = {"image_size": 8, "width": 0.125, "latent_size": 4, "augment": False, "steps": 400}
+    settings |= {"learning_rate": 2e-3, "noise_penalty": 100, "score_images": 0}
+    for _ in range(2):  # the same command finds its run finished, with the choices it had made
+        train("dfgan", tmp_path / "data.npz", tmp_path / "run", **settings)
+    first, *_, last = (line["losses/mse_eps_loss"] for line in metrics(tmp_path / "run"))
+    assert last < first / 10
+    assert not any(name.startswith("average/backbone") for name in state(tmp_path / "run"))
+
+    montage = Image.open(RunFolder(tmp_path / "run").images / "imgs-fixed-0000400.png")
+    tiles = np.asarray(montage.convert("L"), float).reshape(8, 8, 8, 2, 4)
+    contrasts = np.diff(tiles.mean(axis=(1, 4))).ravel()
+    assert np.mean(contrasts > 120) > 0.2
+    assert np.mean(contrasts < -120) > 0.2
