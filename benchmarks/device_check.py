@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 from measuring import pace
+from PIL import Image
 
 from ssl_trainers import train
 from ssl_trainers.conformance import CHECKS, Conformance
@@ -30,6 +31,17 @@ from ssl_trainers.errors import UserError
 from ssl_trainers.trainers.registry import METHODS
 
 CLASSES = 10
+ON_A_GPU: dict[str, dict[str, Any]] = {
+    "autoencoder": {"batch_size": 512},
+    "rotation": {"batch_size": 128, "model": "resnet18"},
+    "lci": {"batch_size": 128, "model": "resnet18"},
+    "spot-artifacts": {"batch_size": 256, "model": "resnet18"},
+    "supervised": {"batch_size": 512, "model": "resnet18"},
+    "gan": {"batch_size": 256, "width": 1},
+    "dfgan": {"batch_size": 256, "width": 1, "noise_width": 0.125},
+    "video-speed": {"batch_size": 32},
+    "video-supervised": {"batch_size": 128},
+}
 
 
 def check_conformance(method: str, backend: str, folder: Path) -> bool:
@@ -53,13 +65,22 @@ def check_conformance(method: str, backend: str, folder: Path) -> bool:
 
 def twin_of(trainer: Any) -> tuple[str, dict[str, Any]]:
     """The task of torch_reference.py that has this trainer's networks."""
-    model, name = trainer.config.model, type(trainer).__name__
+    config, model, name = trainer.config, trainer.config.model, type(trainer).__name__
     if name == "Autoencoder":
         return "autoencoder", {}
     if name == "LCI":
         sides = {"side": trainer.geometry.crop, "patch": trainer.geometry.patch}
         return "lci", {"model": model, **sides, "width": trainer.config.inpainter_width}
+    if name in ("GAN", "DFGAN"):
+        return "gan", {"width": config.width, "noise_width": getattr(config, "noise_width", None)}
+    if name == "SpotArtifacts":
+        sizes = {"width": config.autoencoder_width, "units": config.head_units}
+        return "spot_artifacts", {"model": model, **sizes}
     classes = trainer.head.output_shape[-1]
+    if name.startswith("Video"):
+        clips = len(getattr(config, "kinds", [None]))
+        shape = {"frames": config.frames, "side": trainer.side}
+        return "video", {"clips": clips, **shape, "outputs": classes}
     views = 4 if name == "Rotation" else 1
     return "classification", {
         "model": model,
@@ -109,10 +130,15 @@ def back_to_back_seconds(loop: Loop) -> float:
 
 
 def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) -> None:
-    settings: dict[str, Any] = {"backend": engine.name}
-    if engine.accelerator:
-        settings["batch_size"] = 128 if method in ("lci", "rotation") else 512
-        settings |= {} if method == "autoencoder" else {"model": "resnet18"}
+    settings: dict[str, Any] = {"backend": engine.name, "score_images": 0}
+    if method == "spot-artifacts":
+        small = {"model": "convnet4", "width": 0.25, "steps": 1, "towers": 1}
+        with quietly():
+            train("autoencoder", data, f"{out}-autoencoder", **settings | small)
+        settings["init"] = f"{out}-autoencoder"
+    if method.startswith("video"):
+        data = data.with_name("videos")
+    settings |= ON_A_GPU[method] if engine.accelerator else {}
     loop, idle = train_watched(method, data, out, minutes=seconds / 60, **settings)
     ours = pace(out, after_step=max(10, 2 * loop.feed.steps_per_call)).step_seconds
     if engine.accelerator:  # it works on while the host is between calls
@@ -167,6 +193,10 @@ def main() -> int:
             return int(not all(results))
         images = np.random.default_rng(0).integers(0, 256, (10_000, 32, 32, 3), np.uint8)
         np.savez(scratch / "data.npz", images=images, labels=np.arange(len(images)) % CLASSES)
+        for number, frames in enumerate(images[:1280].reshape(20, 64, 32, 32, 3)):
+            (folder := scratch / "videos" / str(number % CLASSES) / str(number)).mkdir(parents=True)
+            for moment, frame in enumerate(frames):
+                Image.fromarray(frame).resize((36, 36)).save(folder / f"{moment}.png")
         for method in args.methods:
             compare(method, engine, scratch / "data.npz", scratch / method, args.seconds)
     return 0

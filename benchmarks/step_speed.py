@@ -42,13 +42,13 @@ def stock_keras(data: str, batch_size: int, onednn: bool, turns: Connection) -> 
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     chosen = np.random.default_rng(0).integers(len(images), size=IMAGES_PER_TURN)
     x, y = images.take(chosen).astype(np.float32) / 127.5 - 1, images.labels[chosen]
-    pause = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: _end_turn(turns))
+    pause = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: end_turn(turns))
     turns.recv()
     model.fit(x, y, batch_size, epochs=10**6, verbose=0, callbacks=[pause])
 
 
-def ours(data: str, batch_size: int, out: str, turns: Connection) -> None:
-    """`train supervised` as it is: loading, augmenting, logging and saving included."""
+def ours(method: str, data: str, out: str, settings: dict[str, Any], turns: Connection) -> None:
+    """`train` as it is: loading, augmenting, logging and saving included."""
     from ssl_trainers import train
     from ssl_trainers.console import quietly
     from ssl_trainers.core.loop import Loop
@@ -57,16 +57,16 @@ def ours(data: str, batch_size: int, out: str, turns: Connection) -> None:
 
     def pausing(loop: Any, *arguments: Any) -> None:
         after_call(loop, *arguments)
-        if loop.step % (IMAGES_PER_TURN // batch_size) == 0:
-            _end_turn(turns)
+        if loop.step % (IMAGES_PER_TURN // settings["batch_size"]) == 0:
+            end_turn(turns)
 
     Loop._after_call = pausing
     turns.recv()
     with quietly():
-        train("supervised", data, out, batch_size=batch_size, devices="cpu")
+        train(method, data, out, devices="cpu", **settings)
 
 
-def _end_turn(turns: Connection) -> None:
+def end_turn(turns: Connection) -> None:
     turns.send(None)
     turns.recv()
 
@@ -154,11 +154,15 @@ def overhead(data: str, method: str, out: Path) -> None:
 def compare(data: str, batch_size: int, out: Path) -> None:
     results = race(
         {
-            "ssl-trainers": (ours, (data, batch_size, str(out))),
+            "ssl-trainers": (ours, ("supervised", data, str(out), {"batch_size": batch_size})),
             "stock Keras": (stock_keras, (data, batch_size, False)),
             "stock Keras with oneDNN": (stock_keras, (data, batch_size, True)),
         }
     )
+    print_race(results, batch_size)
+
+
+def print_race(results: dict[str, list[float]], batch_size: int) -> None:
     for name, speeds in results.items():
         speed, ratios = np.median(speeds), np.divide(results["ssl-trainers"], speeds)
         print(

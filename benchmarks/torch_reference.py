@@ -4,6 +4,8 @@ It has the advantage throughout: its batch is already on the device, and it neit
 nor logs. Run by device_check.py, it prints the time and the operations of a step as JSON.
 """
 
+import functools
+import itertools
 import json
 import sys
 import time
@@ -105,13 +107,108 @@ def lci(model: str, side: int, patch: int, width: float) -> Task:
     return [c, inpainter, critic], losses
 
 
+def generator(width: float) -> nn.Module:
+    w = round(64 * width)
+    layers = [nn.ConvTranspose2d(128, 8 * w, 4, bias=False), nn.BatchNorm2d(8 * w), nn.ReLU()]
+    for c in (4 * w, 2 * w, w):
+        layers += [nn.ConvTranspose2d(2 * c, c, 4, 2, 1, bias=False), nn.BatchNorm2d(c), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Conv2d(w, 3, 3, padding=1), nn.Tanh())
+
+
+def gan(width: float, noise_width: float | None) -> Task:
+    w, g = round(64 * width), generator(width)
+    d = nn.Sequential(nn.Conv2d(3, w, 3, padding=1), nn.LeakyReLU(0.2))
+    d.extend([*(block(c, 2 * c, 4, 2, 0.2) for c in (w, 2 * w, 4 * w)), nn.Conv2d(8 * w, 1, 4)])
+    noise = [generator(noise_width)] if noise_width else []
+
+    def losses(x: Tensor) -> list[Tensor]:
+        """Both phases, from the same weights; the work is that of taking turns."""
+        z, z_again = torch.randn(2, len(x), 128, 1, 1, device=x.device)
+        with torch.no_grad():
+            fakes, noise_again = g(z), [2 * n(z_again) for n in noise]
+        epsilon = [2 * n(z) for n in noise]
+
+        def scores(images: Tensor, added: list[Tensor]) -> Tensor:
+            return d(torch.cat([*(images + e for e in added), images]))
+
+        terms = functional.relu(1 - scores(x, epsilon)) + functional.relu(
+            1 + scores(fakes, epsilon)
+        )
+        for_noise = [e.square().mean() - terms[: len(x)].mean() / 2 for e in epsilon]
+        return [terms.mean(), *for_noise, -scores(g(z_again), noise_again).mean()]
+
+    return [d, *noise, g], losses
+
+
+def spot_artifacts(model: str, width: float, units: int) -> Task:
+    """On a convnet4 autoencoder."""
+    widths = [round(c * width) for c in (256, 128, 64, 32)]
+    encoder = nn.Sequential(
+        block(3, widths[-1], 3), *(block(w, 2 * w, 3, 2) for w in widths[:0:-1])
+    )
+    ups = [
+        nn.Sequential(nn.Upsample(scale_factor=2, mode="bilinear"), block(2 * w, w, 3, 1, 0.2))
+        for w in widths[1:]
+    ]
+    decoder = nn.Sequential(*ups, nn.Sequential(nn.Conv2d(widths[-1], 3, 3, padding=1), nn.Tanh()))
+    frozen = nn.ModuleList([encoder, decoder]).requires_grad_(False).eval()
+    repairs = nn.ModuleList(
+        nn.Sequential(block(w + 1, w, 3, 1, 0.2), nn.Conv2d(w, w, 3, padding=1)) for w in widths
+    )
+    backbone, last = classifier(model, 1)[:-3], 256 if model == "convnet4" else 512
+    mask_head = nn.Conv2d(last, 1, 3, padding=1)
+    # The dense layer's bias stands in for the offset of our batch norm, which has no scale.
+    hidden = nn.Flatten(), nn.Linear(16 * last, units), nn.BatchNorm1d(units, affine=False)
+    verdict = nn.Sequential(*hidden, nn.ReLU(), nn.Dropout(), nn.Linear(units, 2))
+
+    def losses(x: Tensor) -> list[Tensor]:
+        h = code = frozen.to(x.device)[0](x)
+        kept = (torch.rand_like(code[:, :1]) < 0.3).to(code.dtype)
+        for repair, stage in zip(repairs, decoder, strict=True):
+            m = functional.interpolate(kept, h.shape[2:])
+            h = stage(h + (1 - m) * repair(torch.cat([h, m], dim=1)))
+        maps = backbone(torch.cat([decoder(code), h]))
+        logits, y = verdict(maps), torch.arange(len(maps), device=x.device) // len(x)
+        masks = torch.cat([torch.ones_like(kept), kept])
+        located = functional.binary_cross_entropy_with_logits(mask_head(maps), masks)
+        error = functional.mse_loss(h * m, x * m)
+        spotted, fooled = (functional.cross_entropy(logits, labels) for labels in (1 - y, y))
+        return [spotted + 0.1 * located, fooled + 30 * error]
+
+    return [nn.ModuleList([backbone, mask_head, verdict]), repairs], losses
+
+
+def video(clips: int, frames: int, side: int, outputs: int) -> Task:
+    """motion4, on `clips` for each example."""
+    layers, sizes = [], [4, 16, 32, 64, 128]
+    for before, after in itertools.pairwise(sizes):
+        conv = nn.Conv3d(before, after, 3, (1 if before == 4 else 2, 2, 2), 1, bias=False)
+        layers += [conv, nn.BatchNorm3d(after), nn.ReLU()]
+    network = nn.Sequential(*layers, nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(128, outputs))
+
+    @functools.cache
+    def batch_like(x: Tensor) -> Tensor:
+        shape = clips * len(x), 4, frames, side, side
+        return torch.randn(shape, device=x.device).to(memory_format=torch.channels_last_3d)
+
+    def losses(x: Tensor) -> list[Tensor]:
+        logits = network(batch_like(x))
+        return [
+            functional.cross_entropy(logits, torch.arange(len(logits), device=x.device) % outputs)
+        ]
+
+    return [network], losses
+
+
 def measure(spec: dict[str, Any]) -> dict[str, float]:
     device = spec["device"]
     networks, losses_of = globals()[spec["task"]](**spec["arguments"])
     torch.backends.cudnn.benchmark = True
-    layout = {"device": device, "memory_format": torch.channels_last}
-    optimizers = [torch.optim.Adam(network.to(**layout).parameters(), 1e-4) for network in networks]
-    x = torch.randn(spec["batch_size"], 3, spec["side"], spec["side"]).to(**layout)
+    layout = torch.channels_last_3d if spec["task"] == "video" else torch.channels_last
+    networks = [network.to(device, memory_format=layout) for network in networks]
+    optimizers = [torch.optim.Adam(network.parameters(), 1e-4) for network in networks]
+    x = torch.randn(spec["batch_size"], 3, spec["side"], spec["side"])
+    x = x.to(device, memory_format=torch.channels_last)
 
     def step() -> None:
         with torch.autocast(device, torch.bfloat16, enabled=spec["bfloat16"]):

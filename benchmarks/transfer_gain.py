@@ -14,13 +14,20 @@ parser.add_argument("train")
 parser.add_argument("test")
 parser.add_argument("--method", default="rotation")
 parser.add_argument("--minutes", default=5)
+parser.add_argument("--autoencoder-minutes", default=1, help="before spot-artifacts")
 parser.add_argument("--out", help="keep the run and the results here")
 args = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as scratch:
     out = Path(args.out or scratch)
     run, data = out / "pretrain", ["--data", args.train]
-    training = run_command("train", args.method, *data, "--out", run, "--minutes", args.minutes)
+    flags = ["--out", run, "--minutes", args.minutes]
+    if args.method == "spot-artifacts":  # as in experiments/spot_artifacts_quick.py
+        small = ["--model", "convnet4", "--width", 0.25, "--learning-rate", 3e-3]
+        length = ["--minutes", args.autoencoder_minutes]
+        run_command("train", "autoencoder", *data, "--out", out / "autoencoder", *small, *length)
+        flags += ["--init", out / "autoencoder"]
+    training = run_command("train", args.method, *data, *flags)
     probing = run_command("transfer", run, *data, "--val-data", args.test, "--out", out / "linear")
     print(f"train: {training.seconds:.0f} s in all, peak {training.peak_gb:.2f} GB,", pace(run, 10))
     print(f"transfer: {probing.seconds:.0f} s, peak {probing.peak_gb:.2f} GB")

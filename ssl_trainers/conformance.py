@@ -23,6 +23,7 @@ from ssl_trainers.engines.base import Arrays
 from ssl_trainers.errors import first_few
 from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.trainers.registry import Method, find_method
+from ssl_trainers.trainers.video import VideoTrainer
 
 CHECKS = ("trains", "resumes", "towers", "engines", "parts", "montages")
 STEPS = 3
@@ -54,6 +55,8 @@ class Conformance:
         blocks = random.integers(0, 192, (20, 4, 4, 3)).repeat(4, axis=1).repeat(4, axis=2)
         images = (blocks + random.integers(0, 64, blocks.shape)).astype(np.uint8)
         np.savez(self.data, images=images, labels=np.arange(len(images)) % 3)
+        if issubclass(trainer_class, VideoTrainer):
+            self.data = _write_panning_shots(images[:9], folder / "videos")
 
     def check(self, name: str) -> None:
         with quietly():
@@ -176,6 +179,15 @@ def require_same_update(first: RunFolder, second: RunFolder, step: int = _COMPAR
         if not errors[group] <= _TOLERANCE**2 * sizes[group]
     ]
     _require_none(apart, "The updates differ")
+
+
+def _write_panning_shots(images: np.ndarray, folder: Path) -> Path:
+    """As folders of frames, which need no video decoder."""
+    for number, image in enumerate(images):
+        (video := folder / str(number % 3) / str(number)).mkdir(parents=True, exist_ok=True)
+        for time in range(16 + 3 * number):
+            Image.fromarray(np.roll(image, time, axis=number % 2)).save(video / f"{time}.png")
+    return folder
 
 
 def _state(run: RunFolder, step: int) -> Arrays:

@@ -1,12 +1,13 @@
 """Every recipe's settings are valid. The training itself is replaced."""
 
+import re
 import runpy
 import sys
-from collections import defaultdict
 
 import pytest
 
 import ssl_trainers
+from ssl_trainers.api.scoring import Scoring
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.settings import divide
 from ssl_trainers.evaluation.protocol import Protocol
@@ -26,8 +27,9 @@ def test_every_method_has_a_quick_and_a_paper_recipe():
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_recipe(script, monkeypatch):
     checked = []
+    figures = dict.fromkeys(re.findall(r"\w+", script.read_text()), 0.0)  # whichever it prints
 
-    def train(method, data, out, **settings):
+    def train(method, data, out, image_root=None, **settings):
         classes = METHODS[method].config_class, Runtime
         checked.extend(
             c.parse(own) for c, own in zip(classes, divide(settings, *classes), strict=True)
@@ -35,12 +37,18 @@ def test_recipe(script, monkeypatch):
 
     def transfer(*paths, **settings):
         checked.append(Protocol.parse(settings))
-        return defaultdict(float)
+        return figures
+
+    def score(*paths, **settings):
+        checked.append(Scoring.parse(settings))
+        return figures
 
     usage = next(line for line in script.read_text().splitlines() if script.name in line)
     monkeypatch.setattr(sys, "argv", usage.split()[1:])
     monkeypatch.setattr(ssl_trainers, "train", train)
     monkeypatch.setattr(ssl_trainers, "transfer", transfer)
-    monkeypatch.setattr(ssl_trainers, "evaluate", lambda *_, **__: defaultdict(float))
+    monkeypatch.setattr(ssl_trainers, "evaluate", lambda *_, **__: figures)
+    monkeypatch.setattr(ssl_trainers, "sample", lambda *_, **__: [])
+    monkeypatch.setattr(ssl_trainers, "score", score)
     runpy.run_path(str(script))
     assert checked

@@ -29,7 +29,7 @@ def embed(
     source = StoredRun(run, Compute.parse(compute), checkpoint)
     source.require_layer(layer, "--layer")
     path = results_file(out)
-    images = source.open_images(data, image_root)
+    images = source.open_data(data, image_root)
     loaded = source.load()
     with atomic_path(path) as scratch, h5py.File(scratch, "w") as file:
         file.attrs.update(format_version=_FORMAT_VERSION, layer=layer, step=source.checkpoint.step)

@@ -56,7 +56,7 @@ def sample(
     if data and not nearest:
         raise UserError("--data is where --nearest searches. Give --nearest too.")
     stored = source.record.sources
-    training = nearest and source.open_images(data or stored.data, image_root or stored.image_root)
+    training = nearest and source.open_data(data or stored.data, image_root or stored.image_root)
 
     loaded = source.load()
     sampler = Sampler(loaded.engine, loaded.networks)

@@ -3,7 +3,6 @@
 import json
 import os
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +17,11 @@ from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.settings import divide, read_settings_file
 from ssl_trainers.core.warm_start import open_init
-from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.loading import open_images
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
-from ssl_trainers.evaluation.measure import ValidationMonitor, for_measuring, measure
+from ssl_trainers.evaluation.measure import ValidationMonitor, measure
 from ssl_trainers.evaluation.stored import LoadedRun
 from ssl_trainers.evaluation.tracking import SampleMonitor
 from ssl_trainers.files import PathLike, write_json
@@ -110,7 +108,7 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
         trainer = launch.make_trainer(plan, images)
         held_out = None
         if plan.sources.val_data:
-            held_out = for_measuring(trainer, _open(plan, plan.sources.val_data, like=images))
+            held_out = trainer.measured_examples(_open(plan, plan.sources.val_data, trainer.data))
         engine = plan.runtime.start(plan.cluster)
         generates = isinstance(trainer, Adversarial)
         monitors: list[Monitor] = []
@@ -134,16 +132,9 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
         return results
 
 
-def _open(plan: Plan, source: str, like: ImageSet | None = None) -> ImageSet:
-    config = plan.config
-    return open_images(
-        source,
-        like.size if like else config.size,
-        channels=like.pixels.shape[-1] if like else None,
-        choose_side=partial(plan.trainer_class.default_side, config),
-        image_root=plan.sources.image_root,
-        cache_gb=plan.runtime.cache_gb,
-    )
+def _open(plan: Plan, source: str, like: DataInfo | None = None) -> ImageSet:
+    options = {"image_root": plan.sources.image_root, "cache_gb": plan.runtime.cache_gb}
+    return plan.trainer_class.open_data(plan.config, source, like, **options)
 
 
 def _last_metrics(run: RunFolder) -> dict[str, Any]:

@@ -11,11 +11,13 @@ from ssl_trainers.core.runtime import Compute
 from ssl_trainers.core.settings import divide
 from ssl_trainers.datasets.sampling import few_per_class
 from ssl_trainers.evaluation.protocol import Protocol
+from ssl_trainers.evaluation.retrieval import retrieve_both
 from ssl_trainers.evaluation.scores import confusion_counts
 from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.evaluation.transfer import attempt_both, transfer_results
 from ssl_trainers.files import PathLike, write_json
 from ssl_trainers.report.confusion import plot_confusion
+from ssl_trainers.report.neighbours import plot_neighbours
 
 
 def transfer(
@@ -37,11 +39,13 @@ def transfer(
     protocol = Protocol.parse(own)
     source = StoredRun(run, Compute.parse(compute), checkpoint)
     protocol = protocol.replace(layers=_named_layers(source, protocol))
+    if source.takes_videos:
+        protocol.require_fit_for_videos()
     folder = Path(out) if protocol.mode == "finetune" else results_folder(out)
 
     size = as_size(protocol.image_size)
-    labelled = source.open_images(data, image_root, size).labelled()
-    test = source.open_images(val_data, image_root, size).labelled_like(labelled.classes)
+    labelled = source.open_data(data, image_root, size).labelled()
+    test = source.open_data(val_data, image_root, size).labelled_like(labelled.classes)
     training = few_per_class(labelled, protocol.labels_per_class, protocol.seed)
     sources = Sources(os.path.abspath(data), absolute(val_data), absolute(image_root))
     pretrained, baseline = attempt_both(source, protocol, training, test, sources, folder)
@@ -55,6 +59,10 @@ def transfer(
     }
     if protocol.mode == "finetune":  # tells `resume` that the figures still describe the run
         results["step"] = RunFolder(folder).checkpoint().step
+    if source.takes_videos:
+        figures, ranking = retrieve_both(source.load(), test, labelled, protocol.seed)
+        plot_neighbours(folder / "retrieval.png", test, labelled, ranking)
+        results |= figures
     counts = {
         title: confusion_counts(test.labels, attempt.predictions[attempt.layer], len(test.classes))
         for title, attempt in (("pretrained", pretrained), ("random start", baseline))

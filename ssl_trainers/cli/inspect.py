@@ -13,16 +13,25 @@ def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--out", metavar="DIR", help="receives results.json and montage.png")
     parser.add_image_root()
+    parser.add_argument(
+        "--videos", action="store_true", help="for folders of frames, or manifests of videos"
+    )
     given = parser.given(arguments)
     found = inspect(**given)
-    print(f"images:     {found['images']:,} ({found['unlabelled']:,} without a class)")
+    noun = "videos" if "videos" in found else "images"
+    print(f"{noun}:     {found['images']:,} ({found['unlabelled']:,} without a class)")
     print(f"classes:    {len(found['classes']):,}  {_counts(found['classes'])}".rstrip())
     if found["images"]:
         for side in ("heights", "widths"):
             print(f"{side + ':':11}", "{min} to {max}, median {median}".format(**found[side]))
         print(f"trains at:  {found['default_image_size']} px, unless --image-size is given")
         print(f"formats:    {_counts(found['formats'])}")
-        print(f"modes:      {_counts(found['modes'])}")
+        if noun == "videos":
+            print("frames:     {min} to {max}, median {median}".format(**found["frames"]))
+            print(f"per second: {_counts(found['frame_rates']) or 'not stated'}")
+            print(f"read at:    {found['default_frame_rate']:.4g}, unless --frame-rate is given")
+        else:
+            print(f"modes:      {_counts(found['modes'])}")
     print(f"skipped:    {len(found['skipped']):,}")
     for name, reason in list(found["skipped"].items())[:_MOST_LISTED]:
         print(f"  {name}: {reason}")

@@ -13,12 +13,12 @@ from ssl_trainers.errors import Interrupted, TrainingDiverged, UserError, Worker
 
 COMMANDS = {
     "demo": "pretrain on a bundled sample, transfer, and print both accuracies",
-    "inspect": "count the images, classes, sizes and unreadable files of a data set",
-    "train": "train a method on images; the same command resumes its run",
+    "inspect": "count the images or videos, classes, sizes and unreadable files of a data set",
+    "train": "train a method on images or videos; the same command resumes its run",
     "resume": "carry on a run with its stored settings, or lengthen it",
     "transfer": "learn classes from a run's features, beside a random start",
     "evaluate": "score a run by its method's own measure",
-    "embed": "write a run's features for every image to an HDF5 file",
+    "embed": "write a run's features for every image or video to an HDF5 file",
     "sample": "write a generator's images, a grid, an interpolation, the nearest training images",
     "score": "FID, KID, Inception score, precision and recall of images or of a generator",
 }
@@ -53,7 +53,7 @@ def _command_parser() -> Parser:
     parser = Parser(
         "ssl-trainers",
         usage="ssl-trainers COMMAND ...",
-        description="Learn image features without labels, and see whether they help.\n\ncommands:\n"
+        description="Learn features without labels, and see whether they help.\n\ncommands:\n"
         + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
         epilog="'ssl-trainers COMMAND --help' lists a command's flags.",
     )

@@ -10,7 +10,7 @@ from ssl_trainers.errors import UserError
 if TYPE_CHECKING:
     from ssl_trainers.core.settings import Field, Settings
 
-DATA_HELP = "a folder, a zip or tar file, tar shards, a CSV manifest or an .npz file"
+DATA_HELP = "a folder, a zip or tar file, tar shards, a CSV manifest, a split list or an .npz file"
 
 
 class Parser(argparse.ArgumentParser):
@@ -43,7 +43,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--image-root",
             metavar="DIR",
-            help="where a manifest's paths start; by default beside it",
+            help="where a list's paths start; by default beside it",
         )
 
     def add_stored_run(self) -> None:

@@ -19,13 +19,14 @@ def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_settings("where it runs", Compute)
     given = parser.given(arguments)
     print_comparison(transfer(**given))
-    print(f"Accuracy per class and the confusion plot are in {given['out']}")
+    print(f"Accuracy per class and the plots are in {given['out']}")
 
 
 def print_comparison(results: dict[str, Any]) -> None:
+    noun = "videos" if "retrieval" in results else "images"
     print(
         f"{results['protocol']['mode']}, from {results['training_images']:,} labels, "
-        f"on {results['test_images']:,} test images (95% intervals):"
+        f"on {results['test_images']:,} test {noun} (95% intervals):"
     )
     several_layers = len(results["layer_accuracy"]) > 1
     for title, prefix in (("pretrained", ""), ("random start", "baseline_")):
@@ -39,3 +40,6 @@ def print_comparison(results: dict[str, Any]) -> None:
         baselines = results["baseline_layer_accuracy"]
         for layer, accuracy in results["layer_accuracy"].items():
             print(f"  {layer:13} {accuracy:.3f} against {baselines[layer]:.3f}")
+    for name, share in results.get("retrieval", {}).items():
+        baseline = results["baseline_retrieval"][name]
+        print(f"  retrieval {name.replace('_', ' '):7}{share:.3f} against {baseline:.3f}")

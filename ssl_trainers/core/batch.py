@@ -10,7 +10,7 @@ from ssl_trainers.preprocess.random import Random
 
 @dataclass(frozen=True)
 class Batch:
-    images: Tensor  # float32 [B, H, W, C], from -1 to 1
+    images: Tensor  # float32 [B, H, W, C], from -1 to 1; for videos [B, ..., T, H, W, C]
     labels: Tensor  # int32 [B]; -1 where there is none
     random: Random
     step: Tensor = 0.0  # steps completed, as a float
@@ -18,7 +18,10 @@ class Batch:
 
 
 class Montage(NamedTuple):
-    """Images [N, H, W, C] from -1 to 1, of which the first rows × columns are shown."""
+    """Images [N, H, W, C] from -1 to 1, of which the first rows × columns are shown.
+
+    Clips [N, T, H, W, C] are shown as an animation of that grid, and with time running downwards.
+    """
 
     images: Tensor
     rows: int = 4
@@ -31,6 +34,7 @@ class Outcome:
     scalars: Mapping[str, Tensor] = field(default_factory=dict)  # by TensorBoard tag
     images: Mapping[str, Montage] = field(default_factory=dict)  # by tag
     activations: Mapping[str, Tensor] = field(default_factory=dict)  # by layer, for histograms
+    histograms: Mapping[str, Tensor] = field(default_factory=dict)  # others, by tag
 
 
 def to_unit_range(pixels: Tensor, white: float) -> Tensor:

@@ -10,7 +10,7 @@ import numpy as np
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.step import TrainingStep
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import batch_positions, example_keys
+from ssl_trainers.datasets.sampling import Purpose, batch_positions, example_keys
 from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.errors import UserError
 
@@ -30,12 +30,16 @@ class Feed:
         self.examples_per_step = self._batches * self._config.batch_size
         self.waited_seconds = 0.0
 
-        image_bytes = int(np.prod(images.pixels.shape[1:])) * images.pixels.dtype.itemsize
+        image_bytes = int(np.prod(images.example_shape)) * images.pixels.dtype.itemsize
         on_device = runtime.data_on_device
-        if on_device and images.streamed:
-            raise UserError("Streamed data cannot stay on the device. Raise --cache-gb to hold it.")
+        in_one_array = isinstance(images.pixels, np.ndarray)
+        if on_device and not in_one_array:
+            raise UserError(
+                "Streamed data and videos cannot stay on the device. Leave out --data-on-device, "
+                "or raise --cache-gb to hold the images."
+            )
         if on_device is None:
-            fits = not images.streamed and len(images) * image_bytes <= _RESIDENT_BYTES
+            fits = in_one_array and len(images) * image_bytes <= _RESIDENT_BYTES
             on_device = bool(engine.accelerator) and fits
         self._on_device = on_device
         # From the settings alone, so that all workers make the same calls.
@@ -54,8 +58,9 @@ class Feed:
         """[steps, local towers, ...]: this worker reads only its own share of each batch."""
         rows = [self._one_step(step, total) for step in steps]
         inputs = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        choices = inputs.pop("choices")
         if not self._on_device:
-            inputs["images"] = self._images.take(inputs.pop("rows"))
+            inputs["images"], inputs["labels"] = self._images.examples(inputs.pop("rows"), choices)
         return inputs
 
     def prefetched(self, calls: Iterable[range], total: int) -> Generator[tuple[range, Arrays]]:
@@ -89,11 +94,13 @@ class Feed:
             )
         )
         keys = example_keys(config.seed, step, (len(self._step.phases), config.batch_size))
+        shape = self._batches, config.batch_size
         multipliers = [part.schedule(step, total) for part in self._step.parts]
         return {
             "rows": positions.astype(np.int32),
             "labels": self._images.labels[positions],
             "keys": self._own_share(keys),
+            "choices": self._own_share(example_keys(config.seed, step, shape, Purpose.CLIPS)),
             "step": np.full(towers, step, np.float32),
             "multipliers": np.tile(np.array(multipliers, np.float32), (towers, 1)),
         }

@@ -1,5 +1,6 @@
-"""Run networks over a whole set of images: in order, each image once, with no state changed."""
+"""Run networks over a whole set of images or videos: in order, each once, with no state changed."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -9,6 +10,7 @@ from ssl_trainers.core.batch import Batch, to_unit_range
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling import Purpose, generator
+from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
 from ssl_trainers.preprocess.random import Random
@@ -38,32 +40,47 @@ class BatchedFunction:
 
         self._engine = engine
         self._compiled = engine.inference(apply)
-        budget = _PIXELS_PER_BATCH * (_ACCELERATOR_FACTOR if engine.accelerator else 1)
-        self._batch_size = batch_size or max(4, budget // pixels)
+        self._budget = _PIXELS_PER_BATCH * (_ACCELERATOR_FACTOR if engine.accelerator else 1)
+        self._batch_size = batch_size or max(4, self._budget // pixels)
 
     def batches(
         self, weights: Arrays, images: ImageSet, view: View | None = None, quiet: bool = False
     ) -> Iterator[Arrays]:
+        """For videos, a row is the mean over the video's test clips."""
         infer = self._compiled(weights)
         keys = generator(0, Purpose.EVALUATION, 1).integers(
             2**32, size=len(images), dtype=np.uint32
         )
-        starts = range(0, len(images), self._batch_size)
-        for start in starts if quiet else with_progress(starts, "Running the network", len(starts)):
-            count = min(self._batch_size, len(images) - start)
-            # The last batch is filled with repeats, whose results are dropped.
-            filling = np.minimum(np.arange(self._batch_size), count - 1)
-            positions = start + filling
-            pixels = images.take(positions[:count])[filling]
+
+        def run(pixels: np.ndarray, labels: np.ndarray, keys: np.ndarray, size: int) -> Arrays:
+            # A short batch is filled with repeats, whose results are dropped.
+            filling = np.minimum(np.arange(size), len(pixels) - 1)
             inputs = {
-                "images": np.ascontiguousarray(view.cut(pixels)) if view else pixels,
-                "labels": images.labels[positions],
-                "keys": keys[positions],
+                "images": np.ascontiguousarray((view.cut(pixels) if view else pixels)[filling]),
+                "labels": labels[filling],
+                "keys": keys[filling],
                 "white": np.array(images.white, np.float32),
             }
             with self._engine.explaining_failures():
-                outputs = infer(inputs)
-            yield {name: values[:count] for name, values in outputs.items()}
+                return {name: values[: len(pixels)] for name, values in infer(inputs).items()}
+
+        def of_images(start: int) -> Arrays:
+            rows = np.arange(start, min(start + self._batch_size, len(images)))
+            return run(images.take(rows), images.labels[rows], keys[rows], self._batch_size)
+
+        def of_video(position: int) -> Arrays:
+            assert isinstance(images, VideoSet)
+            clips, labels = images.test_clips(position)
+            own_keys = keys[position] + np.arange(len(clips), dtype=np.uint32)
+            size = max(1, self._budget // math.prod(images.example_shape[:-1]))
+            spans = (slice(start, start + size) for start in range(0, len(clips), size))
+            parts = [run(clips[span], labels[span], own_keys[span], size) for span in spans]
+            return {k: np.concatenate([p[k] for p in parts]).mean(axis=0)[None] for k in parts[0]}
+
+        is_video = isinstance(images, VideoSet)
+        starts = range(0, len(images), 1 if is_video else self._batch_size)
+        shown = starts if quiet else with_progress(starts, "Running the network", len(starts))
+        return map(of_video if is_video else of_images, shown)
 
     def __call__(
         self, weights: Arrays, images: ImageSet, view: View | None = None, quiet: bool = False
@@ -75,7 +92,7 @@ class BatchedFunction:
                 if name not in results:
                     results[name] = np.empty((len(images), *values.shape[1:]), values.dtype)
                 results[name][start : start + len(values)] = values
-            start += self._batch_size
+            start += len(next(iter(outputs.values()), ()))
         return results
 
 

@@ -90,8 +90,8 @@ def make_trainer(plan: Plan, images: ImageSet) -> Trainer[Any]:
     if plan.run.exists() and (stored := plan.run.read().data).fingerprint != data.fingerprint:
         raise UserError(
             f"{images.source} is not the data that {plan.run.path} was started on: it had "
-            f"{stored.count:,} images, and has {data.count:,}, with other content or labels. "
-            "Put the data back, or start a new run from this one with --init."
+            f"{stored.count:,} {images.noun}, and has {data.count:,}, with other content or "
+            "labels. Put the data back, or start a new run from this one with --init."
         )
     return plan.trainer_class(config, data)
 
@@ -111,7 +111,7 @@ def train(
     )
     data = trainer.data
     log.info(
-        f"Training {plan.method} on {data.count:,} images of {data.height}x{data.width}"
+        f"Training {plan.method} on {data.count:,} {images.noun} of {data.height}x{data.width}"
         f"{', streamed' if images.streamed else ''}; {engine.description}, "
         f"{runtime.precision_on(engine)}"
     )

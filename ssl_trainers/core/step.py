@@ -118,6 +118,7 @@ class TrainingStep:
 
     def _details(self, outcome: Outcome) -> Tensors:
         details = {f"activations/{name}": _sample(v) for name, v in outcome.activations.items()}
+        details |= {tag: _sample(values) for tag, values in outcome.histograms.items()}
         for tag, (images, rows, columns) in outcome.images.items():
             self.grids[tag] = rows, columns
             details[tag] = ops.cast(images[: rows * columns], "float32")

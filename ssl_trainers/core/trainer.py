@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 from ssl_trainers import models
@@ -14,7 +15,10 @@ from ssl_trainers.core.parts import Part, Phase, WeightDecay
 from ssl_trainers.core.run_folder import Record
 from ssl_trainers.core.schedules import SCHEDULES, with_warmup
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.datasets.loading import open_images
 from ssl_trainers.deferred import Tensor, keras
+from ssl_trainers.engines.base import Arrays
+from ssl_trainers.files import PathLike
 
 ConfigT = TypeVar("ConfigT", bound=Config)
 
@@ -55,8 +59,9 @@ class Trainer(ABC, Generic[ConfigT]):
     @classmethod
     def inherited_settings(cls, source: Record, given: Mapping[str, Any]) -> dict[str, Any]:
         """Weights from --init bring their architecture, unless another model is named."""
-        stored = source.settings
-        if given.get("model", stored["model"]) != stored["model"]:
+        stored, usable = source.settings, cls.config_class.fields()["model"].choices
+        is_unusable = usable and stored["model"] not in usable  # as between images and videos
+        if is_unusable or given.get("model", stored["model"]) != stored["model"]:
             return {}
         return {name: stored.get(name) for name in ARCHITECTURE}
 
@@ -68,6 +73,17 @@ class Trainer(ABC, Generic[ConfigT]):
     def batch_multiple(cls, config: ConfigT) -> int:
         """What one tower's batch must be divisible by."""
         return 1
+
+    @classmethod
+    def open_data(
+        cls, config: ConfigT, source: PathLike, like: DataInfo | None, **options: Any
+    ) -> ImageSet:
+        """In the shape of `like`, if there is one. `options` are `image_root` and `cache_gb`."""
+        if like:
+            return open_images(source, (like.height, like.width), channels=like.channels, **options)
+        return open_images(
+            source, config.size, choose_side=partial(cls.default_side, config), **options
+        )
 
     @classmethod
     def select_examples(cls, config: ConfigT, images: ImageSet) -> ImageSet:
@@ -88,6 +104,17 @@ class Trainer(ABC, Generic[ConfigT]):
     def measure(self, batch: Batch) -> Mapping[str, Tensor]:
         """The method's own figures for held-out data, each with one value per example."""
         return {}
+
+    def measured_examples(self, images: ImageSet) -> ImageSet:
+        return images.labelled_like(self.data.classes) if self.needs_labels else images
+
+    def overall_figures(self, measured: Arrays) -> dict[str, float]:
+        """From what `measure` gave for a whole set. A video's row is the mean over its clips."""
+        return {name: float(values.mean(dtype="float64")) for name, values in measured.items()}
+
+    def feature_maps(self, images: Tensor) -> Mapping[str, Tensor]:
+        """The backbone's outputs, as `transfer` and `embed` take them."""
+        return self.backbone(images)
 
     def train_model(self, job: Job) -> Networks:
         """Train to the end of the job's run, from its newest checkpoint if it has one."""

@@ -1,7 +1,7 @@
-"""A folder of images, searched to any depth."""
+"""A folder, searched to any depth."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ssl_trainers.datasets.listing import (
@@ -16,8 +16,13 @@ from ssl_trainers.errors import UserError
 
 
 def list_folder(root: Path) -> Listing:
-    names = sorted(_image_names(str(root), "", ()))
+    names = find_files(root, is_image_name)
     return list_files(root, names, classes_from_folders(names, str(root), archive=False))
+
+
+def find_files(root: Path, is_wanted: Callable[[str], bool]) -> list[str]:
+    """Relative paths, sorted."""
+    return sorted(filter(is_wanted, _file_names(str(root), "", ())))
 
 
 def list_files(root: Path, names: list[str], classes: list[str]) -> Listing:
@@ -30,7 +35,7 @@ def list_files(root: Path, names: list[str], classes: list[str]) -> Listing:
     )
 
 
-def _image_names(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+def _file_names(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in ancestors:  # a link that leads back up
         return
@@ -40,12 +45,9 @@ def _image_names(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterat
                 if is_clutter(entry.name):
                     continue
                 if not entry.is_dir():
-                    if is_image_name(entry.name):
-                        yield prefix + entry.name
+                    yield prefix + entry.name
                 elif not _is_run_folder(entry.path):
-                    yield from _image_names(
-                        entry.path, f"{prefix}{entry.name}/", (*ancestors, real)
-                    )
+                    yield from _file_names(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
     except PermissionError as error:
         raise UserError(
             f"{folder} cannot be listed ({error.strerror}). Allow reading it."

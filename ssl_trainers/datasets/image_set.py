@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -36,10 +36,13 @@ class DataInfo:
     channels: int
     classes: tuple[str, ...] = ()
     fingerprint: str = ""  # of the content and the labels, not of where or when they were saved
+    frame_rate: float | None = None  # of videos, per second
 
 
 @dataclass(frozen=True)
 class ImageSet:
+    noun: ClassVar[str] = "images"
+
     source: str
     pixels: Pixels  # of all stored rows
     names: Sequence[str]  # [stored]
@@ -81,10 +84,18 @@ class ImageSet:
         """Pixels as stored: [*positions.shape, H, W, C]."""
         return np.asarray(self.pixels[self.rows[positions]])
 
-    def subset(self, positions: np.ndarray) -> "ImageSet":
+    @property
+    def example_shape(self) -> tuple[int, ...]:
+        return self.pixels.shape[1:]
+
+    def examples(self, positions: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pixels and labels to train on. `keys`, one per position, decide any choice."""
+        return self.take(positions), self.labels[positions]
+
+    def subset(self, positions: np.ndarray) -> Self:
         return replace(self, rows=self.rows[positions], labels=self.labels[positions])
 
-    def labelled(self) -> "ImageSet":
+    def labelled(self) -> Self:
         """The images that have a class, for training a classifier."""
         if len(self.classes) < 2:
             raise UserError(
@@ -94,7 +105,7 @@ class ImageSet:
             )
         return self.labelled_like(self.classes)
 
-    def labelled_like(self, classes: Sequence[str]) -> "ImageSet":
+    def labelled_like(self, classes: Sequence[str]) -> Self:
         """The images that have a class, numbered as in `classes`: those of the training set."""
         if not self.classes:
             raise UserError(
@@ -109,6 +120,8 @@ class ImageSet:
             )
         known = self.subset(np.flatnonzero(self.labels != UNLABELLED))
         if len(known) < len(self):
-            log.info(f"Leaving out {len(self) - len(known):,} unlabelled images of {self.source}")
+            log.info(
+                f"Leaving out {len(self) - len(known):,} unlabelled {self.noun} of {self.source}"
+            )
         renumbering = np.array([numbers[name] for name in self.classes], np.int32)
         return replace(known, labels=renumbering[known.labels], classes=tuple(classes))

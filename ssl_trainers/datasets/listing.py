@@ -17,6 +17,9 @@ IMAGE_SUFFIXES = (
     ".avif", ".ppm", ".pgm", ".pbm",
     ".heic", ".heif", ".jxl",  # Pillow cannot read these; listed, they are named as skipped
 )  # fmt: skip
+VIDEO_SUFFIXES = (
+    ".mp4", ".mov", ".avi", ".webm", ".mkv", ".mpg", ".mpeg", ".m4v", ".mts", ".m2ts", ".3gp",
+)  # fmt: skip
 NO_CLASS = ""
 
 _TRAINING_SPLIT = re.compile(r"train(ing)?[-_ ]?(set|data|images|\d*)", re.IGNORECASE)
@@ -40,6 +43,10 @@ def is_clutter(component: str) -> bool:
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_video_name(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
 
 
 def digest(texts: Iterable[object]) -> str:

@@ -5,7 +5,7 @@ import os
 import shutil
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +53,7 @@ def open_images(
     shape = (*(size or default_size(typical_size(listing), choose_side)), channels or 3)
     found = survey(source, listing, shape if _fits(source, listing, shape, cache_gb) else None)
     image_set = file_set(source, listing, found, shape)
-    _report_skipped(image_set)
+    report_skipped(source, image_set.skipped, len(listing.names))
     return image_set
 
 
@@ -79,7 +79,7 @@ def array_set(source: str, images: np.ndarray, classes: Sequence[str], shape: Sh
         [str(row) for row in range(len(images))],
         np.array([zlib.crc32(image.tobytes()) for image in images], np.uint32),
         np.arange(len(images)),
-        *_number_classes(classes),
+        *number_classes(classes),
     )
 
 
@@ -91,7 +91,7 @@ def file_set(source: str, listing: Listing, found: Survey, shape: Shape) -> Imag
         listing.names,
         found.checksums,
         rows,
-        *_number_classes([listing.classes[row] for row in rows.tolist()]),
+        *number_classes([listing.classes[row] for row in rows.tolist()]),
         skipped={listing.names[row]: reason for row, reason in found.problems.items()},
     )
 
@@ -105,7 +105,7 @@ def _fits(source: str, listing: Listing, shape: Shape, cache_gb: float) -> bool:
     )
 
 
-def _number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+def number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
     # Numbers in their own order, so that class 10 follows class 9.
     classes = sorted(
         set(per_image) - {NO_CLASS},
@@ -118,13 +118,11 @@ def _number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ..
     return np.array([numbers[name] for name in per_image], np.int32), tuple(classes)
 
 
-def _report_skipped(images: ImageSet) -> None:
-    skipped = len(images.skipped)
-    if not skipped:
+def report_skipped(source: str, reasons: Mapping[str, str], total: int) -> None:
+    if not (skipped := len(reasons)):
         return
-    total = skipped + len(images)
-    summary = f"{skipped:,} of the {total:,} files in {images.source} cannot be read"
-    examples = first_few([f"{name} ({reason})" for name, reason in images.skipped.items()])
+    summary = f"{skipped:,} of the {total:,} files in {source} cannot be read"
+    examples = first_few([f"{name} ({reason})" for name, reason in reasons.items()])
     if skipped > min(total / 2, max(_TOLERATED_FILES, _TOLERATED_SHARE * total)):
         raise UserError(
             f"{summary}, which is too many to skip: {examples}. Repair or remove them; "

@@ -1,10 +1,11 @@
-"""CSV manifests: a column of image paths and, optionally, a column of classes."""
+"""CSV manifests: a column of paths and, optionally, a column of classes."""
 
 import csv
 import io
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from ssl_trainers.datasets.folder import list_files
@@ -22,14 +23,22 @@ _SEPARATORS = ",;\t|"
 _CLASS_HEADINGS = ("label", "class", "class name", "category", "identity", "pid", "target")
 
 Rows = dict[int, list[str]]  # by line number
+IsPath = Callable[[str], bool]
 
 
 def list_manifest(path: Path, image_root: Path | None) -> Listing:
-    """List the files that the manifest names, in its order."""
-    rows = _read_rows(path)
-    first = next((line for line, row in rows.items() if _names_an_image(row)), None)
+    return list_files(image_root or path.parent, *read_manifest(path, image_root, is_image_name))
+
+
+def read_manifest(
+    path: Path, image_root: Path | None, is_path: IsPath
+) -> tuple[list[str], list[str]]:
+    """The files that the manifest names, in its order, and their classes."""
+    rows = _read_rows(path, is_path)
+    first = next((line for line, row in rows.items() if any(map(is_path, row))), None)
     if first is None:
-        raise UserError(f"{path} names no image file. Give it rows such as 'cats/1.jpg,cat'.")
+        kind, example = ("image", "1.jpg") if is_path is is_image_name else ("video", "1.mp4")
+        raise UserError(f"{path} names no {kind} file. Give it rows such as 'cats/{example},cat'.")
     records = {line: row for line, row in rows.items() if line >= first}
     width = max(len(row) for row in records.values())
     records = {line: row + [""] * (width - len(row)) for line, row in records.items()}
@@ -39,7 +48,7 @@ def list_manifest(path: Path, image_root: Path | None) -> Listing:
     if "split" in headings:
         _refuse_split_column(path, {row[headings.index("split")] for row in records.values()})
 
-    path_column = _path_column(path, records)
+    path_column = _path_column(path, records, is_path)
     class_column = _class_column(path, records, headings, path_column)
     for line, row in records.items():
         if not row[path_column]:
@@ -56,7 +65,7 @@ def list_manifest(path: Path, image_root: Path | None) -> Listing:
             f"{len(missing)} of the {len(names)} files in {path} are not under {root}: "
             f"{first_few(missing)}. Correct the paths, or set --image-root."
         )
-    return list_files(root, names, classes)
+    return names, classes
 
 
 def _class(cell: str) -> str:
@@ -64,11 +73,12 @@ def _class(cell: str) -> str:
     return class_name(re.sub(r"^(\d+)\.0$", r"\1", cell))
 
 
-def _read_rows(path: Path) -> Rows:
+def _read_rows(path: Path, is_path: IsPath) -> Rows:
     """The rows that hold anything, split at the separator that sets the most paths apart."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        return max((_split(text, separator) for separator in _SEPARATORS), key=_plausibility)
+        candidates = (_split(text, separator) for separator in _SEPARATORS)
+        return max(candidates, key=lambda rows: _plausibility(rows, is_path))
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except csv.Error as error:
@@ -81,20 +91,16 @@ def _split(text: str, separator: str) -> Rows:
     return {line: row for line, row in rows if any(row)}
 
 
-def _plausibility(rows: Rows) -> tuple[int, int]:
+def _plausibility(rows: Rows, is_path: IsPath) -> tuple[int, int]:
     """Rows with a path; then rows that are split, unless so few are that it is part of a name."""
-    widths = [len(row) for row in rows.values() if _names_an_image(row)]
+    widths = [len(row) for row in rows.values() if any(map(is_path, row))]
     several = sum(width > 1 for width in widths)
     return len(widths), several if 2 * several > len(widths) else -several
 
 
-def _names_an_image(row: list[str]) -> bool:
-    return any(map(is_image_name, row))
-
-
-def _path_column(path: Path, records: Rows) -> int:
+def _path_column(path: Path, records: Rows, is_path: IsPath) -> int:
     counts = Counter(
-        column for row in records.values() for column, cell in enumerate(row) if is_image_name(cell)
+        column for row in records.values() for column, cell in enumerate(row) if is_path(cell)
     ).most_common(2)
     if len(counts) == 2 and counts[0][1] == counts[1][1]:
         columns = " and ".join(str(column + 1) for column, _ in counts)

@@ -20,6 +20,7 @@ class Purpose(IntEnum):
     FOLDS = 5
     EVALUATION = 6
     LATENTS = 7
+    CLIPS = 8
 
 
 def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:
@@ -34,8 +35,10 @@ def batch_positions(count: int, batch_size: int, seed: int, draw: int) -> np.nda
     )
 
 
-def example_keys(seed: int, step: int, shape: tuple[int, ...]) -> np.ndarray:
-    return generator(seed, Purpose.KEYS, step).integers(2**32, size=shape, dtype=np.uint32)
+def example_keys(
+    seed: int, step: int, shape: tuple[int, ...], purpose: Purpose = Purpose.KEYS
+) -> np.ndarray:
+    return generator(seed, purpose, step).integers(2**32, size=shape, dtype=np.uint32)
 
 
 def random_subset(images: ImageSet, most: int, seed: int = 0) -> ImageSet:

@@ -6,8 +6,8 @@ from pathlib import Path
 from braceexpand import braceexpand
 
 from ssl_trainers.datasets.archive import ARCHIVE_SUFFIXES, TAR_SUFFIXES, list_archive, list_shards
-from ssl_trainers.datasets.folder import list_folder
-from ssl_trainers.datasets.listing import IMAGE_SUFFIXES, Listing, is_clutter
+from ssl_trainers.datasets.folder import find_files, list_folder
+from ssl_trainers.datasets.listing import IMAGE_SUFFIXES, Listing, is_clutter, is_video_name
 from ssl_trainers.datasets.manifest import MANIFEST_SUFFIXES, list_manifest
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.files import PathLike
@@ -18,6 +18,8 @@ def list_source(source: str, image_root: PathLike | None = None) -> Listing:
         raise UserError("The path of the data is empty. Name a folder or a file.")
     listing = _list(Path(source), Path(image_root) if image_root else None)
     if not listing.names:
+        if Path(source).is_dir() and find_files(Path(source), is_video_name):
+            raise UserError(f"{source} holds videos, not images. Use video-speed or its runs.")
         raise UserError(
             f"{source} holds no images. Name a place with {first_few(IMAGE_SUFFIXES, 8)} files."
         )

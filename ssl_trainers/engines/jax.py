@@ -86,8 +86,8 @@ class JaxEngine(Engine):
 
 
 class _Tower(TrainingTower):
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, count: int, on_cpu: bool) -> None:
+        self.count, self.trains_on_cpu = count, on_cpu
 
     def mean(self, values: Tensor) -> Tensor:
         return values if self.count == 1 else jax.lax.pmean(values, _AXIS)
@@ -151,7 +151,8 @@ class _Program(Program):
         @jax.jit  # so that finding its shapes and running it share one trace
         def one_step(state: Tensors, index: Tensor, inputs: Tensors, resident: Tensors) -> Any:
             row = {name: values[index] for name, values in inputs.items()}
-            return self._step(state, row | resident, _Tower(self._engine.towers))
+            tower = _Tower(self._engine.towers, on_cpu=not self._engine.accelerator)
+            return self._step(state, row | resident, tower)
 
         def body(index: Tensor, carry: Any) -> Any:
             state, scalars, details = one_step(carry[0], index, inputs, resident)

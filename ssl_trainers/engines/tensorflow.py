@@ -107,6 +107,7 @@ class _Tower(TrainingTower):
     def __init__(self, count: int, xla: bool) -> None:
         self.count = count
         self._xla = xla
+        self.trains_on_cpu = not xla
 
     def mean(self, values: Tensor) -> Tensor:
         if self.count == 1:
@@ -117,12 +118,15 @@ class _Tower(TrainingTower):
         self, x: Tensor, scale: Tensor, offset: Tensor, epsilon: float, across_towers: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
         # XLA fuses the plain form by itself; the kernel knows only its own tower.
-        if self._xla or x.shape.rank != 4 or (across_towers and self.count > 1):
+        if self._xla or x.shape.rank < 4 or (across_towers and self.count > 1):
             return super().batch_norm(x, scale, offset, epsilon, across_towers)
+        is_clips = x.shape.rank > 4
+        images = tf.reshape(x, (-1, *x.shape[-3:])) if is_clips else x
         outputs, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
-            x, scale, offset, epsilon=epsilon
+            images, scale, offset, epsilon=epsilon
         )
         samples = math.prod(x.shape[:-1])
+        outputs = tf.reshape(outputs, x.shape) if is_clips else outputs
         return outputs, mean, unbiased * ((samples - 1) / samples)
 
     def gradients(

@@ -133,6 +133,8 @@ def _of_file(path: Path) -> Extractor:
 
 
 def _of_run(run: StoredRun) -> Extractor:
+    if run.takes_videos:
+        raise UserError(f"{run.folder.path} takes videos. Give --extractor a run on images.")
     if not run.checkpoint.step:
         raise UserError(f"{run.folder.path} is untrained, so it cannot judge. Train it first.")
 

@@ -20,12 +20,14 @@ def require_backbone(networks: Networks) -> Any:
 
 def feature_extractor(run: LoadedRun, layers: Sequence[str], pool: bool = True) -> Inference:
     """Yields [N, D] for each of `layers`."""
-    backbone = require_backbone(run.networks)
+    require_backbone(run.networks)
 
     def vectors(batch: Batch) -> dict[str, Tensor]:
-        maps, flat = backbone(batch.images), {}
+        maps, flat = run.networks.trainer.feature_maps(batch.images), {}
         for layer in layers:
             values = maps[layer]
+            if pool and values.ndim == 5:  # over a clip's time
+                values = ops.mean(values, axis=1)
             for pooling in models.probe_pooling(values.shape[1:], pool):
                 values = pooling(values)
             flat[layer] = ops.reshape(values, (values.shape[0], -1))

@@ -7,9 +7,9 @@ import numpy as np
 from ssl_trainers.core.inference import Inference
 from ssl_trainers.core.monitors import Monitor
 from ssl_trainers.core.networks import Networks
-from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling import random_subset
+from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.evaluation.stored import LoadedRun
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
@@ -17,13 +17,10 @@ from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
 _MONITORED_IMAGES = 256
 
 
-def for_measuring(trainer: Trainer[Any], images: ImageSet) -> ImageSet:
-    return images.labelled_like(trainer.data.classes) if trainer.needs_labels else images
-
-
 def measure(run: LoadedRun, images: ImageSet) -> dict[str, float]:
-    return _means(
-        Inference(run.engine, run.networks, run.networks.trainer.measure)(run.weights, images)
+    trainer = run.networks.trainer
+    return trainer.overall_figures(
+        Inference(run.engine, run.networks, trainer.measure)(run.weights, images)
     )
 
 
@@ -31,6 +28,8 @@ def class_probabilities(run: LoadedRun, images: ImageSet, ten_crop: bool = False
     """[N, classes] from each of a classifier's heads, averaged over the test crops."""
     trainer: Any = run.networks.trainer
     classify = Inference(run.engine, run.networks, trainer.classify)
+    if isinstance(images, VideoSet):  # a video method crops its clips itself
+        return classify(run.weights, images)
     crop = trainer.config.test_crop
     views = fixed_views(images.size, USUAL_CROP if ten_crop and crop == 1 else crop, ten_crop)
     results = [classify(run.weights, images, view) for view in views]
@@ -48,9 +47,7 @@ class ValidationMonitor(Monitor):
     def scalars(self, networks: Networks, weights: Arrays) -> dict[str, float]:
         if self._inference is None:
             self._inference = Inference(self._engine, networks, networks.trainer.measure)
-        figures = _means(self._inference(weights, self._images, quiet=True))
+        figures = networks.trainer.overall_figures(
+            self._inference(weights, self._images, quiet=True)
+        )
         return {f"validation/{name}": value for name, value in figures.items()}
-
-
-def _means(per_example: Arrays) -> dict[str, float]:
-    return {name: float(values.mean(dtype=np.float64)) for name, values in per_example.items()}

@@ -51,7 +51,9 @@ class Protocol(Settings):
     learning_rates: tuple[float, ...] = setting((), "finetune, --augment: rates to try", above=0)
     steps: int | None = setting(None, "finetune, --augment: by default 300 to 2000", at_least=1)
     epochs: float | None = setting(None, "finetune, --augment: instead of --steps", above=0)
-    batch_size: int | None = setting(None, "finetune, --augment: by default 64", at_least=1)
+    batch_size: int | None = setting(
+        None, "finetune, --augment: by default 64, or 16 clips", at_least=1
+    )
     training: tuple[str, ...] = setting((), "finetune, --augment: other settings, as mirror=false")
 
     def __post_init__(self) -> None:
@@ -64,6 +66,13 @@ class Protocol(Settings):
             raise UserError("--ten-crop needs a margin. Give a --crop below 1.")
         if not self.layers:
             raise UserError("--layers is empty. Name a layer, or all.")
+
+    def require_fit_for_videos(self) -> None:
+        for name in ("crop", "ten_crop", "augment"):
+            if getattr(self, name):
+                raise UserError(
+                    f"{flag(name)} is for images; clips are cut as in the run. Drop it."
+                )
 
     @property
     def kind(self) -> str:

@@ -1,6 +1,6 @@
 """A run opened for reading. It may still be training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ssl_trainers.console import log
@@ -13,7 +13,6 @@ from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.core.warm_start import evaluated_weights
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.loading import open_images
 from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
@@ -48,6 +47,10 @@ class StoredRun:
         self.trainer: Trainer[Any] = trainer_class(self.config, self.record.data)
 
     @property
+    def takes_videos(self) -> bool:
+        return self.record.data.frame_rate is not None
+
+    @property
     def layers(self) -> list[str]:
         return [*architecture(self.config).layers, FEATURES]
 
@@ -57,18 +60,14 @@ class StoredRun:
                 f"{setting} '{layer}' is no layer. Choose from {', '.join(self.layers)}."
             )
 
-    def open_images(
+    def open_data(
         self, source: PathLike, image_root: PathLike | None, size: Size | None = None
     ) -> ImageSet:
         """In the shape that the run was trained on, unless another size is asked for."""
         data = self.record.data
-        return open_images(
-            source,
-            size or (data.height, data.width),
-            channels=data.channels,
-            image_root=image_root,
-            cache_gb=self.compute.cache_gb,
-        )
+        like = replace(data, height=size[0], width=size[1]) if size else data
+        options = {"image_root": image_root, "cache_gb": self.compute.cache_gb}
+        return self.trainer.open_data(self.config, source, like, **options)
 
     def load(self) -> LoadedRun:
         engine = self.compute.start()

@@ -26,6 +26,7 @@ from ssl_trainers.evaluation.protocol import Attempt, Protocol
 from ssl_trainers.evaluation.stored import LoadedRun, StoredRun
 from ssl_trainers.files import write_json
 from ssl_trainers.trainers.registry import find_method
+from ssl_trainers.trainers.video import CLIP_SETTINGS
 
 _RATES = {"finetune": (3e-4, 1e-3, 3e-3, 1e-2), "augmented": (0.003, 0.01, 0.03, 0.1)}
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 2000
@@ -40,23 +41,23 @@ def plan_both(
 ) -> tuple[Plan, Plan]:
     """The runs from the pretrained and from the random start, which differ in --init alone."""
     fine_tuning = protocol.mode == "finetune"
-    method, trainer_class = find_method("supervised" if fine_tuning else "linear-probe")
+    classifier = "video-supervised" if source.takes_videos else "supervised"
+    method, trainer_class = find_method(classifier if fine_tuning else "linear-probe")
+    inherited = ARCHITECTURE + (CLIP_SETTINGS if source.takes_videos else ())
     settings = {
-        **{name: getattr(source.config, name) for name in ARCHITECTURE},
+        **{name: getattr(source.config, name) for name in inherited},
         "image_size": training.size,
         "seed": protocol.seed,
-        "test_crop": protocol.test_crop,
-        **_length(protocol, len(training)),
+        **_length(protocol, len(training), trainer_class.config_class.batch_size),
     }
+    if not source.takes_videos:
+        settings["test_crop"] = protocol.test_crop
     loaded = ["backbone"]
     if fine_tuning:
         loaded, trained = _scopes(source, protocol)
-        head = "flatten" if source.config.model.startswith("alexnet") else "mean"
-        settings |= {
-            "train_scopes": trained,
-            "head": head,
-            "labels_per_class": protocol.labels_per_class,
-        }
+        settings |= {"train_scopes": trained, "labels_per_class": protocol.labels_per_class}
+        if not source.takes_videos:
+            settings["head"] = "flatten" if source.config.model.startswith("alexnet") else "mean"
     else:
         settings |= {"layers": protocol.layers, "pool": protocol.pool}
     settings |= _overrides(
@@ -151,10 +152,10 @@ def _at_rate(plan: Plan, rate: float) -> Plan:
     return dataclasses.replace(plan, config=plan.config.replace(learning_rate=rate))
 
 
-def _length(protocol: Protocol, examples: int) -> dict[str, int]:
+def _length(protocol: Protocol, examples: int, usual_batch: int) -> dict[str, int]:
     if protocol.steps and protocol.epochs:
         raise UserError("--steps and --epochs each set the length of training. Give one.")
-    batch_size = protocol.batch_size or 64
+    batch_size = protocol.batch_size or usual_batch
     steps = math.ceil((protocol.epochs or _EPOCHS) * examples / batch_size)
     if not protocol.epochs:
         steps = protocol.steps or min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
@@ -169,11 +170,15 @@ def _scopes(source: StoredRun, protocol: Protocol) -> tuple[list[str], list[str]
             f"The backbone has {len(layers)} layers. Lower --load-layers or --train-layers."
         )
     loaded = layers[: protocol.load_layers]
+    # A video network's hidden layers go with its last convolution.
+    has_neck = source.takes_videos and any(n.startswith("neck/") for n in source.checkpoint.names)
+    neck = ["neck"] if has_neck else []
+    with_neck = loaded + neck if loaded == layers else loaded
     if protocol.train_layers is None:
-        return loaded, []
+        return with_neck, []
     if frozen_random := layers[len(loaded) : len(layers) - protocol.train_layers]:
         log.warning(f"{', '.join(frozen_random)}: neither loaded nor trained, so left random.")
-    return loaded, [*layers[len(layers) - protocol.train_layers :], "head"]
+    return with_neck, [*layers[len(layers) - protocol.train_layers :], *neck, "head"]
 
 
 def _overrides(protocol: Protocol, reserved: set[str]) -> dict[str, Any]:

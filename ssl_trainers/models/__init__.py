@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from ssl_trainers.models.inpainting import inpainter as inpainter
     from ssl_trainers.models.inpainting import patch_discriminator as patch_discriminator
     from ssl_trainers.models.layers import BatchNorm as BatchNorm
+    from ssl_trainers.models.video import video_backbone as video_backbone
+    from ssl_trainers.models.video import video_head as video_head
+    from ssl_trainers.models.video import video_neck as video_neck
 
 _MODULES = {
     "BatchNorm": "layers",
@@ -36,6 +39,9 @@ _MODULES = {
     "repair_block": "artifacts",
     "score_head": "gan",
     "verdict_head": "artifacts",
+    "video_backbone": "video",
+    "video_head": "video",
+    "video_neck": "video",
 }
 
 

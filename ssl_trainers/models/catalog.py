@@ -6,6 +6,7 @@ from typing import Literal
 BackboneName = Literal[
     "convnet4", "alexnet", "alexnet-lrn", "resnet18", "resnet50", "encoder5", "dcgan", "sngan"
 ]
+VideoBackboneName = Literal["motion4", "c3d", "c3d-large", "r3d18", "r2plus1d18"]
 ResNetVariant = Literal["small", "torchvision"]
 
 DISCRIMINATORS = ("dcgan", "sngan")  # their depth follows the size of the images
@@ -25,7 +26,7 @@ class Architecture:
     @property
     def layers(self) -> list[str]:
         halvings = self.halvings or 0
-        depths = {"convnet4": 4, "dcgan": halvings + 1, "sngan": 2 * halvings + 1}
+        depths = {"convnet4": 4, "motion4": 4, "dcgan": halvings + 1, "sngan": 2 * halvings + 1}
         return [f"conv{number}" for number in range(1, depths.get(self.model, 5) + 1)]
 
     @property

@@ -103,8 +103,8 @@ class DoubleSize(keras.layers.Layer):
 def conv_block(
     name: str,
     filters: int,
-    kernel: int,
-    stride: int = 1,
+    kernel: int | tuple[int, ...],
+    stride: int | tuple[int, ...] = 1,
     *,
     slope: float | None = 0.0,
     conv: Callable[..., keras.layers.Layer] = keras.layers.Conv2D,

@@ -11,6 +11,7 @@ class Tower:
     """On its own: the only tower there is."""
 
     count = 1
+    trains_on_cpu = False
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean of `values` over all towers; differentiable."""

@@ -17,10 +17,7 @@ class Random:
         self._draws = 0
 
     def uniform(self, shape: tuple[int, ...] = (), low: float = 0.0, high: float = 1.0) -> Tensor:
-        self._draws += 1
-        streams = _scramble(ops.bitwise_xor(self._keys, _word(self._draws * _GOLDEN)))
-        counters = ops.cast(ops.arange(math.prod(shape)), "uint32") * _word(_GOLDEN)
-        bits = _scramble(ops.bitwise_xor(streams[:, None], _scramble(counters)[None, :]))
+        bits = self._bits(math.prod(shape))
         # 23 bits and a half are exact in float32, and keep clear of both 0 and 1.
         unit = (ops.cast(ops.right_shift(bits, _word(9)), "float32") + 0.5) * 2.0**-23
         return ops.reshape(low + (high - low) * unit, (-1, *shape))
@@ -39,6 +36,16 @@ class Random:
     def dropout(self, values: Tensor, rate: float) -> Tensor:
         kept = self.coin(1 - rate, tuple(values.shape[1:]))
         return values * ops.cast(kept, values.dtype) / (1 - rate)
+
+    def for_each(self, count: int) -> "Random":
+        """For the `count` pieces of each example, such as frames: draws are [B·count, *shape]."""
+        return Random(ops.reshape(self._bits(count), (-1,)))
+
+    def _bits(self, count: int) -> Tensor:
+        self._draws += 1
+        streams = _scramble(ops.bitwise_xor(self._keys, _word(self._draws * _GOLDEN)))
+        counters = ops.cast(ops.arange(count), "uint32") * _word(_GOLDEN)
+        return _scramble(ops.bitwise_xor(streams[:, None], _scramble(counters)[None, :]))
 
 
 def choose(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ def crop_and_resize(
     for axis, length in enumerate(size):
         centres = (np.arange(length, dtype=np.float32) + 0.5) / length
         positions = _column(corners, axis) + _column(extents, axis) * centres - 0.5
-        matrices.append(_interpolation(positions, images.shape[axis + 1], cubic))
+        matrices.append(interpolation(positions, images.shape[axis + 1], cubic))
     return _separable(images, *matrices)
 
 
@@ -75,7 +75,7 @@ def sample_bilinear(images: Tensor, positions: Tensor, *, zero_fill: bool = Fals
     return top + down * (bottom - top)
 
 
-def _interpolation(positions: Tensor, length: int, cubic: Tensor | None) -> Tensor:
+def interpolation(positions: Tensor, length: int, cubic: Tensor | None = None) -> Tensor:
     """Weights [B, outputs, length] that read `positions` [B, outputs] along one axis."""
     distance = ops.abs(positions[:, :, None] - np.arange(length, dtype=np.float32))
     weights = ops.relu(1 - distance)

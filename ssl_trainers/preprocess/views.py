@@ -19,8 +19,12 @@ class View(NamedTuple):
     mirrored: bool = False
 
     def cut(self, images: Tensor) -> Tensor:
-        window = images[:, self.top : self.top + self.height, self.left : self.left + self.width]
-        return window[:, :, ::-1] if self.mirrored else window
+        rows, columns = (
+            slice(self.top, self.top + self.height),
+            slice(self.left, self.left + self.width),
+        )
+        window = images[..., rows, columns, :]
+        return window[..., ::-1, :] if self.mirrored else window
 
 
 def crop_size(size: Sequence[int], fraction: float) -> Size:

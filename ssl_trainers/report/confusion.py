@@ -1,12 +1,11 @@
 """Confusion plots."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ssl_trainers.files import atomic_path
+from ssl_trainers.report.figures import save_figure, shortened
 
 _MOST_NAMED_CLASSES, _MOST_NUMBERED_CLASSES = 40, 15
 _LONGEST_NAME = 24
@@ -19,8 +18,7 @@ def plot_confusion(path: Path, counts: Mapping[str, np.ndarray], classes: Sequen
     side = min(9.0, 3.5 + 0.2 * len(classes))
     figure = Figure((side * len(counts) + 1, side), layout="constrained")
     panels = figure.subplots(1, len(counts), squeeze=False, sharey=True)[0]
-    names = [n if len(n) <= _LONGEST_NAME else f"…{n[1 - _LONGEST_NAME :]}" for n in classes]
-    names = [name.encode(errors="replace").decode() for name in names]
+    names = [shortened(name, _LONGEST_NAME) for name in classes]
     for axes, (title, matrix) in zip(panels, counts.items(), strict=True):
         shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
@@ -35,6 +33,4 @@ def plot_confusion(path: Path, counts: Mapping[str, np.ndarray], classes: Sequen
                 axes.text(column, row, str(count), ha="center", va="center", size=8, color=colour)
     panels[0].set_ylabel("true")
     figure.colorbar(image, ax=panels, shrink=0.7, label="share of the true class")
-    with atomic_path(path) as scratch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(scratch, format="png", dpi=110)
+    save_figure(figure, path)

@@ -20,7 +20,7 @@ LARGEST_NOISE = 2.0  # from black to white
 
 class DFGANConfig(GANConfig):
     noise_penalty: float = setting(1.0, "λ, the price of the noise's mean square", at_least=0)
-    noise_width: float = setting(0.125, "multiplies the noise generator's channels", above=0)
+    noise_width: float = setting(0.0625, "multiplies the noise generator's channels", above=0)
     independent_noise: bool = setting(False, "draw another z for the noise than for the image")
 
 

@@ -2,7 +2,7 @@
 (Radford, Metz and Chintala, ICLR 2016) or SN-GAN (Miyato et al., ICLR 2018).
 
 With g = G(z), and R and F the losses for calling something real and fake:
-L_D = R(x) + F(g), and by default L_G = R(g).
+L_D = R(x) + F(g), and in the non-saturating game L_G = R(g). `losses/adversarial.py` has all three.
 """
 
 import math
@@ -35,11 +35,12 @@ class GANConfig(Config):
     model: BackboneName = setting("dcgan", "the discriminator's backbone")
     width: float = setting(0.25, "multiplies the channels of both networks", above=0)
     batch_size: int = 32
-    learning_rate: float = 5e-4
+    learning_rate: float = 1e-3
     schedule: ScheduleName = "constant"
-    momentum: float = 0.5
+    momentum: float = 0.0
+    beta2: float = 0.99
     average_weights: bool = setting(True, "sample from a moving average of the generator")
-    loss: GameName = setting("non-saturating", "the game that the networks play")
+    loss: GameName = setting("hinge", "the game that the networks play")
     latent_size: int = setting(128, "values in z", at_least=1)
     generator_width: float | None = setting(None, "by default --width", above=0)
     discriminator_rate: float | None = setting(None, "by default --learning-rate", above=0)
@@ -60,7 +61,12 @@ GANConfigT = TypeVar("GANConfigT", bound=GANConfig)
 class Adversarial(Trainer[GANConfigT]):
     """The networks and the turns of a GAN. Subclasses write the losses."""
 
-    trial_settings: ClassVar[Mapping[str, Any]] = {"score_images": 0}
+    # With a tiny epsilon, Adam turns the rounding of near-zero gradients into whole steps.
+    trial_settings: ClassVar[Mapping[str, Any]] = {
+        "image_size": 8,
+        "epsilon": 1e-4,
+        "score_images": 0,
+    }
 
     def __init__(self, config: GANConfigT, data: DataInfo) -> None:
         super().__init__(config, data)

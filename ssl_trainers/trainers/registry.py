@@ -15,6 +15,8 @@ from ssl_trainers.trainers.linear_probe import LinearProbe
 from ssl_trainers.trainers.rotation import Rotation
 from ssl_trainers.trainers.spot_artifacts import SpotArtifacts
 from ssl_trainers.trainers.supervised import Supervised
+from ssl_trainers.trainers.video_speed import VideoSpeed
+from ssl_trainers.trainers.video_supervised import VideoSupervised
 
 Method = type[Trainer[Any]]
 
@@ -26,6 +28,8 @@ METHODS: dict[str, Method] = {
     "supervised": Supervised,
     "gan": GAN,
     "dfgan": DFGAN,
+    "video-speed": VideoSpeed,
+    "video-supervised": VideoSupervised,
 }
 # Runs that `transfer` starts, and classes passed from Python, which may have no import path.
 _unlisted: dict[str, Method] = {"linear-probe": LinearProbe}

@@ -27,9 +27,8 @@ def random():
 
 class Built:
     def __init__(self, method, **settings):
-        config = method.config_class(
-            **{"width": 0.1, "latent_size": 5, "augment": False} | settings
-        )
+        small = {"width": 0.1, "latent_size": 5, "augment": False, "loss": "non-saturating"}
+        config = method.config_class(**small | settings)
         self.trainer = method(config.resolved(DATA), DATA)
         self.networks = Networks(self.trainer)
         self.weights = self.networks.initial_weights(0)

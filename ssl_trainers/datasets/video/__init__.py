@@ -1,0 +1,1 @@
+"""Find, decode, cache and cut videos."""

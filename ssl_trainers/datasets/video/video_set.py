@@ -1,0 +1,61 @@
+"""A set of videos, with the rule by which clips are cut from them."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.datasets.sampling import Purpose, generator
+from ssl_trainers.datasets.survey import usable_cores
+from ssl_trainers.datasets.video.clips import ClipRule
+from ssl_trainers.datasets.video.footage import Footage
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoSet(ImageSet):
+    """A row is a video. `take` gives its middle frame, and `examples` clips of it."""
+
+    noun: ClassVar[str] = "videos"
+
+    pixels: Footage
+    rule: ClipRule
+
+    @property
+    def streamed(self) -> bool:
+        return not self.pixels.cached
+
+    @property
+    def example_shape(self) -> tuple[int, ...]:
+        return *self.rule.shape, *self.pixels.shape[1:]
+
+    def info(self) -> DataInfo:
+        return replace(super().info(), frame_rate=self.pixels.rate)
+
+    def cut_by(self, rule: ClipRule) -> Self:
+        return replace(self, rule=rule)
+
+    def examples(self, positions: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        pixels = np.empty((*positions.shape, *self.example_shape), np.uint8)
+        labels = np.empty(positions.shape, np.int32)
+
+        def fill(index: tuple[int, ...]) -> None:
+            row, label = self.rows[positions[index]], self.labels[positions[index]]
+            cut = self.rule.draw(self._length(row), label, np.random.default_rng(keys[index]))
+            pixels[index], labels[index] = self.pixels.frames(row, cut.frames), cut.label
+
+        with ThreadPoolExecutor(usable_cores() if self.streamed else 1) as pool:
+            list(pool.map(fill, np.ndindex(positions.shape)))
+        return pixels, labels
+
+    def test_clips(self, position: int) -> tuple[np.ndarray, np.ndarray]:
+        """The pixels and labels of one video's test examples; the same in every set."""
+        row = self.rows[position]
+        random = generator(0, Purpose.CLIPS, int(self.checksums[row]), 0)
+        cuts = self.rule.tests(self._length(row), self.labels[position], random)
+        frames, labels = zip(*cuts, strict=True)
+        return self.pixels.frames(row, np.stack(frames)), np.array(labels, np.int32)
+
+    def _length(self, row: int) -> int:
+        return int(self.pixels.lengths[row])

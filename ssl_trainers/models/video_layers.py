@@ -1,0 +1,87 @@
+"""Layers on clips [B, T, H, W, C]. On a CPU, the gradients of 3D kernels are very slow."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from ssl_trainers.deferred import Tensor
+from ssl_trainers.models.tower import current_tower
+
+_CHANGE_GAIN = 4.0  # brings the change between frames to about the scale of the colours
+_LEAST_VARIANCE = 1e-4  # about one grey level
+
+
+class Conv3D(keras.layers.Conv3D):
+    """With "same" padding. When it trains on a CPU, it runs as a 2D convolution."""
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        if current_tower().trains_on_cpu:
+            return stacked_conv(inputs, kernel, self.strides)
+        return super().convolution_op(inputs, kernel)
+
+
+def stacked_conv(clips: Tensor, kernel: Tensor, strides: Sequence[int]) -> Tensor:
+    """The frames that one output sees are joined on their channels."""
+    taps, height, width, inputs, outputs = kernel.shape
+    stacked = ops.concatenate(frames_per_tap(clips, taps, strides[0]), axis=-1)
+    flat = ops.reshape(
+        ops.transpose(kernel, (1, 2, 0, 3, 4)), (height, width, taps * inputs, outputs)
+    )
+    return per_frame(lambda images: ops.conv(images, flat, strides[1:], "same"), stacked)
+
+
+def frames_per_tap(clips: Tensor, taps: int, stride: int) -> list[Tensor]:
+    """For each tap of a kernel in time, the frames that it meets."""
+    length = clips.shape[1]
+    span = (math.ceil(length / stride) - 1) * stride + 1
+    if padding := max(span - 1 + taps - length, 0):
+        clips = ops.pad(clips, ((0, 0), (padding // 2, padding - padding // 2), *[(0, 0)] * 3))
+    if taps == stride == 1:
+        return [clips]
+    # Whole frames are gathered: on a CPU, that is ten times as fast as a strided slice.
+    count, length, *frame = clips.shape
+    frames = ops.reshape(clips, (count * length, -1))
+    firsts = length * np.arange(count)[:, None] + np.arange(0, span, stride)
+    chosen = (ops.take(frames, np.int32(firsts.ravel() + tap), axis=0) for tap in range(taps))
+    return [ops.reshape(values, (count, -1, *frame)) for values in chosen]
+
+
+def per_frame(function: Any, clips: Tensor) -> Tensor:
+    results = function(ops.reshape(clips, (-1, *clips.shape[2:])))
+    return ops.reshape(results, (-1, clips.shape[1], *results.shape[1:]))
+
+
+class MaxPool3D(keras.layers.MaxPooling3D):
+    """After a ReLU, where zeros can pad a maximum: a 2D pool, then the maximum over time."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        size, strides = self.pool_size, self.strides
+        pooled = per_frame(lambda x: ops.max_pool(x, size[1:], strides[1:], self.padding), inputs)
+        highest, *others = frames_per_tap(pooled, size[0], strides[0])
+        for other in others:
+            highest = ops.maximum(highest, other)
+        return highest
+
+
+class ColourAndChange(keras.layers.Layer):
+    """Standardises each clip, and adds a channel: the change of brightness since the last frame.
+
+    Dark footage then looks like any other, and motion need not be dug out of a still background.
+    """
+
+    def call(self, inputs: Tensor) -> Tensor:
+        axes = (1, 2, 3, 4)
+        centred = inputs - ops.mean(inputs, axes, keepdims=True)
+        x = centred * ops.rsqrt(
+            ops.mean(ops.square(centred), axes, keepdims=True) + _LEAST_VARIANCE
+        )
+        grey = ops.matmul(x, ops.full((x.shape[-1], 1), _CHANGE_GAIN / x.shape[-1], x.dtype))
+        before = ops.take(grey, np.arange(-1, x.shape[1] - 1, dtype=np.int32).clip(0), axis=1)
+        return ops.concatenate([x, grey - before], axis=-1)
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return *input_shape[:-1], input_shape[-1] + 1

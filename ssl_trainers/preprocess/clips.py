@@ -1,0 +1,54 @@
+"""Crops and colour changes of clips [N, T, H, W, C]."""
+
+import numpy as np
+
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.preprocess.augment import colour_jitter
+from ssl_trainers.preprocess.random import Random, choose
+from ssl_trainers.preprocess.resample import interpolation
+
+_GREY_SHARE = 0.2
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+
+
+def random_clip_crop(
+    clips: Tensor, random: Random, side: int, min_scale: float, mirrored: Tensor
+) -> Tensor:
+    """One square for all frames of a clip, after a rescale by `min_scale` to 1."""
+    scale = random.uniform((1,), min_scale, 1.0)
+    choices = (ops.maximum(ops.floor(n * scale) - side + 1, 1.0) for n in clips.shape[2:4])
+    corners = [ops.floor(random.uniform((1,)) * count) for count in choices]
+    return _crop(clips, corners, side, scale, mirrored)
+
+
+def centre_clip_crop(clips: Tensor, side: int, scale: float, mirrored: bool = False) -> Tensor:
+    ones = np.ones((clips.shape[0], 1), np.float32)
+    corners = [ones * max((n * scale - side) // 2, 0) for n in clips.shape[2:4]]
+    return _crop(clips, corners, side, ones * scale, np.full(len(ones), mirrored))
+
+
+def jitter_frames(clips: Tensor, random: Random) -> Tensor:
+    """Each frame by itself, so that a drift of colour cannot tell the order of the frames."""
+    per_frame = random.for_each(clips.shape[1])
+    frames = colour_jitter(ops.reshape(clips, (-1, *clips.shape[2:])), per_frame)
+    grey = ops.matmul(frames, _LUMA.repeat(3, axis=1))
+    return ops.reshape(choose(per_frame.coin(_GREY_SHARE), grey, frames), clips.shape)
+
+
+def _crop(
+    clips: Tensor, corners: list[Tensor], side: int, scale: Tensor, mirrored: Tensor
+) -> Tensor:
+    """`corners` [N, 1] count pixels of the rescaled frames. Two matrix products, no transposes."""
+    count, length, height, width, channels = clips.shape
+    centres = np.arange(side, dtype=np.float32)[None] + 0.5
+    across = choose(mirrored, centres[:, ::-1].copy(), centres)
+    rows = interpolation((corners[0] + centres) / scale - 0.5, height)
+    columns = interpolation((corners[1] + across) / scale - 0.5, width)
+    x = ops.matmul(rows[:, None], ops.reshape(clips, (count, length, height, width * channels)))
+    alike = np.eye(channels, dtype=np.float32)[:, None]
+    interleaved = ops.transpose(columns, (0, 2, 1))[:, :, None, :, None] * alike
+    x = ops.matmul(
+        ops.reshape(x, (count, length * side, width * channels)),
+        ops.reshape(interleaved, (count, width * channels, side * channels)),
+    )
+    return ops.reshape(x, (count, length, side, side, channels))

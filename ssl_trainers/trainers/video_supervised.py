@@ -1,0 +1,66 @@
+"""A classifier of videos. With --init, this is fine-tuning of all but a new last layer."""
+
+import numpy as np
+
+from ssl_trainers.core.batch import Batch, Montage, Outcome
+from ssl_trainers.core.parts import Part
+from ssl_trainers.core.settings import setting
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.sampling import few_per_class
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.engines.base import Arrays
+from ssl_trainers.losses import correct, cross_entropy
+from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.trainers.video import SHOWN_CLIPS, VideoConfig, VideoTrainer
+
+_SHOWN_FRAMES = 8
+
+
+class VideoSupervisedConfig(VideoConfig):
+    batch_size: int = 16
+    labels_per_class: int | None = setting(None, "train on so many videos of each", at_least=1)
+    test_mirror: bool = setting(False, "also test the mirror image of each clip")
+
+
+class VideoSupervised(VideoTrainer[VideoSupervisedConfig]):
+    """Learn the videos' own classes."""
+
+    needs_labels = True
+
+    @classmethod
+    def select_examples(cls, config: VideoSupervisedConfig, images: ImageSet) -> ImageSet:
+        return few_per_class(images.labelled(), config.labels_per_class, config.seed)
+
+    def build_model(self) -> list[Part]:
+        return [self.build_classifier("head", len(self.data.classes))]
+
+    def compute_losses(self, batch: Batch) -> Outcome:
+        clips = self.augmented(batch.images[:, None], batch.random)
+        logits, maps = self.logits(clips, training=True)
+        loss = cross_entropy(logits, batch.labels)
+        accuracy = ops.mean(correct(logits, batch.labels))
+        shown = {"imgs/frames_train": batch.images, "imgs/frames_train_augmented": clips}
+        times = np.arange(
+            0, self.config.frames, max(1, self.config.frames // _SHOWN_FRAMES), np.int32
+        )
+        return Outcome(
+            {"classifier": loss},
+            {"losses/softmax_cross_entropy": loss, "accuracy/train_accuracy": accuracy},
+            {tag: Montage(ops.take(x, times, axis=1), 1, SHOWN_CLIPS) for tag, x in shown.items()},
+            maps,
+            {"vids_train": clips, "labels_train": batch.labels},
+        )
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        (probabilities,) = self.classify(batch).values()
+        truth = ops.one_hot(batch.labels, len(self.data.classes))
+        return {"probabilities": probabilities, "truth": truth}
+
+    def overall_figures(self, measured: Arrays) -> dict[str, float]:
+        """A video is judged once, by the mean of its clips' probabilities."""
+        hits = measured["probabilities"].argmax(axis=1) == measured["truth"].argmax(axis=1)
+        return {"accuracy": float(hits.mean())}
+
+    def classify(self, batch: Batch) -> dict[str, Tensor]:
+        views = [self.centred(batch.images, bool(n)) for n in range(1 + self.config.test_mirror)]
+        return {FEATURES: sum(ops.softmax(self.logits(view)[0]) for view in views) / len(views)}
