@@ -73,7 +73,7 @@ class Conformance:
                 self.data,
                 source,
                 steps=1,
-                model="convnet4",
+                model="dcgan",
                 **common | self._runtime,
             )
             self.settings["init"] = str(source)

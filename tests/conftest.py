@@ -3,11 +3,13 @@ import os
 
 import pytest
 
+from ssl_trainers.cli.main import collect_garbage_rarely
 from ssl_trainers.console import log
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.engines.startup import choose_backend, prepare
 from tests.helpers import extractor_or_skip, stripes, write_folder
 
+collect_garbage_rarely()
 prepare(choose_backend(None))  # before any test module imports Keras
 # For networks this small, optimising the compiled code takes far longer than running it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")

@@ -1,5 +1,7 @@
 """The `ssl-trainers` program."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -25,6 +27,8 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours
+        collect_garbage_rarely()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # file names may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -47,6 +51,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
+
+
+def collect_garbage_rarely() -> None:
+    """Importing and tracing make millions of lasting objects; scanning them slows the start."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _command_parser() -> Parser:

@@ -39,7 +39,7 @@ def generator(name: str, latent_size: int, shape: Sequence[int], width: float) -
 
 
 def dcgan_stages(halvings: int, width: float) -> list[keras.Layer]:
-    first = Conv2D(_channels(0, width), 3, padding="same", name="conv", **_start())
+    first = Conv2D(_channels(0, width), 3, padding="same", name="conv", **_start(), **_off_zero())
     return [
         keras.Sequential([first, LeakyReLU(0.2)], name="conv1"),
         *(
@@ -54,7 +54,7 @@ def sngan_stages(halvings: int, width: float) -> list[keras.Layer]:
     for index in range(2 * halvings + 1):
         level, strided = divmod(index, 2)
         kernel, stride = (4, 2) if strided else (3, 1)
-        conv = Conv2D(_channels(level, width), kernel, stride, "same", name="conv")
+        conv = Conv2D(_channels(level, width), kernel, stride, "same", name="conv", **_off_zero())
         layers = [SpectralNorm(conv, name="spectral"), LeakyReLU(0.1)]
         stages.append(keras.Sequential(layers, name=f"conv{index + 1}"))
     return stages
@@ -71,6 +71,11 @@ def score_head(map_shape: Sequence[int], spectral: bool) -> keras.Model:
 def _channels(level: int, width: float) -> int:
     """Level 0 is the image's own resolution."""
     return scaled(min(_FIRST_CHANNELS << level, _MOST_CHANNELS), width)
+
+
+def _off_zero() -> dict[str, keras.Initializer]:
+    """Blanked pixels would lie on the leaky ReLU's kink, where the engines' slopes differ."""
+    return {"bias_initializer": keras.initializers.Constant(-1e-6)}
 
 
 def _start() -> dict[str, keras.Initializer]:

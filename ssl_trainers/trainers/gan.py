@@ -61,12 +61,7 @@ GANConfigT = TypeVar("GANConfigT", bound=GANConfig)
 class Adversarial(Trainer[GANConfigT]):
     """The networks and the turns of a GAN. Subclasses write the losses."""
 
-    # With a tiny epsilon, Adam turns the rounding of near-zero gradients into whole steps.
-    trial_settings: ClassVar[Mapping[str, Any]] = {
-        "image_size": 8,
-        "epsilon": 1e-4,
-        "score_images": 0,
-    }
+    trial_settings: ClassVar[Mapping[str, Any]] = {"image_size": 8, "score_images": 0}
 
     def __init__(self, config: GANConfigT, data: DataInfo) -> None:
         super().__init__(config, data)

@@ -77,7 +77,7 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
     """Spot the images whose code was damaged and repaired; needs an autoencoder as --init."""
 
     starts_from = "autoencoder"
-    trial_settings: ClassVar[Mapping[str, Any]] = {"head_units": 8}
+    trial_settings: ClassVar[Mapping[str, Any]] = {"model": "dcgan", "head_units": 8}
 
     def __init__(self, config: SpotArtifactsConfig, data: DataInfo) -> None:
         super().__init__(config, data)

@@ -35,9 +35,16 @@ def test_a_users_session_without_labels(data, tmp_path, capsys):
     assert (settings["mirror"], settings["colour_jitter"]) == (False, True)
 
 
-@pytest.mark.parametrize("command", ["", *COMMANDS, *(f"train {method}" for method in METHODS)])
-def test_help_needs_no_framework(command):
-    assert "usage: ssl-trainers" in finish(start(*command.split(), "--help", prelude=NO_FRAMEWORKS))
+def test_help_needs_no_framework():
+    commands = [*COMMANDS, *(f"train {method}" for method in METHODS)]
+    every_command = f"""
+from contextlib import suppress
+from ssl_trainers.cli.main import main
+for command in {commands}:
+    with suppress(SystemExit):
+        main([*command.split(), "--help"])"""
+    output = finish(start("--help", prelude=NO_FRAMEWORKS + every_command))
+    assert output.count("usage: ssl-trainers") == len(commands) + 1
 
 
 def test_inspect_needs_no_framework(data, tmp_path):
@@ -77,6 +84,10 @@ def test_inspect_needs_no_framework(data, tmp_path):
         ("embed {run} --data {train} --out {tmp}", "is a folder"),
         ("train gan --data {train} --out {out} --image-size 24", "powers of two"),
         ("train spot-artifacts --data {train} --out {out}", "needs a trained autoencoder"),
+        ("train video-speed --data {train} --out {out} --model resnet18", "one of motion4"),
+        ("train video-speed --data {tmp}/empty --out {out}", "holds no videos"),
+        ("train rotation --data {tmp}/clips --out {out}", "holds videos, not images"),
+        ("train video-speed --data {tmp}/clips --out {out}", "a.mp4"),
         ("sample {run} --out {out}", "generates no images"),
         ("score --real {train} --fake {run} --out {out}", "generates no images"),
         ("score --real {train} --fake {train} --out {out} --checkpoint 1", "not a run"),
@@ -95,6 +106,8 @@ def test_mistakes_get_one_message_before_any_engine_starts(
 ):
     (tmp_path / "empty").mkdir()
     (tmp_path / "w.pth").touch()
+    (tmp_path / "clips").mkdir()
+    (tmp_path / "clips" / "a.mp4").touch()
     (tmp_path / "bad.yaml").write_text("lerning_rate: 1")
     shutil.copytree(data / "val" / "down", tmp_path / "more" / "wavy")
     monkeypatch.setattr(Compute, "start", None)
