@@ -11,6 +11,8 @@ import pytest
 
 import ssl_trainers
 from ssl_trainers.cli.main import COMMANDS, main
+from ssl_trainers.core.runtime import Compute
+from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.trainers.registry import METHODS
 from tests.helpers import ROOT, state
 
@@ -37,6 +39,18 @@ def test_every_released_name_is_still_there(capsys):
     current = public_surface(lambda: capsys.readouterr().out)
     for name, words in RELEASED.items():
         assert set(words.split()) <= set(current[name].split()), name
+
+
+@pytest.mark.parametrize("method", ["dfgan", "spot-artifacts", "video-speed"])
+def test_runs_of_other_methods_open_whole(method, tmp_path):
+    folder = STORED / "format-1"
+    data = folder / ("video.mp4" if method.startswith("video") else "data.npz")
+    loaded = StoredRun(folder / method, Compute(), None).load()
+    assert set(loaded.networks.state_names()) == set(state(folder / method))
+    ssl_trainers.embed(folder / method, data, tmp_path / "new.h5")
+    with h5py.File(folder / f"{method}.h5") as old, h5py.File(tmp_path / "new.h5") as new:
+        scale = np.abs(old["emb"][:]).max()  # video decoders may round differently
+        np.testing.assert_allclose(new["emb"][:], old["emb"][:], atol=0.01 * scale)
 
 
 def test_a_run_of_format_1_embeds_as_it_did_and_trains_on(tmp_path):

@@ -14,7 +14,7 @@ def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("--out", metavar="DIR", help="receives results.json and montage.png")
     parser.add_image_root()
     parser.add_argument(
-        "--videos", action="store_true", help="for folders of frames, or manifests of videos"
+        "--videos", action="store_true", help="for frames, manifests, or videos beside images"
     )
     given = parser.given(arguments)
     found = inspect(**given)

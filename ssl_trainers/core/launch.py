@@ -127,7 +127,8 @@ def _record(plan: Plan, trainer: Trainer[Any], runtime: Runtime) -> Record:
         parts = config.as_dict(), runtime.as_dict(), plan.sources, data, total
         return Record(plan.method, *parts, versions=package_versions())
     old = plan.run.read()
-    before = {"total_steps": old.total_steps, **old.runtime, **vars(old.sources)}
+    earlier = Runtime().as_dict() | old.runtime  # an older run lacks the newer settings
+    before = {"total_steps": old.total_steps, **earlier, **vars(old.sources)}
     after = {
         "total_steps": plan.steps or old.total_steps,
         **runtime.as_dict(),

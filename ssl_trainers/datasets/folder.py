@@ -22,7 +22,11 @@ def list_folder(root: Path) -> Listing:
 
 def find_files(root: Path, is_wanted: Callable[[str], bool]) -> list[str]:
     """Relative paths, sorted."""
-    return sorted(filter(is_wanted, _file_names(str(root), "", ())))
+    return sorted(filter(is_wanted, walk(root)))
+
+
+def walk(root: Path) -> Iterator[str]:
+    return _file_names(str(root), "", ())
 
 
 def list_files(root: Path, names: list[str], classes: list[str]) -> Listing:

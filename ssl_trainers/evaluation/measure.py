@@ -14,7 +14,7 @@ from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.evaluation.stored import LoadedRun
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
 
-_MONITORED_IMAGES = 256
+_MONITORED = {"images": 256, "videos": 32}
 
 
 def measure(run: LoadedRun, images: ImageSet) -> dict[str, float]:
@@ -41,7 +41,7 @@ class ValidationMonitor(Monitor):
 
     def __init__(self, engine: Engine, images: ImageSet) -> None:
         self._engine = engine
-        self._images = random_subset(images, _MONITORED_IMAGES)
+        self._images = random_subset(images, _MONITORED[images.noun])
         self._inference: Inference | None = None
 
     def scalars(self, networks: Networks, weights: Arrays) -> dict[str, float]:

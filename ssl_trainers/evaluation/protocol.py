@@ -68,7 +68,7 @@ class Protocol(Settings):
             raise UserError("--layers is empty. Name a layer, or all.")
 
     def require_fit_for_videos(self) -> None:
-        for name in ("crop", "ten_crop", "augment"):
+        for name in ("image_size", "crop", "ten_crop", "augment"):
             if getattr(self, name):
                 raise UserError(
                     f"{flag(name)} is for images; clips are cut as in the run. Drop it."

@@ -144,6 +144,8 @@ def test_a_changed_file_is_noticed(tmp_path):
     with pytest.raises(DataChanged, match=r"a\.mp4 changed"):
         before.take(np.array([0]))
     assert numbers(frames_of(tmp_path))[0] == 39
+    with pytest.raises(DataChanged, match="was removed"):  # by the scan of the new file
+        before.take(np.array([0]))
     assert open_videos(tmp_path, SIZE).info().fingerprint != before.info().fingerprint
 
 

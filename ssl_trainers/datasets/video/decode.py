@@ -7,14 +7,14 @@ frames can later be sought, and are known to be the same.
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssl_trainers.datasets.decode import MAX_PIXELS, UnreadableImage, decode
+from ssl_trainers.datasets.decode import MAX_PIXELS, Original, UnreadableImage, decode
 from ssl_trainers.datasets.listing import is_clutter, is_image_name
 from ssl_trainers.datasets.survey import Shape
 
@@ -94,7 +94,9 @@ class VideoFile:
                 return (found[mark["ordinal"]] for mark in marks)
         raise UnreadableVideo("its frames differ")
 
-    def _frames_from(self, shape: Shape, marks: np.ndarray, rewind: float | None) -> Any:
+    def _frames_from(
+        self, shape: Shape, marks: np.ndarray, rewind: float | None
+    ) -> Generator[tuple[int, np.ndarray]]:
         """Seek to `rewind` seconds before the first mark; None counts from the start."""
         wanted, (first, stamp, _) = set(marks["ordinal"].tolist()), marks[0].tolist()
         with self._opened() as stream:
@@ -155,7 +157,7 @@ class FrameFolder:
                 raise UnreadableVideo("its frames differ")
             yield pixels
 
-    def _decode(self, number: int, shape: Shape) -> Any:
+    def _decode(self, number: int, shape: Shape) -> tuple[np.ndarray, Original]:
         try:
             return decode(self.files[number].read_bytes(), shape[:2], shape[2])
         except (OSError, UnreadableImage) as error:

@@ -50,7 +50,14 @@ class Footage:
         return frames[places.reshape(numbers.shape)]
 
     def _read_into(self, records: np.ndarray, kind: str, row: int, numbers: np.ndarray) -> None:
-        with (self._entry / f"{row}.{kind}").open("rb", buffering=0) as file:
+        try:
+            file = (self._entry / f"{row}.{kind}").open("rb", buffering=0)
+        except FileNotFoundError:
+            raise DataChanged(
+                f"The cache of {self.listing.root} was removed while it was in use, perhaps "
+                "because its videos changed. With the same videos, give the same command again."
+            ) from None
+        with file:
             for record, number in zip(records.reshape(len(numbers), -1), numbers, strict=True):
                 file.seek(int(number) * record.nbytes)
                 file.readinto(record.view(np.uint8).data)

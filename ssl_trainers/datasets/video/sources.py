@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ssl_trainers.datasets.archive import ARCHIVE_SUFFIXES
-from ssl_trainers.datasets.folder import find_files
+from ssl_trainers.datasets.folder import find_files, walk
 from ssl_trainers.datasets.listing import (
     VIDEO_SUFFIXES,
     class_name,
@@ -38,8 +38,9 @@ def names_videos(source: str) -> bool:
     """Whether `source` can only be meant as videos. Folders of frames look like classes."""
     path = Path(source)
     if path.is_dir():
-        found = find_files(path, lambda name: is_image_name(name) or is_video_name(name))
-        return all(map(is_video_name, found)) if found else bool(_hmdb_files(path))
+        if any(map(is_image_name, walk(path))):
+            return False
+        return any(map(is_video_name, walk(path))) or bool(_hmdb_files(path))
     if path.is_file():
         return is_video_name(path.name) or path.suffix.lower() == ".txt"
     return _selects_hmdb_split(path)
