@@ -1,6 +1,6 @@
 """Stored features and logits are timm's and pytorch-fid's, for `pictures()` resized by Pillow.
 
-Inception's are for `seeded_inception`, whose shapes are stored too; ResNet-18's for its own weights.
+Inception has the weights of `seeded_inception`, whose shapes are stored too; ResNet-18 its own.
 """
 
 import json

@@ -1,0 +1,81 @@
+format_version: 1
+method: dfgan
+settings:
+  model: dcgan
+  width: 0.03
+  resnet_variant: null
+  halvings: 1
+  image_size:
+  - 8
+  - 8
+  batch_size: 4
+  accumulate: 1
+  steps: 2
+  epochs: null
+  minutes: null
+  seed: 0
+  optimizer: adam
+  learning_rate: 0.001
+  schedule: constant
+  warmup: 0.0
+  momentum: 0.0
+  beta2: 0.99
+  epsilon: 1.0e-08
+  weight_decay: 0.0
+  decay_kind: decoupled
+  bias_gradient: 1.0
+  average_weights: true
+  batch_norm: global
+  train_scopes: []
+  init: null
+  init_scopes: []
+  init_exclude: []
+  init_exclude_keywords: []
+  loss: hinge
+  latent_size: 2
+  generator_width: null
+  discriminator_rate: null
+  discriminator_steps: 1
+  mirror: false
+  augment: true
+  noise_penalty: 1.0
+  noise_width: 0.01
+  independent_noise: false
+runtime:
+  backend: tensorflow
+  devices: null
+  precision: null
+  cache_gb: 8.0
+  towers: 1
+  threads: 2
+  deterministic: false
+  steps_per_call: null
+  data_on_device: null
+  checkpoint_every: null
+  summary_every: null
+  log_every: null
+  score_images: 0
+sources:
+  data: /data/data.npz
+  val_data: null
+  image_root: null
+data:
+  count: 6
+  height: 8
+  width: 8
+  channels: 3
+  classes:
+  - '0'
+  - '1'
+  - '2'
+  fingerprint: 3de3915bb7d8fcb756ff7edb620dacf9
+  frame_rate: null
+total_steps: 2
+history: []
+versions:
+  ssl-trainers: 0.1.0
+  keras: 3.16.0
+  tensorflow: 2.22.0
+  jax: 0.10.2
+  numpy: 2.4.6
+  pillow: 13.0.0

@@ -1,0 +1,80 @@
+format_version: 1
+method: spot-artifacts
+settings:
+  model: convnet4
+  width: 0.03
+  resnet_variant: null
+  halvings: null
+  image_size:
+  - 16
+  - 16
+  batch_size: 4
+  accumulate: 1
+  steps: 2
+  epochs: null
+  minutes: null
+  seed: 0
+  optimizer: adam
+  learning_rate: 0.001
+  schedule: linear
+  warmup: 0.0
+  momentum: 0.5
+  beta2: 0.999
+  epsilon: 1.0e-05
+  weight_decay: 5.0e-05
+  decay_kind: loss
+  bias_gradient: 2.0
+  average_weights: false
+  batch_norm: global
+  train_scopes: []
+  init: /runs/ae
+  init_scopes: []
+  init_exclude: []
+  init_exclude_keywords: []
+  min_crop_area: 0.333
+  mirror: true
+  colour_jitter: true
+  keep_rate: 0.3
+  head_units: 2
+  autoencoder_model: convnet4
+  autoencoder_width: 0.03
+  autoencoder_resnet_variant: null
+  autoencoder_halvings: null
+runtime:
+  backend: tensorflow
+  devices: null
+  precision: null
+  cache_gb: 8.0
+  towers: 1
+  threads: 2
+  deterministic: false
+  steps_per_call: null
+  data_on_device: null
+  checkpoint_every: null
+  summary_every: null
+  log_every: null
+  score_images: 512
+sources:
+  data: /data/data.npz
+  val_data: null
+  image_root: null
+data:
+  count: 6
+  height: 16
+  width: 16
+  channels: 3
+  classes:
+  - '0'
+  - '1'
+  - '2'
+  fingerprint: 3de3915bb7d8fcb756ff7edb620dacf9
+  frame_rate: null
+total_steps: 2
+history: []
+versions:
+  ssl-trainers: 0.1.0
+  keras: 3.16.0
+  tensorflow: 2.22.0
+  jax: 0.10.2
+  numpy: 2.4.6
+  pillow: 13.0.0

@@ -1,0 +1,79 @@
+format_version: 1
+method: video-speed
+settings:
+  model: motion4
+  width: 0.06
+  resnet_variant: null
+  halvings: null
+  image_size:
+  - 16
+  - 16
+  batch_size: 4
+  accumulate: 1
+  steps: 2
+  epochs: null
+  minutes: null
+  seed: 0
+  optimizer: adam
+  learning_rate: 0.002
+  schedule: cosine
+  warmup: 0.03
+  momentum: 0.9
+  beta2: 0.99
+  epsilon: 1.0e-08
+  weight_decay: 0.0001
+  decay_kind: decoupled
+  bias_gradient: 1.0
+  average_weights: false
+  batch_norm: global
+  train_scopes: []
+  init: null
+  init_scopes: []
+  init_exclude: []
+  init_exclude_keywords: []
+  frames: 4
+  frame_rate: 25.0
+  crop: 0.875
+  min_scale: 1.0
+  mirror: true
+  colour_jitter: false
+  periodic: true
+  shuffle: true
+  warp: true
+  speeds: 4
+  predict_speed: true
+runtime:
+  backend: tensorflow
+  devices: null
+  precision: null
+  cache_gb: 8.0
+  towers: 1
+  threads: 2
+  deterministic: false
+  steps_per_call: null
+  data_on_device: null
+  checkpoint_every: null
+  summary_every: null
+  log_every: null
+  score_images: 512
+sources:
+  data: /data/video.mp4
+  val_data: null
+  image_root: null
+data:
+  count: 1
+  height: 16
+  width: 16
+  channels: 3
+  classes: []
+  fingerprint: 7e39317fcf543d2d2cb3814052eefa8e
+  frame_rate: 25.0
+total_steps: 2
+history: []
+versions:
+  ssl-trainers: 0.1.0
+  keras: 3.16.0
+  tensorflow: 2.22.0
+  jax: 0.10.2
+  numpy: 2.4.6
+  pillow: 13.0.0
