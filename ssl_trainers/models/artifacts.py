@@ -17,7 +17,8 @@ def repair_block(name: str, map_shape: Sequence[int]) -> keras.Model:
     correction = Conv2D(
         channels, 3, padding="same", kernel_initializer=autoencoder_initializer(), name="correction"
     )(hidden)
-    where_dropped = keras.layers.Multiply()([1 - kept, correction])
+    dropped = keras.layers.Rescaling(-1.0, 1.0)(kept)  # `1 - kept` would import TensorFlow on JAX
+    where_dropped = keras.layers.Multiply()([dropped, correction])
     return keras.Model([h, kept], keras.layers.Add()([h, where_dropped]), name=name)
 
 
