@@ -2,7 +2,7 @@
 
     python experiments/gan_quick.py TRAIN_DATA TEST_DATA OUT
 
-On CIFAR-10, expect varied, blob-like objects in OUT/grid.png, and about the KID that
+On CIFAR-10, expect varied, object-like shapes in OUT/grid.png, and about the KID that
 docs/benchmarks.md lists. The rows of OUT/nearest.png should show no copies.
 """
 

@@ -90,7 +90,7 @@ def test_frozen_layers_keep_their_bits_and_statistics(run_transfer, pretrained, 
     assert not stored.config.mirror
     loaded, images = stored.load(), stripes(5, seed=4)[0]
     np.savez(tmp_path / "pairs.npz", images=np.concatenate([images, images[:, :, ::-1]]))
-    pairs = stored.open_images(tmp_path / "pairs.npz", None)
+    pairs = stored.open_data(tmp_path / "pairs.npz", None)
     ten = class_probabilities(loaded, pairs, ten_crop=True)["conv4"]
     np.testing.assert_allclose(ten[:5], ten[5:], atol=1e-5)
     by_size = [

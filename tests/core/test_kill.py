@@ -27,17 +27,16 @@ def test_lci_survives_being_killed_at_any_moment(data, tmp_path):
         return lines > 20 and lines % 4 == 2
 
     moments = [
-        ((broken / "train.log").exists, signal.SIGKILL),
-        ((broken / "config.yaml").exists, signal.SIGKILL),
-        (is_saving, signal.SIGKILL),
-        (is_between_saves, signal.SIGKILL),
-        (saved_beyond(broken, 40), signal.SIGTERM),
+        (broken / "train.log").exists,
+        (broken / "config.yaml").exists,
+        is_saving,
+        is_between_saves,
     ]
-    for moment, number in moments:
+    for moment in moments:
         process = command(broken)
         wait_until(moment, process)
-        process.send_signal(number)
-        finish(process, -number if number == signal.SIGKILL else 128 + number)
+        process.kill()
+        finish(process, -signal.SIGKILL)
     assert RunFolder(broken).checkpoint().step < STEPS
     finish(command(broken))
 

@@ -19,7 +19,8 @@ def test_text_and_typed_values_give_the_same_config():
 def test_every_config_is_described_and_survives_storage(method):
     config_class = METHODS[method].config_class
     assert all(field.notes["description"] for field in config_class.fields().values())
-    assert config_class.parse(config_class().as_dict()) == config_class()
+    config = config_class(init="run")
+    assert config_class.parse(config.as_dict()) == config
 
 
 @pytest.mark.parametrize(
