@@ -50,11 +50,8 @@ def inspect(
     if videos or names_videos(source):
         images = clips = scan_videos(source, None, CLIP_FRAMES, None, image_root, DEFAULT_CACHE_GB)
         notes = [clips.pixels.notes[row] for row in clips.rows]
-        sizes, size = (
-            np.array([(n["height"], n["width"]) for n in notes]).reshape(-1, 2),
-            clips.size,
-        )
-        formats, modes = dict(Counter(note["codec"] for note in notes)), {}
+        sizes = np.array([(note["height"], note["width"]) for note in notes]).reshape(-1, 2)
+        size, formats, modes = clips.size, dict(Counter(note["codec"] for note in notes)), {}
         timing = _timing(clips, notes)
     elif is_npz(source):
         pixels, classes = read_npz(Path(source))

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ssl_trainers.console import log
 from ssl_trainers.datasets.archive import ARCHIVE_SUFFIXES
 from ssl_trainers.datasets.folder import find_files, walk
 from ssl_trainers.datasets.listing import (
@@ -86,9 +87,9 @@ def _list_folder(folder: Path) -> VideoListing:
     names = find_files(folder, is_video_name)
     if not names and _hmdb_files(folder):
         raise UserError(f"{folder} holds several splits. Name one, such as {folder / 'train1'}.")
-    names = names or sorted(
-        {posixpath.dirname(n) or "." for n in find_files(folder, is_image_name)}
-    )
+    if not names and (frames := find_files(folder, is_image_name)):
+        names = sorted({posixpath.dirname(name) or "." for name in frames})
+        log.info(f"{folder} has no video files, so each folder of images counts as a video")
     return VideoListing(folder, names, classes_from_folders(names, str(folder), archive=False))
 
 
