@@ -1,4 +1,4 @@
-"""A 3×3×3 convolution on the CPU beside its 2D forms, at the layers of motion4 and one of C3D.
+"""A 3×3×3 convolution on the CPU beside its 2D forms, at motion4's layers and an unstrided one.
 
 python benchmarks/video_convolution.py [--backend jax]
 

@@ -18,15 +18,20 @@ from ssl_trainers.trainers.shared import AugmentedConfig, last_layer
 ERROR_WEIGHT = 30.0
 
 
-class AutoencoderConfig(AugmentedConfig):
-    model: BackboneName = "encoder5"
-    batch_size: int = 32
+class ArtifactsRecipe(AugmentedConfig):
+    """The paper trains the autoencoder and spot-artifacts alike."""
+
     schedule: ScheduleName = "linear"
     momentum: float = 0.5
     epsilon: float = 1e-5
     weight_decay: float = 5e-5
     decay_kind: Literal["decoupled", "loss", "gradient"] = "loss"
     bias_gradient: float = 2.0
+
+
+class AutoencoderConfig(ArtifactsRecipe):
+    model: BackboneName = "encoder5"
+    batch_size: int = 32
 
 
 class Autoencoder(Trainer[AutoencoderConfig]):

@@ -8,7 +8,7 @@ damage. The discriminator that still spots it is the feature extractor. With y =
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from ssl_trainers.core.batch import Batch, Montage, Outcome
 from ssl_trainers.core.config import ARCHITECTURE, architecture
 from ssl_trainers.core.parts import Part, in_scopes
 from ssl_trainers.core.run_folder import Record
-from ssl_trainers.core.schedules import ScheduleName
 from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import DataInfo
@@ -27,8 +26,8 @@ from ssl_trainers.losses import correct, cross_entropy, mean_squared_error, sigm
 from ssl_trainers.models.catalog import Architecture, BackboneName, ResNetVariant
 from ssl_trainers.preprocess.damage import damage, enlarge
 from ssl_trainers.preprocess.random import Random
-from ssl_trainers.trainers.autoencoder import ERROR_WEIGHT
-from ssl_trainers.trainers.shared import AugmentedConfig, last_layer
+from ssl_trainers.trainers.autoencoder import ERROR_WEIGHT, ArtifactsRecipe
+from ssl_trainers.trainers.shared import last_layer
 
 MASK_WEIGHT = 0.1
 DROPOUT = 0.5
@@ -36,14 +35,8 @@ _FROZEN = {"encoder": "backbone", "decoder": "decoder"}  # and their names in an
 _FROM_INIT = "of the autoencoder; a run given as --init brings it"
 
 
-class SpotArtifactsConfig(AugmentedConfig):
+class SpotArtifactsConfig(ArtifactsRecipe):
     batch_size: int = 16
-    schedule: ScheduleName = "linear"
-    momentum: float = 0.5
-    epsilon: float = 1e-5
-    weight_decay: float = 5e-5
-    decay_kind: Literal["decoupled", "loss", "gradient"] = "loss"
-    bias_gradient: float = 2.0
     init: str | None = setting(None, "the run of an autoencoder, or another of spot-artifacts")
     keep_rate: float = setting(
         0.3, "share of the code's cells that are kept", at_least=0, at_most=1
