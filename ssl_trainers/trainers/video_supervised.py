@@ -41,7 +41,7 @@ class VideoSupervised(VideoTrainer[VideoSupervisedConfig]):
         accuracy = ops.mean(correct(logits, batch.labels))
         shown = {"imgs/frames_train": batch.images, "imgs/frames_train_augmented": clips}
         times = np.arange(
-            0, self.config.frames, max(1, self.config.frames // _SHOWN_FRAMES), np.int32
+            0, self.config.frames, max(1, self.config.frames // _SHOWN_FRAMES), dtype=np.int32
         )
         return Outcome(
             {"classifier": loss},

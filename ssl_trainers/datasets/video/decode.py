@@ -90,7 +90,7 @@ class VideoFile:
                     found = dict(frames)
             except UnreadableVideo:
                 continue
-            if all(found.get(n) is not None and zlib.crc32(found[n]) == c for n, _, c in marks):
+            if all(n in found and zlib.crc32(found[n].tobytes()) == c for n, _, c in marks):
                 return (found[mark["ordinal"]] for mark in marks)
         raise UnreadableVideo("its frames differ")
 
