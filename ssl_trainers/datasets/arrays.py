@@ -11,7 +11,7 @@ from ssl_trainers.datasets.decode import Size, fit
 from ssl_trainers.datasets.listing import NO_CLASS, class_name
 from ssl_trainers.errors import UserError, first_few
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as Pillow converts files
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as Pillow converts files
 
 
 def read_npz(path: Path) -> tuple[np.ndarray, list[str]]:
@@ -38,7 +38,7 @@ def reshaped(images: np.ndarray, size: Size, channels: int, source: str) -> np.n
     """Scale and crop as files are, and convert between grey and colour."""
     dtype = images.dtype
     if (images.shape[-1], channels) == (3, 1):
-        images = _as(dtype, (images @ _LUMA)[..., None])
+        images = _as(dtype, (images @ LUMA)[..., None])
     elif images.shape[-1] not in (1, channels):
         raise UserError(f"{source} has {images.shape[-1]} channels, but the run takes {channels}.")
     if images.shape[1:3] != size:

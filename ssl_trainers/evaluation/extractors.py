@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
@@ -14,6 +13,7 @@ from ssl_trainers.core.batch import Batch
 from ssl_trainers.core.inference import BatchedFunction
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.core.warm_start import evaluated_weights
+from ssl_trainers.datasets.arrays import LUMA
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
@@ -72,8 +72,8 @@ class Extractor:
             images = smooth_resize(batch.images, self.size)
             if images.shape[-1] < self.channels:
                 images = ops.repeat(images, self.channels, axis=-1)
-            elif images.shape[-1] > self.channels:  # to grey, by Pillow's weights
-                images = ops.matmul(images, np.array([[0.299], [0.587], [0.114]], np.float32))
+            elif images.shape[-1] > self.channels:
+                images = ops.matmul(images, LUMA[:, None])
             return network(weights, images)
 
         # These networks halve their input early, so they take larger batches than ours.

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from ssl_trainers.datasets.arrays import LUMA
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.preprocess.augment import colour_jitter
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import interpolation
 
 _GREY_SHARE = 0.2
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
 def random_clip_crop(
@@ -31,7 +31,7 @@ def jitter_frames(clips: Tensor, random: Random) -> Tensor:
     """Each frame by itself, so that a drift of colour cannot tell the order of the frames."""
     per_frame = random.for_each(clips.shape[1])
     frames = colour_jitter(ops.reshape(clips, (-1, *clips.shape[2:])), per_frame)
-    grey = ops.matmul(frames, _LUMA.repeat(3, axis=1))
+    grey = ops.matmul(frames, LUMA[:, None].repeat(3, axis=1))
     return ops.reshape(choose(per_frame.coin(_GREY_SHARE), grey, frames), clips.shape)
 
 
