@@ -10,10 +10,12 @@ from ssl_trainers.deferred import import_on_demand
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from ssl_trainers.api.comparing import compare as compare
     from ssl_trainers.api.demonstrating import demo as demo
     from ssl_trainers.api.embedding import embed as embed
     from ssl_trainers.api.evaluating import evaluate as evaluate
     from ssl_trainers.api.inspecting import inspect as inspect
+    from ssl_trainers.api.reporting import write_report as write_report
     from ssl_trainers.api.sampling import sample as sample
     from ssl_trainers.api.scoring import score as score
     from ssl_trainers.api.training import resume as resume
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from ssl_trainers.models.layers import BatchNorm as BatchNorm
 
 _MODULES = {
+    "compare": "api.comparing",
     "demo": "api.demonstrating",
     "embed": "api.embedding",
     "evaluate": "api.evaluating",
@@ -46,6 +49,7 @@ _MODULES = {
     "score": "api.scoring",
     "train": "api.training",
     "transfer": "api.transferring",
+    "write_report": "api.reporting",
     "Batch": "core.batch",
     "Montage": "core.batch",
     "Outcome": "core.batch",

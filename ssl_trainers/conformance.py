@@ -46,6 +46,7 @@ class Conformance:
             "towers": 1,
             "precision": "float32",
             "deterministic": True,
+            "monitor_images": 0,
             **trainer_class.trial_settings,
             **runtime,
         }
@@ -92,7 +93,7 @@ class Conformance:
                 raise AssertionError(f"The part '{part.name}' did not change in {STEPS} steps.")
 
     def _check_resumes(self) -> None:
-        """A run that stopped after one step, and logs differently, ends with the same bits."""
+        """A run that stopped after one step, and is then watched more, ends with the same bits."""
         self._require_identical_resume(self._reference)
 
     def _check_towers(self) -> None:
@@ -152,7 +153,7 @@ class Conformance:
         stopped = RunFolder(shutil.copytree(whole.path, f"{whole.path}-resumed"))
         for step in range(2, STEPS + 1):
             stopped.checkpoints.file(step).unlink()
-        resume(stopped.path, summary_every=1, log_every=1)
+        resume(stopped.path, summary_every=1, log_every=1, monitor_images=4)
         differing = _changed(_state(whole, STEPS), _state(stopped, STEPS))
         _require_none(differing, "A resumed run ended with other bits")
 

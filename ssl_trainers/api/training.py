@@ -3,16 +3,19 @@
 import json
 import os
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ssl_trainers.api.monitoring import Monitoring
 from ssl_trainers.api.outputs import absolute
 from ssl_trainers.console import quietly
 from ssl_trainers.core import launch
 from ssl_trainers.core.checkpoints import BEST
 from ssl_trainers.core.config import LENGTHS
+from ssl_trainers.core.diagnosis import diagnose
 from ssl_trainers.core.launch import Plan
-from ssl_trainers.core.monitors import Monitor
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.settings import divide, read_settings_file
@@ -21,9 +24,8 @@ from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
-from ssl_trainers.evaluation.measure import ValidationMonitor, measure
+from ssl_trainers.evaluation.measure import measure
 from ssl_trainers.evaluation.stored import LoadedRun
-from ssl_trainers.evaluation.tracking import SampleMonitor
 from ssl_trainers.files import PathLike, write_json
 from ssl_trainers.trainers.gan import Adversarial
 from ssl_trainers.trainers.registry import Method, find_method
@@ -35,6 +37,7 @@ def train(
     out: PathLike,
     *,
     val_data: PathLike | None = None,
+    labelled_data: PathLike | None = None,
     image_root: PathLike | None = None,
     config: PathLike | None = None,
     **settings: Any,
@@ -63,6 +66,7 @@ def train(
             os.path.abspath(data) if os.fspath(data) else "",
             absolute(val_data),
             absolute(image_root),
+            absolute(labelled_data),
         ),
         find_cluster(),
     )
@@ -94,7 +98,7 @@ def resume(
         trainer_class,
         trainer_class.config_class.parse(record.settings),
         Runtime.parse(record.runtime | runtime | {"backend": backend}),
-        Sources(absolute(data) or stored.data, stored.val_data, stored.image_root),
+        replace(stored, data=absolute(data) or stored.data),
         find_cluster(),
         steps,
     )
@@ -104,27 +108,26 @@ def resume(
 def _carry_out(plan: Plan) -> dict[str, Any]:
     with launch.writing(plan), nullcontext() if plan.cluster.is_chief else quietly():
         plan = launch.agreed_with_run(plan)
-        images = plan.trainer_class.select_examples(plan.config, _open(plan, plan.sources.data))
+        opened = _open(plan, plan.sources.data)
+        images = plan.trainer_class.select_examples(plan.config, opened)
         trainer = launch.make_trainer(plan, images)
-        held_out = None
-        if plan.sources.val_data:
-            held_out = trainer.measured_examples(_open(plan, plan.sources.val_data, trainer.data))
+        # A pretext task may cut its examples in its own way; a classifier only leaves some out.
+        watched = images if trainer.needs_labels else opened
+        monitoring = Monitoring(plan, trainer, watched, partial(_open, plan, like=trainer.data))
         engine = plan.runtime.start(plan.cluster)
-        generates = isinstance(trainer, Adversarial)
-        monitors: list[Monitor] = []
-        if generates and plan.cluster.is_chief:
-            monitors.append(SampleMonitor(engine, held_out or images, plan.runtime.score_images))
-        elif held_out:
-            monitors.append(ValidationMonitor(engine, held_out))
-        networks = launch.train(plan, trainer, images, engine, monitors)
+        networks = launch.train(plan, trainer, images, engine, monitoring.monitors(engine))
         if not plan.cluster.is_chief:
             return {}
-        results = _last_metrics(plan.run)
-        if generates:
+        lines, checkpoint = plan.run.metrics(), plan.run.checkpoint()
+        last = lines[-1] if lines else {}
+        results = {key: value for key, value in last.items() if not key.startswith("validation/")}
+        warnings = diagnose(lines, trainer, checkpoint.step)
+        results |= {"step": checkpoint.step, "warnings": list(warnings.values())}
+        if isinstance(trainer, Adversarial):
             results |= _best_checkpoint(plan.run)
-        elif held_out:
-            finished = LoadedRun.at(plan.run.checkpoint(), engine, networks)
-            results["validation"] = measure(finished, held_out)
+        elif monitoring.held_out:
+            finished = LoadedRun.at(checkpoint, engine, networks)
+            results["validation"] = measure(finished, monitoring.held_out)
         if plan.run.results_file.exists():  # a fine-tuned run also holds its transfer's figures
             earlier = json.loads(plan.run.results_file.read_text())
             results = earlier | results if earlier.get("step") == results["step"] else results
@@ -135,13 +138,6 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
 def _open(plan: Plan, source: str, like: DataInfo | None = None) -> ImageSet:
     options = {"image_root": plan.sources.image_root, "cache_gb": plan.runtime.cache_gb}
     return plan.trainer_class.open_data(plan.config, source, like, **options)
-
-
-def _last_metrics(run: RunFolder) -> dict[str, Any]:
-    lines = run.metrics_file.read_text().splitlines() if run.metrics_file.exists() else []
-    last = json.loads(lines[-1]) if lines else {}
-    kept = {key: value for key, value in last.items() if not key.startswith("validation/")}
-    return kept | {"step": run.checkpoint().step}
 
 
 def _best_checkpoint(run: RunFolder) -> dict[str, Any]:

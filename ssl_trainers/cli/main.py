@@ -20,6 +20,8 @@ COMMANDS = {
     "resume": "carry on a run with its stored settings, or lengthen it",
     "transfer": "learn classes from a run's features, beside a random start",
     "evaluate": "score a run by its method's own measure",
+    "compare": "train several methods for the same time, and rank them on your data",
+    "report": "write one HTML page with the ranking, curves, montages and settings of runs",
     "embed": "write a run's features for every image or video to an HDF5 file",
     "sample": "write a generator's images, a grid, an interpolation, the nearest training images",
     "score": "FID, KID, Inception score, precision and recall of images or of a generator",

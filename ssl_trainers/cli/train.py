@@ -6,8 +6,10 @@ from typing import Any
 
 from ssl_trainers.api.training import train
 from ssl_trainers.cli.parser import DATA_HELP, Parser
+from ssl_trainers.core.diagnosis import RANK_TAG, SPREAD_TAG
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.engines.startup import BACKENDS, choose_backend, prepare
+from ssl_trainers.evaluation.watching import PROBE_SIZE_TAG, PROBE_TAG
 from ssl_trainers.trainers.registry import METHODS, find_method
 
 
@@ -16,7 +18,12 @@ def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("method", metavar="METHOD", help="or the dotted path of a Trainer class")
     parser.add_data("--data", DATA_HELP)
     parser.add_argument("--out", required=True, metavar="RUN", help="the run folder")
-    parser.add_data("--val-data", "held-out images for the method's own measure", required=False)
+    parser.add_data(
+        "--val-data",
+        "held-out images, for the method's own measure and a kNN probe",
+        required=False,
+    )
+    parser.add_data("--labelled-data", "the probe's labels, if --data has none", required=False)
     parser.add_image_root()
     parser.add_argument("--config", metavar="FILE", help="YAML with any of the settings below")
     if arguments and not arguments[0].startswith("-"):
@@ -43,6 +50,13 @@ def print_outcome(run: str, results: dict[str, Any]) -> None:
     print(f"{run} has finished at step {results['step']:,}.")
     for name, value in results.get("validation", {}).items():
         print(f"validation {name}: {value:.4f}")
+    if PROBE_TAG in results:
+        tested = results[PROBE_SIZE_TAG]
+        print(f"kNN probe: {results[PROBE_TAG]:.3f} on {tested:,} held-out examples")
+    if RANK_TAG in results:
+        print(f"features: effective rank {results[RANK_TAG]:.1f}, spread {results[SPREAD_TAG]:.2f}")
+    for warning in results["warnings"]:
+        print(f"warning: {warning}")
     if best := results.get("best"):
         print("--checkpoint best is step {step:,}: KID {kid:.4g} by {extractor}".format(**best))
     print(f"To look at it: tensorboard --logdir {shlex.quote(run)}")

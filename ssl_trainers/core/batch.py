@@ -1,10 +1,12 @@
 """What a method's loss function takes and returns."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.models.tower import current_tower
 from ssl_trainers.preprocess.random import Random
 
 
@@ -15,6 +17,13 @@ class Batch:
     random: Random
     step: Tensor = 0.0  # steps completed, as a float
     phase: str = ""
+    progress: Tensor = 1.0  # the share of the run that is done
+    # Within `with batch.as_teacher():`, networks use their teachers' weights and change nothing.
+    as_teacher: Callable[[], AbstractContextManager[Any]] = nullcontext
+
+    def from_all_towers(self, rows: Tensor) -> Tensor:
+        """The float32 rows of the global batch. Gradients return to the tower that each is from."""
+        return current_tower().gather(ops.cast(rows, "float32"))
 
 
 class Montage(NamedTuple):

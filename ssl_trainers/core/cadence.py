@@ -48,8 +48,11 @@ class Cadence:
 class Chore:
     """Work that holds training up. On a default period, it misses turns that cost too much."""
 
-    def __init__(self, cadence: Cadence, period: int, requested: bool) -> None:
+    def __init__(
+        self, cadence: Cadence, period: int, requested: bool, share: float | None = None
+    ) -> None:
         self._cadence, self._period, self._requested = cadence, period, requested
+        self._share = share or _CHORE_SHARE
         self._affordable_from = 0.0
 
     def is_due(self, step: int) -> bool:
@@ -61,4 +64,4 @@ class Chore:
     def timed(self) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self._affordable_from = start + (time.perf_counter() - start) / _CHORE_SHARE
+        self._affordable_from = start + (time.perf_counter() - start) / self._share

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import Literal, Self
 
-from ssl_trainers.core.optimizers import SGD, Adam, Optimizer
+from ssl_trainers.core.optimizers import LARC, SGD, Adam, Muon, Optimizer
 from ssl_trainers.core.schedules import ScheduleName
 from ssl_trainers.core.settings import Settings, flag, setting
 from ssl_trainers.datasets.decode import Size
@@ -13,15 +13,18 @@ from ssl_trainers.errors import UserError
 from ssl_trainers.models.catalog import (
     DISCRIMINATORS,
     SMALL_STEM_UP_TO,
+    TRANSFORMERS,
     Architecture,
     BackboneName,
     ResNetVariant,
     halvings_to_four,
+    usual_patch,
 )
 
 DEFAULT_STEPS = 2000
 ARCHITECTURE = tuple(field.name for field in dataclasses.fields(Architecture))
 LENGTHS = ("steps", "epochs", "minutes")
+OptimizerName = Literal["adam", "sgd", "momentum", "nesterov", "muon", "larc"]
 
 
 def as_size(sides: tuple[int, ...] | None) -> Size | None:
@@ -39,6 +42,9 @@ class Config(Settings):
     halvings: int | None = setting(
         None, "strided layers of dcgan and sngan; by default down to 4x4", at_least=1, at_most=10
     )
+    vit_patch: int | None = setting(
+        None, "side of a transformer's patches; by default an eighth of the image's", at_least=1
+    )
     image_size: tuple[int, ...] | None = setting(
         None,
         "a side, or a height and a width; by default the images' short side, from 16 to 64",
@@ -52,7 +58,7 @@ class Config(Settings):
     minutes: float | None = setting(None, "length, as time on this machine", above=0)
     seed: int = setting(0, "decides the weights, the order and all augmentation", at_least=0)
 
-    optimizer: Literal["adam", "sgd", "momentum", "nesterov"] = setting("adam", "the update rule")
+    optimizer: OptimizerName = setting("adam", "the update rule")
     learning_rate: float = setting(1e-3, "the rate that the schedule scales", above=0)
     schedule: ScheduleName = setting("cosine", "how the rate changes")
     warmup: float = setting(0.0, "share of the run over which the rate rises", at_least=0, below=1)
@@ -92,8 +98,13 @@ class Config(Settings):
             variant = "small" if side <= SMALL_STEM_UP_TO else "torchvision"
         if halvings is None and self.model in DISCRIMINATORS:
             halvings = halvings_to_four(side)
+        patch = self.vit_patch
+        if patch is None and self.model in TRANSFORMERS:
+            patch = usual_patch(side)
         size = data.height, data.width
-        return self.replace(image_size=size, resnet_variant=variant, halvings=halvings)
+        return self.replace(
+            image_size=size, resnet_variant=variant, halvings=halvings, vit_patch=patch
+        )
 
     def total_steps(self, examples: int) -> int | None:
         """None if the length is a time, which has yet to be measured in steps."""
@@ -102,8 +113,11 @@ class Config(Settings):
         return None if self.minutes else self.steps or DEFAULT_STEPS
 
     def make_optimizer(self) -> Optimizer:
-        if self.optimizer == "adam":
-            return Adam(self.learning_rate, self.momentum, self.beta2, self.epsilon)
+        if self.optimizer in ("adam", "muon"):
+            rule = Adam if self.optimizer == "adam" else Muon
+            return rule(self.learning_rate, self.momentum, self.beta2, self.epsilon)
+        if self.optimizer == "larc":
+            return LARC(self.learning_rate, self.momentum)
         momentum = 0.0 if self.optimizer == "sgd" else self.momentum
         return SGD(self.learning_rate, momentum, nesterov=self.optimizer == "nesterov")
 

@@ -102,6 +102,7 @@ class Feed:
             "keys": self._own_share(keys),
             "choices": self._own_share(example_keys(config.seed, step, shape, Purpose.CLIPS)),
             "step": np.full(towers, step, np.float32),
+            "progress": np.full(towers, step / total, np.float32),
             "multipliers": np.tile(np.array(multipliers, np.float32), (towers, 1)),
         }
 

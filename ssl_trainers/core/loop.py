@@ -14,7 +14,7 @@ from ssl_trainers.console import log
 from ssl_trainers.core.cadence import Cadence, Chore
 from ssl_trainers.core.checkpoints import tower_name
 from ssl_trainers.core.feed import Feed
-from ssl_trainers.core.monitors import Criterion, Monitor
+from ssl_trainers.core.monitors import Criterion, Moment, Monitor
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.reporter import Reporter
 from ssl_trainers.core.run_folder import Record, RunFolder
@@ -67,6 +67,10 @@ class Loop:
         cadence = Cadence.of(runtime, total, self.feed.steps_per_call)
         self.showing = Chore(cadence, cadence.summary, requested=bool(runtime.summary_every))
         self.saving = Chore(cadence, cadence.checkpoint, requested=bool(runtime.checkpoint_every))
+        self.watching = [
+            (monitor, Chore(cadence, cadence.monitor, not monitor.time_share, monitor.time_share))
+            for monitor in self.job.monitors
+        ]
         calls = self.feed.prefetched(cadence.calls(self.step, self.feed.steps_per_call), total)
         with ExitStack() as stack:
             stop = stack.enter_context(StopRequest())
@@ -153,8 +157,9 @@ class Loop:
 
     def _after_call(self, cadence: Cadence, stop: StopRequest) -> None:
         step, reporter = self.step, self.reporter
-        if self.is_chief and self.job.monitors and cadence.is_due(cadence.monitor, step):
-            self._score()
+        for monitor, chore in self.watching:
+            if self.is_chief and chore.is_due(step):
+                self._observe(monitor, chore, is_last=step == cadence.total)
         if self.is_chief and self.showing.is_due(step):
             self._show()
         overdue = reporter.seconds - self.seconds > _MOST_UNSAVED_SECONDS
@@ -171,13 +176,14 @@ class Loop:
         if not self.engine.accelerator:  # no device would be kept waiting
             reporter.settle()
 
-    def _score(self) -> None:
-        weights = self._evaluated_weights()
-        for monitor in self.job.monitors:
-            scalars = monitor.scalars(self.networks, weights)
-            self.reporter.add_scalars(scalars)
-            if monitor.criterion:
-                self._keep_if_best(monitor.criterion, scalars[monitor.criterion.tag])
+    def _observe(self, monitor: Monitor, chore: Chore, is_last: bool) -> None:
+        weights = self._evaluated_weights()  # waits for the device, which is not the monitor's time
+        with chore.timed():
+            seen = monitor.observe(Moment(self.networks, weights, self.step, is_last))
+            self.reporter.add_scalars(seen.scalars)
+            self.reporter.show_pictures(self.step, seen.pictures)
+        if monitor.criterion:
+            self._keep_if_best(monitor.criterion, seen.scalars[monitor.criterion.tag])
 
     def _keep_if_best(self, criterion: Criterion, value: float) -> None:
         checkpoints = self.job.run.checkpoints
@@ -196,7 +202,8 @@ class Loop:
                 for tag, montage in monitor.pictures(self.networks, weights).items()
             }
             live = self.program.read(0, self.networks.variables)
-            self.reporter.show(self.step, details, pictures, live)
+            self.reporter.show(self.step, details, live)
+            self.reporter.show_pictures(self.step, pictures)
 
     def _evaluated_weights(self) -> Arrays:
         names = self.networks.evaluation_names()

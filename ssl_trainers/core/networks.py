@@ -26,6 +26,10 @@ def average_name(name: str) -> str:
     return f"average/{name}"
 
 
+def teacher_name(name: str) -> str:
+    return f"teacher/{name}"
+
+
 class Networks:
     """Variables are named `network/layer/.../variable`."""
 
@@ -53,10 +57,14 @@ class Networks:
         return [name for name in self.trained if self.part_of[name] is part]
 
     def companions(self, name: str) -> list[str]:
-        """The names of a trained variable's optimizer slots and average."""
+        """The names of a trained variable's optimizer slots, average and teacher."""
         part = self.part_of[name]
-        slots = [slot_name(slot, name) for slot in (part.optimizer.slots if part.optimizer else ())]
-        return [*slots, average_name(name)] if part.average else slots
+        names = [slot_name(slot, name) for slot in (part.optimizer.slots if part.optimizer else ())]
+        if part.average:
+            names.append(average_name(name))
+        if part.teacher_momentum is not None:
+            names.append(teacher_name(name))
+        return names
 
     def state_names(self) -> list[str]:
         return [*self.variables, *(n for name in self.trained for n in self.companions(name))]
@@ -72,12 +80,12 @@ class Networks:
         }
 
     def fresh_state(self, weights: Arrays) -> Arrays:
-        """`weights`, with empty optimizers and averages that start at them."""
+        """`weights`, with empty optimizers, and with averages and teachers that start at them."""
         state = dict(weights)
         for name in self.trained:
             for companion in self.companions(name):
-                is_average = companion == average_name(name)
-                state[companion] = weights[name] if is_average else np.zeros_like(weights[name])
+                follows = companion in (average_name(name), teacher_name(name))
+                state[companion] = weights[name] if follows else np.zeros_like(weights[name])
         return state
 
     def evaluation_names(self) -> dict[str, str]:
@@ -89,6 +97,9 @@ class Networks:
         """A scope in which variables read `values`, and assignments are recorded, not made."""
         pairs = [(variable, values[name]) for name, variable in self.variables.items()]
         return keras.StatelessScope(pairs, initialize_variables=False)
+
+    def bound_to_teachers(self, state: Mapping[str, Tensor]) -> Any:
+        return self.bound_to({n: state.get(teacher_name(n), state[n]) for n in self.variables})
 
     def _add(self, root: str, network: Any, part: Part) -> None:
         if not network.built:

@@ -35,6 +35,8 @@ class Part:
     gradient_multipliers: Mapping[str, float] = field(default_factory=dict)  # by glob
     per_tower: bool = False  # each tower trains a copy of its own, never averaged
     average: bool = False  # keep a moving average of the weights, for evaluation
+    # Keep a teacher ξ ← τξ + (1 − τ)θ. This is the first τ; it rises to 1 along a cosine.
+    teacher_momentum: float | None = None
 
     def gradient_multiplier(self, name: str) -> float:
         multipliers = self.gradient_multipliers.items()

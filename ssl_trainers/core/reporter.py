@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ssl_trainers.console import log
 from ssl_trainers.core.batch import Montage
 from ssl_trainers.core.cadence import Cadence
+from ssl_trainers.core.diagnosis import diagnose
 from ssl_trainers.core.progress import ProgressDisplay
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.step import total_tag
@@ -23,13 +25,14 @@ class Reporter:
     """Without a `run` to write to, as on workers other than the chief, it only checks."""
 
     def __init__(self, run: RunFolder | None, loop: "Loop", cadence: Cadence) -> None:
-        self._loop, self._cadence = loop, cadence
+        self._run, self._loop, self._cadence = run, loop, cadence
         self._step = loop.training_step
         self._open = ExitStack()
         self._summaries = run and self._open.enter_context(closing(Summaries(run, loop.step)))
         self._progress = self._open.enter_context(
             ProgressDisplay(loop.step, cadence.total, visible=run is not None)
         )
+        self._warned: set[str] = set()
         self._waiting: tuple[range, Pending] | None = None
         self._extra_scalars: dict[str, float] = {}
         self._origin = time.perf_counter() - loop.seconds
@@ -62,13 +65,14 @@ class Reporter:
         self.settle()
         return pending.details()
 
-    def show(
-        self, step: int, details: Arrays, pictures: Mapping[str, Montage], weights: Arrays
-    ) -> None:
+    def show(self, step: int, details: Arrays, weights: Arrays) -> None:
         if self._summaries:
-            details = details | {tag: montage.images for tag, montage in pictures.items()}
-            grids = self._step.grids | {tag: montage[1:] for tag, montage in pictures.items()}
-            self._summaries.details(step, details, grids, weights)
+            self._summaries.details(step, details, self._step.grids, weights)
+
+    def show_pictures(self, step: int, pictures: Mapping[str, Montage]) -> None:
+        if self._summaries:
+            images = {tag: montage.images for tag, montage in pictures.items()}
+            self._summaries.details(step, images, {t: m[1:] for t, m in pictures.items()}, {})
 
     def catch_up(self) -> None:
         self.settle()
@@ -90,6 +94,8 @@ class Reporter:
                 self._time(steps.stop)
                 self._log(done, scalars | monitored)
         self._progress.advance_to(steps.stop)
+        if self._run and self._cadence.is_due(self._cadence.monitor, steps.stop):
+            self._diagnose(self._run)
 
     def _require_finite(self, step: int, scalars: Mapping[str, float]) -> None:
         broken = [
@@ -121,6 +127,13 @@ class Reporter:
         }
         if self._summaries:  # JSON has no word for the others
             self._summaries.scalars(step, {k: v for k, v in values.items() if np.isfinite(v)})
+
+    def _diagnose(self, run: RunFolder) -> None:
+        trainer, total = self._loop.networks.trainer, self._cadence.total
+        for kind, warning in diagnose(run.metrics(), trainer, total).items():
+            if kind not in self._warned:
+                self._warned.add(kind)
+                log.warning(warning)
 
     def _rates(self, step: int) -> dict[str, float]:
         """That `step` used. The first part's go under the plain tags."""

@@ -1,6 +1,7 @@
 """A run folder and its config.yaml."""
 
 import dataclasses
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ class Sources:
     data: str
     val_data: str | None = None
     image_root: str | None = None
+    labelled_data: str | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,11 @@ class RunFolder:
     def write(self, record: Record) -> None:
         content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
         write_text(self.config_file, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+
+    def metrics(self) -> list[dict[str, Any]]:
+        """The logged steps, but for a line that is still being written."""
+        text = self.metrics_file.read_text(encoding="utf-8") if self.metrics_file.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
 
     def checkpoint(self, which: int | PathLike | None = None) -> Checkpoint:
         """The newest, the best, or the one with this step or at this path."""

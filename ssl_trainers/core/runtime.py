@@ -64,6 +64,9 @@ class Runtime(Compute):
     log_every: int | None = setting(
         None, "steps between logged scalars; by default 1/2000, at least 10", at_least=1
     )
+    monitor_images: int | None = setting(
+        None, "whose features are watched; by default 250 to 1000, by size; 0: none", at_least=0
+    )
     score_images: int = setting(
         512, "GANs: samples in the KID that is tracked during the run; 0 tracks none", at_least=0
     )

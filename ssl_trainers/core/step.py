@@ -1,12 +1,14 @@
 """One training step, as a pure function of the state and the inputs. Engines compile it whole."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ssl_trainers.core.batch import Batch, Outcome, to_unit_range
-from ssl_trainers.core.networks import Networks, average_name, slot_name
+from ssl_trainers.core.networks import Networks, average_name, slot_name, teacher_name
+from ssl_trainers.core.optimizers import LARC
 from ssl_trainers.core.parts import Part, Phase
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.engines.base import Tensors, TrainingTower
@@ -21,7 +23,7 @@ class TrainingStep:
     """Inputs, for one tower, with A passes of b examples per batch:
 
     `images` [batches, A, b, H, W, C], or `rows` [batches, A, b] of the resident `pixels`;
-    `labels` [batches, A, b]; `keys` [phases, A, b]; `step` []; `multipliers` [parts].
+    `labels` [batches, A, b]; `keys` [phases, A, b]; `step`, `progress` []; `multipliers` [parts].
 
     Every step also yields what summaries show, so that logging cannot change the graph.
     """
@@ -53,6 +55,7 @@ class TrainingStep:
                 gradients = self._shared_mean(gradients, tower)
                 for part in self._parts_of(phase):
                     state |= self._updated(part, state, gradients, inputs, index)
+                    state |= self._teachers(part, state, inputs["progress"])
                 state |= self._averages(state, inputs["step"] * len(self.phases) + index + 1)
                 scalars |= figures
                 details |= shown | {f"gradients/{n}": _sample(g) for n, g in gradients.items()}
@@ -65,12 +68,12 @@ class TrainingStep:
     def _accumulate(self, state: Tensors, inputs: Tensors, index: int, tower: TrainingTower) -> Any:
         """Mean gradients and scalars over the passes; the first pass supplies the pictures."""
         passes = inputs["keys"].shape[1]
-        first = self._differentiate(state, self._batch(inputs, index, 0), tower)
+        first = self._differentiate(state, self._batch(state, inputs, index, 0), tower)
         if passes == 1:
             return first
 
         def add_pass(done: Tensor, sums: tuple[Tensors, ...]) -> tuple[Tensors, ...]:
-            batch = self._batch(inputs, index, done + 1)
+            batch = self._batch(state, inputs, index, done + 1)
             gradients, statistics, scalars, _ = self._differentiate(state | sums[1], batch, tower)
             return _added(sums[0], gradients), sums[1] | statistics, _added(sums[2], scalars)
 
@@ -78,7 +81,7 @@ class TrainingStep:
         gradients, scalars = ({k: v / passes for k, v in s.items()} for s in (gradients, scalars))
         return gradients, statistics, scalars, first[3]
 
-    def _batch(self, inputs: Tensors, index: int, pass_: Tensor) -> Batch:
+    def _batch(self, state: Tensors, inputs: Tensors, index: int, pass_: Tensor) -> Batch:
         draw = int(self.batch_of_phase[index])
         if "rows" in inputs:
             pixels = ops.take(inputs["pixels"], inputs["rows"][draw][pass_], axis=0)
@@ -90,6 +93,8 @@ class TrainingStep:
             Random(inputs["keys"][index][pass_]),
             inputs["step"],
             self.phases[index].name,
+            inputs["progress"],
+            partial(self.networks.bound_to_teachers, state),
         )
 
     def _differentiate(self, state: Tensors, batch: Batch, tower: TrainingTower) -> Any:
@@ -152,11 +157,21 @@ class TrainingStep:
             if decay.covers(name) and decay.kind == "decoupled":
                 weight = weight * (1 - decay.strength * multiplier)
             slots = [slot_name(slot, name) for slot in optimizer.slots]
-            change, values = optimizer.update(
-                gradient, [state[s] for s in slots], optimizer.learning_rate * multiplier, count
-            )
+            rate = optimizer.learning_rate * multiplier
+            if isinstance(optimizer, LARC):
+                gradient = optimizer.trusted(gradient, weight, rate)
+            change, values = optimizer.update(gradient, [state[s] for s in slots], rate, count)
             updated |= {name: weight - change, **dict(zip(slots, values, strict=True))}
         return updated
+
+    def _teachers(self, part: Part, state: Tensors, progress: Tensor) -> Tensors:
+        if part.teacher_momentum is None:
+            return {}
+        pull = (1 - part.teacher_momentum) * (1 + ops.cos(math.pi * progress)) / 2  # 1 − τ
+        students = {teacher_name(name): state[name] for name in self.networks.trained_in(part)}
+        return {
+            name: state[name] + pull * (value - state[name]) for name, value in students.items()
+        }
 
     def _averages(self, state: Tensors, updates: Tensor) -> Tensors:
         decay = ops.minimum(_AVERAGE_DECAY, (1 + updates) / (10 + updates))

@@ -108,8 +108,7 @@ class Summaries:
 
 def _discard_after(run: RunFolder, step: int) -> None:
     if run.metrics_file.exists():
-        whole_lines = run.metrics_file.read_text(encoding="utf-8").split("\n")[:-1]
-        kept = [line for line in whole_lines if json.loads(line)["step"] <= step]
+        kept = [json.dumps(line) for line in run.metrics() if line["step"] <= step]
         write_text(run.metrics_file, "".join(f"{line}\n" for line in kept))
     for picture in [*run.images.glob("*-*.png"), *run.images.glob("*-*.gif")]:
         number = picture.stem.rpartition("-")[2]

@@ -101,6 +101,10 @@ class Trainer(ABC, Generic[ConfigT]):
         """By default one forward pass updates all parts, from the same weights."""
         return [Phase("train", tuple(part.name for part in parts if part.optimizer))]
 
+    def chance_levels(self) -> Mapping[str, float]:
+        """By tag, what guessing would score on the pretext task, where solving it scores one."""
+        return {}
+
     def measure(self, batch: Batch) -> Mapping[str, Tensor]:
         """The method's own figures for held-out data, each with one value per example."""
         return {}

@@ -7,7 +7,9 @@ import numpy as np
 
 from ssl_trainers.console import log
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.errors import first_few
+from ssl_trainers.errors import UserError, first_few
+
+FOLDS = 5
 
 
 class Purpose(IntEnum):
@@ -53,8 +55,21 @@ def few_per_class(images: ImageSet, per_class: int | None, seed: int) -> ImageSe
     counts = np.bincount(images.labels, minlength=len(images.classes))
     if short := [f"{images.classes[c]} ({counts[c]})" for c in np.flatnonzero(counts < per_class)]:
         log.warning(f"Some classes have fewer than {per_class} labels: {first_few(short)}.")
-    ranks = _rank_within_class(images.labels, generator(seed, Purpose.LABELS))
-    return images.subset(np.flatnonzero(ranks < per_class))
+    return images.subset(positions_per_class(images.labels, per_class, seed))
+
+
+def positions_per_class(labels: np.ndarray, per_class: int, seed: int) -> np.ndarray:
+    return np.flatnonzero(_rank_within_class(labels, generator(seed, Purpose.LABELS)) < per_class)
+
+
+def without_fold(images: ImageSet, fold: int | None, seed: int) -> ImageSet:
+    """The training part of one of the FOLDS, counted from one."""
+    if fold is None:
+        return images
+    folds = stratified_folds(images.labels, FOLDS, seed)
+    if fold > len(folds):
+        raise UserError(f"{images.source} has too few of each class for --held-out-fold {fold}.")
+    return images.subset(folds[fold - 1][0])
 
 
 def stratified_folds(

@@ -88,6 +88,7 @@ class JaxEngine(Engine):
 class _Tower(TrainingTower):
     def __init__(self, count: int, on_cpu: bool) -> None:
         self.count, self.trains_on_cpu = count, on_cpu
+        self.index = jax.lax.axis_index(_AXIS)
 
     def mean(self, values: Tensor) -> Tensor:
         return values if self.count == 1 else jax.lax.pmean(values, _AXIS)

@@ -108,6 +108,8 @@ class _Tower(TrainingTower):
         self.count = count
         self._xla = xla
         self.trains_on_cpu = not xla
+        if count > 1:
+            self.index = tf.distribute.get_replica_context().replica_id_in_sync_group
 
     def mean(self, values: Tensor) -> Tensor:
         if self.count == 1:

@@ -6,7 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from ssl_trainers.datasets.sampling import stratified_folds
+from ssl_trainers.datasets.sampling import FOLDS, stratified_folds
+from ssl_trainers.evaluation.geometry import unit_rows
 
 Predictor = Callable[[np.ndarray], np.ndarray]  # features [N, D] to probabilities [N, classes]
 # From features, labels and settings to a predictor for each setting.
@@ -17,8 +18,7 @@ PENALTIES = (10.0, 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)  # λ of mean CE + (λ/2)�
 _TEMPERATURE = 0.07
 _CONSTANT_FEATURE = 1e-6  # a spread this small beside the mean is rounding
 _MOST_DECORRELATED = 4096
-_FOLDS = 5
-_ENOUGH_HELD_OUT = 2000  # more folds would cost time and settle nothing
+ENOUGH_HELD_OUT = 2000  # more folds would cost time and settle nothing
 _SIMILARITIES_AT_ONCE = 20_000_000
 
 
@@ -34,29 +34,34 @@ def fit_tuned(
 ) -> Fitted:
     """Cross-validate `settings`, then fit the best to all examples."""
     hits, count = np.zeros(len(settings)), 0
-    for training, held_out in stratified_folds(labels, _FOLDS, seed):
+    for training, held_out in stratified_folds(labels, FOLDS, seed):
         predictors = fit(features[training], labels[training], settings)
         hits += [
             np.sum(p(features[held_out]).argmax(axis=1) == labels[held_out]) for p in predictors
         ]
-        if (count := count + len(held_out)) >= _ENOUGH_HELD_OUT:
+        if (count := count + len(held_out)) >= ENOUGH_HELD_OUT:
             break
     best = int(hits.argmax()) if count else (len(settings) - 1) // 2
     predictor = next(fit(features, labels, [settings[best]]))
     return Fitted(predictor, settings[best], float(hits[best] / count) if count else None)
 
 
+def fitter(mode: str) -> tuple[Fitter, Sequence[float]]:
+    """That of `knn` or `linear`, with the settings to try."""
+    return (nearest_neighbours, NEIGHBOURS) if mode == "knn" else (logistic_regression, PENALTIES)
+
+
 def nearest_neighbours(
     features: np.ndarray, labels: np.ndarray, counts: Sequence[float]
 ) -> Iterator[Predictor]:
     """The k most similar by cosine vote, each with weight exp(similarity / 0.07)."""
-    gallery = _unit_rows(features)
+    gallery = unit_rows(features)
 
     def vote(queries: np.ndarray, k: int) -> np.ndarray:
         votes = np.zeros((len(queries), labels.max() + 1))
         chunk = max(1, _SIMILARITIES_AT_ONCE // len(gallery))
         for start in range(0, len(queries), chunk):
-            similarity = _unit_rows(queries[start : start + chunk]) @ gallery.T
+            similarity = unit_rows(queries[start : start + chunk]) @ gallery.T
             nearest = np.argpartition(similarity, -k, axis=1)[:, -k:]
             weights = np.exp(np.take_along_axis(similarity, nearest, axis=1) / _TEMPERATURE)
             np.add.at(votes, (start + np.arange(len(nearest))[:, None], labels[nearest]), weights)
@@ -123,7 +128,3 @@ def _minimise(
         objective, (start / scales).ravel(), jac=True, method="L-BFGS-B", options=options
     )
     return found.x.reshape(start.shape) * scales
-
-
-def _unit_rows(features: np.ndarray) -> np.ndarray:
-    return features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)

@@ -1,7 +1,5 @@
 """kNN and linear probes on features that are computed once."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ssl_trainers.console import log
@@ -16,12 +14,9 @@ from ssl_trainers.preprocess.views import fixed_views
 def probe_frozen(
     extract: Inference, weights: Arrays, training: ImageSet, test: ImageSet, protocol: Protocol
 ) -> Attempt:
-    fit: classifiers.Fitter = classifiers.logistic_regression
-    settings: Sequence[float] = classifiers.PENALTIES
-    setting_name = "penalty"
-    if protocol.mode == "knn":
-        fit, setting_name = classifiers.nearest_neighbours, "neighbours"
-        settings = [protocol.neighbours] if protocol.neighbours else classifiers.NEIGHBOURS
+    fit, settings = classifiers.fitter(protocol.mode)
+    settings = [protocol.neighbours] if protocol.neighbours else settings
+    setting_name = "neighbours" if protocol.mode == "knn" else "penalty"
 
     views = fixed_views(training.size, protocol.test_crop, protocol.ten_crop)
     features = extract(weights, training, views[0])

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.monitors import Monitor
-from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.monitors import Moment, Monitor, Observation
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.datasets.video.video_set import VideoSet
@@ -39,15 +38,18 @@ def class_probabilities(run: LoadedRun, images: ImageSet, ten_crop: bool = False
 class ValidationMonitor(Monitor):
     """Logs the method's figures for a fixed few of the validation images."""
 
+    time_share = 0.02
+
     def __init__(self, engine: Engine, images: ImageSet) -> None:
         self._engine = engine
         self._images = random_subset(images, _MONITORED[images.noun])
         self._inference: Inference | None = None
 
-    def scalars(self, networks: Networks, weights: Arrays) -> dict[str, float]:
+    def observe(self, moment: Moment) -> Observation:
+        networks, weights = moment.networks, moment.weights
         if self._inference is None:
             self._inference = Inference(self._engine, networks, networks.trainer.measure)
         figures = networks.trainer.overall_figures(
             self._inference(weights, self._images, quiet=True)
         )
-        return {f"validation/{name}": value for name, value in figures.items()}
+        return Observation({f"validation/{name}": value for name, value in figures.items()})

@@ -7,6 +7,7 @@ import numpy as np
 from ssl_trainers.console import log
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.evaluation.features import feature_extractor
+from ssl_trainers.evaluation.geometry import unit_rows
 from ssl_trainers.evaluation.stored import LoadedRun
 from ssl_trainers.models.catalog import FEATURES
 
@@ -32,7 +33,7 @@ def retrieve_both(
 
 def rank(queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:
     """[Q, up to 50]: positions in the gallery, by falling cosine similarity."""
-    gallery = gallery / np.maximum(np.linalg.norm(gallery, axis=1, keepdims=True), 1e-12)
+    gallery = unit_rows(gallery)
     blocks = np.split(queries, range(_QUERIES_AT_ONCE, len(queries), _QUERIES_AT_ONCE))
     orders = (np.argsort(-block @ gallery.T, axis=1, kind="stable") for block in blocks)
     return np.concatenate([order[:, : max(TOP_K)].copy() for order in orders])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ssl_trainers.console import log
 from ssl_trainers.core.batch import Montage
-from ssl_trainers.core.monitors import Criterion, Monitor
+from ssl_trainers.core.monitors import Criterion, Moment, Monitor, Observation
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.datasets.image_set import ImageSet
@@ -35,12 +35,13 @@ class SampleMonitor(Monitor):
             basis = self._judge.provenance | counts | {"real": self._real.info().fingerprint}
             self.criterion = Criterion(KID_TAG, json.dumps(basis))
 
-    def scalars(self, networks: Networks, weights: Arrays) -> dict[str, float]:
+    def observe(self, moment: Moment) -> Observation:
         if not self._judge:
-            return {}
-        sampler = self._sampler_of(networks)
-        samples = sampler.image_set(sampler.with_weights(weights), self._count, seed=0)
-        return {KID_TAG: squared_mmd(self._real_features, self._judge.features(samples))}
+            return Observation()
+        sampler = self._sampler_of(moment.networks)
+        samples = sampler.image_set(sampler.with_weights(moment.weights), self._count, seed=0)
+        kid = squared_mmd(self._real_features, self._judge.features(samples))
+        return Observation({KID_TAG: kid})
 
     def pictures(self, networks: Networks, weights: Arrays) -> dict[str, Montage]:
         sampler = self._sampler_of(networks)

@@ -19,7 +19,7 @@ from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.listing import digest
-from ssl_trainers.datasets.sampling import random_subset, stratified_folds
+from ssl_trainers.datasets.sampling import FOLDS, random_subset, stratified_folds
 from ssl_trainers.errors import TrainingDiverged, UserError
 from ssl_trainers.evaluation.measure import class_probabilities
 from ssl_trainers.evaluation.protocol import Attempt, Protocol
@@ -104,7 +104,7 @@ def _search(
     plan: Plan, images: ImageSet, rates: tuple[float, ...], several_layers: bool
 ) -> tuple[float, str]:
     """The best rate and layer of short runs on four fifths of the labels."""
-    folds = stratified_folds(images.labels, 5, plan.config.seed)
+    folds = stratified_folds(images.labels, FOLDS, plan.config.seed)
     if not folds or (len(rates) == 1 and not several_layers):
         return rates[(len(rates) - 1) // 2], ""
     training, held_out = (images.subset(positions) for positions in folds[0])

@@ -17,3 +17,16 @@ def mean_squared_error(
     mask = ops.broadcast_to(mask, errors.shape)
     count = current_tower().mean(ops.sum(mask)) if across_towers else ops.sum(mask)
     return ops.sum(errors * mask) / ops.where(count > 0, count, 1.0)
+
+
+def masked_squared_error(predicted: Tensor, target: Tensor, hidden: Tensor) -> Tensor:
+    """[B]: the mean over those patches [B, h, w, pixels] that `hidden` [B, h, w] marks."""
+    errors = ops.mean(ops.square(ops.cast(predicted, "float32") - target), axis=-1)
+    return ops.sum(errors * hidden, axis=(1, 2)) / ops.sum(hidden, axis=(1, 2))
+
+
+def patch_statistics(patches: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the deviation of each, by which MAE normalises its targets."""
+    count = patches.shape[-1]
+    variance = ops.var(patches, axis=-1, keepdims=True) * (count / max(count - 1, 1))
+    return ops.mean(patches, axis=-1, keepdims=True), ops.sqrt(variance + 1e-6)

@@ -18,15 +18,20 @@ if TYPE_CHECKING:
     from ssl_trainers.models.heads import classifier_head as classifier_head
     from ssl_trainers.models.heads import probe_head as probe_head
     from ssl_trainers.models.heads import probe_pooling as probe_pooling
+    from ssl_trainers.models.heads import projector as projector
     from ssl_trainers.models.inpainting import inpainter as inpainter
     from ssl_trainers.models.inpainting import patch_discriminator as patch_discriminator
     from ssl_trainers.models.layers import BatchNorm as BatchNorm
+    from ssl_trainers.models.prototypes import Prototypes as Prototypes
+    from ssl_trainers.models.transformer import PixelDecoder as PixelDecoder
     from ssl_trainers.models.video import video_backbone as video_backbone
     from ssl_trainers.models.video import video_head as video_head
     from ssl_trainers.models.video import video_neck as video_neck
 
 _MODULES = {
     "BatchNorm": "layers",
+    "PixelDecoder": "transformer",
+    "Prototypes": "prototypes",
     "backbone": "backbones",
     "classifier_head": "heads",
     "decoder": "autoencoder",
@@ -36,6 +41,7 @@ _MODULES = {
     "patch_discriminator": "inpainting",
     "probe_head": "heads",
     "probe_pooling": "heads",
+    "projector": "heads",
     "repair_block": "artifacts",
     "score_head": "gan",
     "verdict_head": "artifacts",

@@ -6,10 +6,11 @@ import keras
 
 from ssl_trainers.models.alexnet import alexnet_lrn_stages, alexnet_stages
 from ssl_trainers.models.autoencoder import encoder_stages
-from ssl_trainers.models.catalog import FEATURES, Architecture
+from ssl_trainers.models.catalog import FEATURES, TRANSFORMERS, Architecture
 from ssl_trainers.models.gan import dcgan_stages, sngan_stages
-from ssl_trainers.models.layers import conv_block, scaled
+from ssl_trainers.models.layers import SmallMapConv, conv_block, scaled
 from ssl_trainers.models.resnet import resnet_stages
+from ssl_trainers.models.transformer import transformer_stages
 
 
 def backbone(architecture: Architecture, channels: int, name: str = "backbone") -> keras.Model:
@@ -27,6 +28,8 @@ def backbone(architecture: Architecture, channels: int, name: str = "backbone") 
         stages = dcgan_stages(halvings, width)
     elif model == "sngan":
         stages = sngan_stages(halvings, width)
+    elif model in TRANSFORMERS:
+        stages = transformer_stages(architecture)
     else:
         stages = resnet_stages(model, width, small_stem=architecture.resnet_variant == "small")
     return _tapped(stages, channels, name)
@@ -43,6 +46,6 @@ def _tapped(stages: Sequence[keras.Layer], channels: int, name: str) -> keras.Mo
 
 def _convnet4_stages(width: float) -> list[keras.Layer]:
     return [
-        conv_block(f"conv{number}", scaled(filters, width), 3, stride)
+        conv_block(f"conv{number}", scaled(filters, width), 3, stride, conv=SmallMapConv)
         for number, (filters, stride) in enumerate([(32, 1), (64, 2), (128, 2), (256, 2)], 1)
     ]

@@ -1,4 +1,4 @@
-"""From a backbone's map to logits, which are float32."""
+"""From a backbone's map or features to logits or embeddings, which are float32."""
 
 import math
 from collections.abc import Sequence
@@ -35,6 +35,19 @@ def classifier_head(
     return keras.Sequential(
         [keras.Input(map_shape if flatten else (None, None, map_shape[-1])), *layers], name=name
     )
+
+
+def projector(name: str, inputs: int, hidden: Sequence[int], outputs: int) -> keras.Model:
+    """An MLP with batch norm. It ends with no bias, which a later norm would make idle."""
+    layers = [keras.Input((inputs,))]
+    for number, units in enumerate(hidden, 1):
+        layers += [
+            keras.layers.Dense(units, use_bias=False, name=f"dense{number}"),
+            BatchNorm(name=f"norm{number}"),
+            keras.layers.ReLU(),
+        ]
+    layers.append(keras.layers.Dense(outputs, use_bias=False, dtype="float32", name="embedding"))
+    return keras.Sequential(layers, name=name)
 
 
 def probe_pooling(shape: Sequence[int], pool: bool) -> list[keras.Layer]:

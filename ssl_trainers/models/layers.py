@@ -4,10 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from ssl_trainers.deferred import Tensor
 from ssl_trainers.models.tower import current_tower
+
+_SMALL_MAP = 16  # cells of the input
 
 
 class BatchNorm(keras.layers.BatchNormalization):
@@ -31,6 +34,27 @@ class BatchNorm(keras.layers.BatchNormalization):
         for moving, observed in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(self.momentum * moving + (1 - self.momentum) * observed)
         return outputs
+
+
+class SmallMapConv(keras.layers.Conv2D):
+    """While it trains on a CPU, a tiny output is one matrix product over gathered windows.
+
+    The gradients of oneDNN's convolution are slow on such maps. Only for `same` padding.
+    """
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        count, height, width, channels = inputs.shape
+        if not current_tower().trains_on_cpu or height * width > _SMALL_MAP:
+            return super().convolution_op(inputs, kernel)
+        rows, columns = map(_taps, (height, width), self.kernel_size, self.strides)
+        rows, columns = rows[:, None, :, None], columns[None, :, None, :]  # [h, w, 3, 3] together
+        cells = np.arange(count).reshape(-1, 1, 1, 1, 1) * (height * width) + rows * width + columns
+        cells = np.where((rows < 0) | (columns < 0), count * height * width, cells)
+        ending_in_zeros = ops.pad(ops.reshape(inputs, (-1, channels)), ((0, 1), (0, 0)))
+        windows = ops.take(ending_in_zeros, cells.ravel().astype(np.int32), axis=0)
+        matrix = ops.reshape(kernel, (-1, self.filters))
+        outputs = ops.matmul(ops.reshape(windows, (-1, matrix.shape[0])), matrix)
+        return ops.reshape(outputs, (*cells.shape[:3], self.filters))
 
 
 class GroupedConv(keras.layers.Conv2D):
@@ -127,6 +151,13 @@ def conv_block(
 def scaled(channels: int, width: float) -> int:
     """`channels` times `width`, kept even for grouped convolutions."""
     return 2 * max(1, round(channels * width / 2))
+
+
+def _taps(length: int, size: int, stride: int) -> np.ndarray:
+    """[outputs, size]: the cells that each window reads along one axis; −1 in the padding."""
+    starts = np.arange(0, length, stride)
+    cells = starts[:, None] + np.arange(size) - max(starts[-1] + size - length, 0) // 2
+    return np.where((cells >= 0) & (cells < length), cells, -1)
 
 
 def _unit(vector: Tensor) -> Tensor:

@@ -11,11 +11,19 @@ class Tower:
     """On its own: the only tower there is."""
 
     count = 1
+    index: Tensor = 0  # among all towers of all workers
     trains_on_cpu = False
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean of `values` over all towers; differentiable."""
         return values
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """The `rows` of all towers, in the order of the global batch; differentiable."""
+        if self.count == 1:
+            return rows
+        own_place = ops.reshape(ops.one_hot(self.index, self.count), (-1,) + (1,) * rows.ndim)
+        return ops.reshape(self.mean(self.count * own_place * rows), (-1, *rows.shape[1:]))
 
     def batch_norm(
         self, x: Tensor, scale: Tensor, offset: Tensor, epsilon: float, across_towers: bool

@@ -22,7 +22,7 @@ def crop_and_resize(
         centres = (np.arange(length, dtype=np.float32) + 0.5) / length
         positions = _column(corners, axis) + _column(extents, axis) * centres - 0.5
         matrices.append(interpolation(positions, images.shape[axis + 1], cubic))
-    return _separable(images, *matrices)
+    return separable(images, *matrices)
 
 
 def smooth_resize(images: Tensor, size: Size) -> Tensor:
@@ -32,12 +32,12 @@ def smooth_resize(images: Tensor, size: Size) -> Tensor:
         distance = np.abs((np.arange(new)[:, None] + 0.5) * (old / new) - (np.arange(old) + 0.5))
         weights = np.maximum(0, 1 - distance / max(1, old / new))
         matrices.append((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
-    return _separable(images, *matrices)
+    return separable(images, *matrices)
 
 
 def crop(images: Tensor, corners: Tensor, size: Size) -> Tensor:
     """Cut `size` out of each image at its whole-numbered corner [B, 2]."""
-    return _separable(images, *_selections(corners, size, images.shape[1:3]))
+    return separable(images, *_selections(corners, size, images.shape[1:3]))
 
 
 def paste(images: Tensor, patches: Tensor, corners: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ def paste(images: Tensor, patches: Tensor, corners: Tensor) -> Tensor:
         for selection in _selections(corners, patches.shape[1:3], images.shape[1:3])
     )
     covered = ops.sum(rows, axis=2)[:, :, None, None] * ops.sum(columns, axis=2)[:, None, :, None]
-    return images * (1 - covered) + _separable(patches, rows, columns)
+    return images * (1 - covered) + separable(patches, rows, columns)
 
 
 def pixel_grid(size: Size) -> np.ndarray:
@@ -98,7 +98,7 @@ def _column(pairs: Tensor, axis: int) -> Tensor:
     return ops.split(pairs, 2, axis=1)[axis]
 
 
-def _separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+def separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Apply `rows` [B, h, H] and `columns` [B, w, W], as two batched matrix products."""
     for matrix in (rows, columns):
         count, along, across, channels = images.shape

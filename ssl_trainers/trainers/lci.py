@@ -107,6 +107,9 @@ class LCI(Trainer[LCIConfig]):
     def batch_multiple(cls, config: LCIConfig) -> int:
         return 2 if config.inpainting else 1  # D judges pairs
 
+    def chance_levels(self) -> dict[str, float]:
+        return {"accuracy/train_accuracy": 1 / len(self.classes)}
+
     def build_model(self) -> list[Part]:
         config, (_, side, patch, _) = self.config, self.geometry
         self.build_backbone()

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ssl_trainers import models
 from ssl_trainers.core.batch import Batch, Montage, Outcome
-from ssl_trainers.core.config import Config
+from ssl_trainers.core.config import Config, OptimizerName
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.schedules import ScheduleName
 from ssl_trainers.core.settings import setting
@@ -20,7 +20,7 @@ from ssl_trainers.preprocess.views import USUAL_CROP, crop_size
 
 
 class LinearProbeConfig(Config):
-    optimizer: Literal["adam", "sgd", "momentum", "nesterov"] = "nesterov"
+    optimizer: OptimizerName = "nesterov"
     learning_rate: float = 0.1
     schedule: ScheduleName = "probe"
     weight_decay: float = 5e-4

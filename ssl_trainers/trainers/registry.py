@@ -8,13 +8,18 @@ from typing import Any
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.errors import UserError
 from ssl_trainers.trainers.autoencoder import Autoencoder
+from ssl_trainers.trainers.byol import BYOL
 from ssl_trainers.trainers.dfgan import DFGAN
+from ssl_trainers.trainers.dino import DINO
 from ssl_trainers.trainers.gan import GAN
 from ssl_trainers.trainers.lci import LCI
 from ssl_trainers.trainers.linear_probe import LinearProbe
+from ssl_trainers.trainers.mae import MAE
 from ssl_trainers.trainers.rotation import Rotation
+from ssl_trainers.trainers.simclr import SimCLR
 from ssl_trainers.trainers.spot_artifacts import SpotArtifacts
 from ssl_trainers.trainers.supervised import Supervised
+from ssl_trainers.trainers.vicreg import VICReg
 from ssl_trainers.trainers.video_speed import VideoSpeed
 from ssl_trainers.trainers.video_supervised import VideoSupervised
 
@@ -30,6 +35,11 @@ METHODS: dict[str, Method] = {
     "dfgan": DFGAN,
     "video-speed": VideoSpeed,
     "video-supervised": VideoSupervised,
+    "simclr": SimCLR,
+    "byol": BYOL,
+    "vicreg": VICReg,
+    "dino": DINO,
+    "mae": MAE,
 }
 # Runs that `transfer` starts, and classes passed from Python, which may have no import path.
 _unlisted: dict[str, Method] = {"linear-probe": LinearProbe}

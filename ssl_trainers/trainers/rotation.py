@@ -30,6 +30,9 @@ class RotationConfig(AugmentedConfig):
 class Rotation(Trainer[RotationConfig]):
     """Tell by how many quarter turns an image was rotated."""
 
+    def chance_levels(self) -> dict[str, float]:
+        return {"accuracy/train_accuracy": 1 / TURNS}
+
     def build_model(self) -> list[Part]:
         side = min(self.data.height, self.data.width)
         self.size = crop_size((side, side), self.config.crop)

@@ -6,6 +6,8 @@ from ssl_trainers import models
 from ssl_trainers.core.config import Config, architecture
 from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import Trainer
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.sampling import FOLDS, few_per_class, without_fold
 from ssl_trainers.deferred import Tensor
 from ssl_trainers.preprocess.augment import colour_jitter, random_mirror, random_resized_crop
 from ssl_trainers.preprocess.random import Random
@@ -26,6 +28,17 @@ class AugmentedConfig(Config):
         if self.mirror:
             images = random_mirror(images, random)
         return colour_jitter(images, random) if self.colour_jitter else images
+
+
+class LabelsConfig(Config):
+    labels_per_class: int | None = setting(None, "train on so many of each class", at_least=1)
+    held_out_fold: int | None = setting(
+        None, "leave out this fifth of each class, to cross-validate", at_least=1, at_most=FOLDS
+    )
+
+    def chosen_from(self, images: ImageSet) -> ImageSet:
+        kept = without_fold(images.labelled(), self.held_out_fold, self.seed)
+        return few_per_class(kept, self.labels_per_class, self.seed)
 
 
 def last_layer(config: Config) -> str:

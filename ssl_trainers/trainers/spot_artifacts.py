@@ -46,6 +46,7 @@ class SpotArtifactsConfig(ArtifactsRecipe):
     autoencoder_width: float = setting(1.0, _FROM_INIT, above=0)
     autoencoder_resnet_variant: ResNetVariant | None = setting(None, _FROM_INIT)
     autoencoder_halvings: int | None = setting(None, _FROM_INIT, at_least=1, at_most=10)
+    autoencoder_vit_patch: int | None = setting(None, _FROM_INIT, at_least=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -90,7 +91,7 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
         stored = source.settings
         if "autoencoder_model" in stored:
             kept = ["image_size", "head_units", *(f"autoencoder_{name}" for name in ARCHITECTURE)]
-            return super().inherited_settings(source, given) | {name: stored[name] for name in kept}
+            return super().inherited_settings(source, given) | {n: stored.get(n) for n in kept}
         encoder = {f"autoencoder_{name}": stored.get(name) for name in ARCHITECTURE}
         return encoder | {"image_size": stored["image_size"]}
 
@@ -111,6 +112,9 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
                 "autoencoder. Name a run of 'train autoencoder', and filter none of it out."
             )
         return names
+
+    def chance_levels(self) -> dict[str, float]:
+        return {"accuracy/discriminator": 0.5}
 
     def build_model(self) -> list[Part]:
         config, data, encoder = self.config, self.data, self.config.encoder

@@ -9,14 +9,13 @@ from ssl_trainers.core.parts import Part
 from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import few_per_class
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.losses import correct, cross_entropy
 from ssl_trainers.preprocess.views import fixed_views, resize
-from ssl_trainers.trainers.shared import AugmentedConfig, last_layer, standard_head
+from ssl_trainers.trainers.shared import AugmentedConfig, LabelsConfig, last_layer, standard_head
 
 
-class SupervisedConfig(AugmentedConfig):
+class SupervisedConfig(LabelsConfig, AugmentedConfig):
     learning_rate: float = 3e-3
     warmup: float = 0.05
     weight_decay: float = 1e-4
@@ -24,7 +23,6 @@ class SupervisedConfig(AugmentedConfig):
     head: Literal["standard", "mean", "flatten"] = setting(
         "standard", "the backbone's usual head, or one dense layer on its mean or its whole map"
     )
-    labels_per_class: int | None = setting(None, "train on so many images of each", at_least=1)
     test_crop: float = setting(1.0, "central share of each side that is tested", above=0, at_most=1)
 
 
@@ -35,7 +33,7 @@ class Supervised(Trainer[SupervisedConfig]):
 
     @classmethod
     def select_examples(cls, config: SupervisedConfig, images: ImageSet) -> ImageSet:
-        return few_per_class(images.labelled(), config.labels_per_class, config.seed)
+        return config.chosen_from(images)
 
     def build_model(self) -> list[Part]:
         config, classes = self.config, len(self.data.classes)

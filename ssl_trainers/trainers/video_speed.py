@@ -57,6 +57,12 @@ class VideoSpeed(VideoTrainer[VideoSpeedConfig]):
     def measured_examples(self, images: ImageSet) -> VideoSet:
         return self.select_examples(self.config, images)
 
+    def chance_levels(self) -> dict[str, float]:
+        kinds, speeds = len(self.config.kinds), self.config.speeds
+        if kinds > 1:
+            return {"accuracy/all_transforms": 1 / kinds}
+        return {"accuracy/skip_pred": 1 / speeds}
+
     def build_model(self) -> list[Part]:
         config = self.config
         outputs = len(config.kinds) + config.speeds * config.predict_speed

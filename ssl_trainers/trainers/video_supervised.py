@@ -6,19 +6,18 @@ from ssl_trainers.core.batch import Batch, Montage, Outcome
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.settings import setting
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import few_per_class
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.losses import correct, cross_entropy
 from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.trainers.shared import LabelsConfig
 from ssl_trainers.trainers.video import SHOWN_CLIPS, VideoConfig, VideoTrainer
 
 _SHOWN_FRAMES = 8
 
 
-class VideoSupervisedConfig(VideoConfig):
+class VideoSupervisedConfig(VideoConfig, LabelsConfig):
     batch_size: int = 16
-    labels_per_class: int | None = setting(None, "train on so many videos of each", at_least=1)
     test_mirror: bool = setting(False, "also test the mirror image of each clip")
 
 
@@ -29,7 +28,7 @@ class VideoSupervised(VideoTrainer[VideoSupervisedConfig]):
 
     @classmethod
     def select_examples(cls, config: VideoSupervisedConfig, images: ImageSet) -> ImageSet:
-        return few_per_class(images.labelled(), config.labels_per_class, config.seed)
+        return config.chosen_from(images)
 
     def build_model(self) -> list[Part]:
         return [self.build_classifier("head", len(self.data.classes))]

@@ -1,0 +1,76 @@
+"""Which monitors a run gets."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ssl_trainers.console import log
+from ssl_trainers.core.launch import Plan
+from ssl_trainers.core.monitors import Monitor
+from ssl_trainers.core.trainer import Trainer
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.engines.base import Engine
+from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.measure import ValidationMonitor
+from ssl_trainers.evaluation.tracking import SampleMonitor
+from ssl_trainers.evaluation.watching import FeatureMonitor, Watched
+from ssl_trainers.report.feature_space import illustrate
+from ssl_trainers.trainers.gan import Adversarial
+
+
+class Monitoring:
+    """Opens and checks its data at once, before any engine starts."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        trainer: Trainer[Any],
+        training: ImageSet,
+        open_data: Callable[[str], ImageSet],
+    ) -> None:
+        self._plan, self._trainer, self._training = plan, trainer, training
+        sources = plan.sources
+        validation = open_data(sources.val_data) if sources.val_data else None
+        self.held_out = None if validation is None else trainer.measured_examples(validation)
+        if sources.labelled_data:
+            known = open_data(sources.labelled_data).labelled()
+            self._labelled = [known]
+            if validation and validation.classes:
+                self._labelled.append(validation.labelled_like(known.classes))
+        else:
+            self._labelled = _sets_that_happen_to_have_labels(training, validation)
+
+    def monitors(self, engine: Engine) -> list[Monitor]:
+        runtime, monitors = self._plan.runtime, list[Monitor]()
+        if not self._plan.cluster.is_chief:
+            return monitors
+        if isinstance(self._trainer, Adversarial):
+            real = self.held_out or self._training
+            monitors.append(SampleMonitor(engine, real, runtime.score_images))
+        elif self.held_out:
+            monitors.append(ValidationMonitor(engine, self.held_out))
+        if runtime.monitor_images != 0:
+            watched = Watched.choose(self._training, self._labelled, runtime.monitor_images)
+            pictures = partial(illustrate, self._plan.run.tensorboard)
+            monitors.append(FeatureMonitor(engine, watched, pictures))
+        return monitors
+
+
+def _sets_that_happen_to_have_labels(
+    training: ImageSet, validation: ImageSet | None
+) -> list[ImageSet]:
+    """Nobody asked for a probe by name, so labels that cannot serve are no error."""
+    if validation is None:
+        return []
+    if len(validation.classes) < 2:
+        log.info(f"No kNN probe: {validation.source} does not have two classes.")
+        return []
+    try:
+        known = training.labelled()
+        return [known, validation.labelled_like(known.classes)]
+    except UserError:
+        log.info(
+            f"{training.source} lacks the classes of --val-data, so the kNN probe learns from two "
+            "thirds of --val-data. --labelled-data would give it labels of its own."
+        )
+        return [validation.labelled()]

@@ -1,0 +1,12 @@
+"""`ssl-trainers report RUN..`."""
+
+from ssl_trainers.api.reporting import write_report
+from ssl_trainers.cli.parser import Parser
+
+
+def run(parser: Parser, arguments: list[str]) -> None:
+    parser.add_argument(
+        "runs", nargs="+", metavar="RUN", help="or a folder that compare or transfer wrote"
+    )
+    parser.add_argument("--out", required=True, metavar="FILE.html", help="the page")
+    print(f"Open {write_report(**parser.given(arguments))} in a browser.")

@@ -1,0 +1,132 @@
+"""What a report is about, read from folders. No network is built."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ssl_trainers.core.diagnosis import RANK_TAG
+from ssl_trainers.core.run_folder import Record, RunFolder
+from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.scores import wilson_interval
+from ssl_trainers.evaluation.watching import BY_LABELS_PREFIX, PROBE_SIZE_TAG, PROBE_TAG
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    record: Record
+    lines: list[dict[str, Any]]
+    warnings: list[str]
+    montages: dict[str, Path]  # the newest of each kind
+
+    def series(self, tag: str, against: str = "step") -> list[tuple[float, float]]:
+        return [(line[against], line[tag]) for line in self.lines if tag in line]
+
+    def latest(self, tag: str) -> Any:
+        return next((line[tag] for line in reversed(self.lines) if tag in line), None)
+
+
+class Ranking(NamedTuple):
+    title: str
+    results: dict[str, Any]  # as `compare` writes them
+    prefix: str = ""  # keeps its methods apart from those of other rankings
+
+
+@dataclass
+class Contents:
+    rankings: list[Ranking] = field(default_factory=list)
+    transfers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    runs: list[Run] = field(default_factory=list)
+
+
+def gather(folders: Sequence[Path]) -> Contents:
+    contents, alone = Contents(), []
+    names = _names(folders)
+    for folder, name in names.items():
+        results = _results(folder)
+        if "ranking" in results:
+            prefix = f"{name}/" if len(names) > 1 else ""
+            contents.rankings.append(Ranking(name, results, prefix))
+            firsts = (entry["runs"][0] for entry in results["ranking"] if "runs" in entry)
+            contents.runs += [_read_run(folder / run, prefix + run) for run in firsts]
+            continue
+        if "baseline_accuracy" in results:
+            contents.transfers[name] = results
+        if RunFolder(folder).exists():
+            alone.append(_read_run(folder, name))
+        elif name not in contents.transfers:
+            problem = "holds no results" if folder.exists() else "does not exist"
+            raise UserError(f"{folder} {problem}. Name what train, transfer or compare wrote.")
+    if alone:
+        contents.rankings.append(Ranking("Runs", _ranked_by_monitors(alone)))
+        contents.runs += alone
+    return contents
+
+
+def _names(folders: Sequence[Path]) -> dict[Path, str]:
+    """The shortest ends of the paths that tell them apart."""
+    paths = list(dict.fromkeys(Path(os.path.abspath(folder)) for folder in folders))
+    root = os.path.commonpath([path.parent for path in paths])
+    return {path: path.relative_to(root).as_posix() for path in paths}
+
+
+def _results(folder: Path) -> dict[str, Any]:
+    path = folder / "results.json"
+    try:
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Repeat what wrote it.") from None
+
+
+def _read_run(path: Path, name: str) -> Run:
+    run = RunFolder(path)
+    pictures = sorted(run.images.glob("*-*.png"), key=lambda file: (len(file.name), file.name))
+    montages = {file.stem.rpartition("-")[0]: file for file in pictures}
+    warnings = _results(path).get("warnings", [])
+    return Run(name, run.read(), run.metrics(), warnings, dict(sorted(montages.items())))
+
+
+def _ranked_by_monitors(runs: Sequence[Run]) -> dict[str, Any]:
+    entries = sorted(
+        map(_entry, runs),
+        key=lambda e: (e["accuracy"] or 0, e["effective_rank"] or 0),
+        reverse=True,
+    )
+    probed = [run for run in runs if run.latest(PROBE_TAG) is not None]
+    protocol = "By the kNN probe that each run logged last, with 95% intervals. "
+    if len(probed) < len(runs):
+        protocol = protocol * bool(probed) + (
+            "Runs without --val-data are ordered by the effective rank of their features, which "
+            "exposes collapse, but is weak evidence of use. "
+        )
+    if len({(run.record.sources, run.latest(PROBE_SIZE_TAG)) for run in probed}) > 1:
+        protocol += "These runs were probed on different images, so their figures may not compare. "
+    best = entries[0]
+    for entry in entries[1:]:
+        if entry["accuracy"] is not None:  # no paired test is possible, so overlap must do
+            overlaps = entry["accuracy_interval"][1] >= best["accuracy_interval"][0]
+            entry["against_winner"] = {"method": best["method"], "within_noise": overlaps}
+    return {"ranking": entries, "protocol": protocol.strip()}
+
+
+def _entry(run: Run) -> dict[str, Any]:
+    accuracy, tested = run.latest(PROBE_TAG), run.latest(PROBE_SIZE_TAG)
+    last = run.lines[-1] if run.lines else {}
+    return {
+        "method": run.name,
+        "model": run.record.settings["model"],
+        "accuracy": accuracy,
+        "accuracy_interval": tested and wilson_interval(round(accuracy * tested), tested),
+        "accuracy_by_labels_per_class": [
+            (int(tag.removeprefix(BY_LABELS_PREFIX)), value)
+            for tag, value in last.items()
+            if tag.startswith(BY_LABELS_PREFIX)
+        ],
+        "effective_rank": run.latest(RANK_TAG),
+        "steps": last.get("step", 0),
+        "seconds": last.get("seconds", 0),
+        "warnings": run.warnings,
+    }

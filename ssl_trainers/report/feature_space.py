@@ -1,0 +1,104 @@
+"""A finished run's features as a t-SNE plot and in TensorBoard's embedding projector."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ssl_trainers.core.batch import Montage
+from ssl_trainers.core.montage import displayable, image_montage, to_bytes
+from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
+from ssl_trainers.evaluation.geometry import spread, unit_rows
+from ssl_trainers.files import atomic_path, write_text
+from ssl_trainers.report.figures import figure_pixels, shortened
+
+_FEWEST_STEPS = 100  # a shorter run has learned little, and would wait for the plot
+_FEWEST_POINTS, _MOST_POINTS = 10, 500
+_MOST_NAMED_CLASSES = 20
+_THUMBNAIL, _LARGEST_SPRITE = 64, 8192  # pixels; the second is the projector's limit
+_THUMBNAIL_CELLS = 16
+
+
+def illustrate(
+    board: Path, features: np.ndarray, images: ImageSet, step: int
+) -> dict[str, Montage]:
+    """Write the projector's files into the TensorBoard folder `board`, and draw the plot."""
+    thumbnails = _thumbnails(images)
+    _write_projector(board, features, images, thumbnails)
+    if step < _FEWEST_STEPS or len(features) < _FEWEST_POINTS or spread(features) < 1e-6:
+        return {}
+    shown = np.unique(np.linspace(0, len(features) - 1, _MOST_POINTS).astype(int))
+    picture = _plot(_tsne(features[shown]), images.subset(shown), thumbnails[shown])
+    return {"features/tsne": Montage(picture[None] / 127.5 - 1, 1, 1)}
+
+
+def _thumbnails(images: ImageSet) -> np.ndarray:
+    longest = min(_THUMBNAIL, _LARGEST_SPRITE // math.ceil(math.sqrt(len(images))))
+    pictures = []
+    for position in range(len(images)):
+        pixels = displayable(images.take(np.array([position]))[0])
+        picture = Image.fromarray(to_bytes(pixels, 0, images.white))
+        picture.thumbnail((longest, longest))
+        pictures.append(np.asarray(picture))
+    return np.stack(pictures)
+
+
+def _write_projector(
+    board: Path, features: np.ndarray, images: ImageSet, thumbnails: np.ndarray
+) -> None:
+    from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
+
+    config = ProjectorConfig()
+    files = config.embeddings.add(
+        tensor_name="features",
+        tensor_path="projector/features.tsv",
+        metadata_path="projector/images.tsv",
+    )
+    files.sprite.image_path = "projector/sprite.png"
+    files.sprite.single_image_dim.extend(thumbnails.shape[2:0:-1])  # width, height
+    with atomic_path(board / files.tensor_path) as scratch:
+        np.savetxt(scratch, features, "%.5g", delimiter="\t")
+    classes = ["none" if label == UNLABELLED else images.classes[label] for label in images.labels]
+    rows = [("class", "path"), *zip(classes, images.paths, strict=True)]
+    lines = ("\t".join(" ".join(shortened(text, 200).split()) for text in row) for row in rows)
+    write_text(board / files.metadata_path, "".join(f"{line}\n" for line in lines))
+    side = math.ceil(math.sqrt(len(thumbnails)))
+    with atomic_path(board / files.sprite.image_path) as scratch:
+        Image.fromarray(image_montage(thumbnails, side, side)).save(
+            scratch, "png", compress_level=1
+        )
+    write_text(board / "projector_config.pbtxt", str(config))
+
+
+def _tsne(features: np.ndarray) -> np.ndarray:
+    """[N, 2], from 0 to 1."""
+    from sklearn.manifold import TSNE  # slow to import
+
+    tsne = TSNE(perplexity=min(30, len(features) / 4), max_iter=400, random_state=0)
+    points = tsne.fit_transform(unit_rows(features))
+    return (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
+
+
+def _plot(points: np.ndarray, images: ImageSet, thumbnails: np.ndarray) -> np.ndarray:
+    """The images where they lie and, if they have classes, the same points coloured by them."""
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+
+    figure = Figure((11.5 if images.classes else 5, 5))
+    left = figure.add_axes((0, 0, 5 / figure.get_figwidth(), 1))
+    cells = np.rint(points * (_THUMBNAIL_CELLS - 1)).astype(int)
+    grid = np.full((_THUMBNAIL_CELLS**2, *thumbnails.shape[1:]), 255, np.uint8)
+    grid[cells[:, 1] * _THUMBNAIL_CELLS + cells[:, 0]] = thumbnails
+    left.imshow(image_montage(grid, _THUMBNAIL_CELLS, _THUMBNAIL_CELLS))
+    if images.classes:
+        right = figure.add_axes((0.44, 0, 0.42, 1))
+        palette = colormaps["tab10" if len(images.classes) <= 10 else "tab20"]
+        colours = [palette(n % palette.N) if n >= 0 else "lightgrey" for n in images.labels]
+        right.scatter(points[:, 0], -points[:, 1], s=14, c=colours, linewidths=0)
+        for number, name in enumerate(images.classes[:_MOST_NAMED_CLASSES]):
+            place = 0.87, 0.93 - 0.045 * number
+            figure.text(*place, f"● {shortened(name, 14)}", color=palette(number), parse_math=False)
+    for axes in figure.axes:
+        axes.set_axis_off()
+    return figure_pixels(figure)

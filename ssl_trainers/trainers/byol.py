@@ -1,0 +1,43 @@
+"""Grill et al., "Bootstrap Your Own Latent", NeurIPS 2020. The online network θ predicts what
+its own moving average ξ makes of another view.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from ssl_trainers import models
+from ssl_trainers.core.batch import Batch, Outcome
+from ssl_trainers.core.parts import Part
+from ssl_trainers.core.settings import setting
+from ssl_trainers.deferred import ops
+from ssl_trainers.losses.joint_embedding import normalised_squared_error
+from ssl_trainers.trainers.joint_embedding import JointEmbedding, ViewsConfig
+
+
+class BYOLConfig(ViewsConfig):
+    predictor_units: int = setting(256, "in the predictor's hidden layer", at_least=1)
+    teacher_momentum: float = setting(
+        0.9, "τ of the target network at first; it rises to 1", at_least=0, at_most=1
+    )
+
+
+class BYOL(JointEmbedding[BYOLConfig]):
+    """Predict a slowly following copy's embedding of the other view; needs no negatives."""
+
+    trial_settings: ClassVar[Mapping[str, Any]] = {"projector": [16, 8], "predictor_units": 16}
+
+    def build_model(self) -> list[Part]:
+        config, size = self.config, self.config.projector[-1]
+        self.predictor = models.projector("predictor", size, [config.predictor_units], size)
+        online = self.main_part("encoder", *self.build_encoder(), self.predictor)
+        return [replace(online, teacher_momentum=config.teacher_momentum)]
+
+    def compute_losses(self, batch: Batch) -> Outcome:
+        x = self.usual_views(batch)
+        z, maps = self.embed(x, self.config.views)
+        q = ops.reshape(self.predictor(ops.reshape(z, (-1, z.shape[-1])), training=True), z.shape)
+        with batch.as_teacher():
+            targets, _ = self.embed(x, self.config.views)
+        loss = 2 * normalised_squared_error(q, targets)  # L + L̃: each view predicts the other
+        return self.outcome(loss, {"losses/byol": loss}, x, batch.from_all_towers(z), maps)

@@ -1,0 +1,217 @@
+import json
+import shlex
+import shutil
+import signal
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+from ssl_trainers import Interrupted, UserError, compare, train, transfer, write_report
+from ssl_trainers.cli.main import main
+from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.trainers.rotation import Rotation
+from tests.helpers import stripes
+
+TINY = {"minutes": 0.002, "width": 0.125, "monitor_images": 8}
+
+
+class Broken(Rotation):
+    def build_model(self):
+        raise RuntimeError("<b>no network</b>")
+
+
+class Stopped(Rotation):
+    stops = True
+
+    def build_model(self):
+        if Stopped.stops:
+            raise Interrupted(signal.SIGINT)
+        return super().build_model()
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.addresses, self.pictures, self.text = set(), [], [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+        self.pictures += [value for name, value in attributes if name == "alt"]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def unlabelled(tmp_path_factory):
+    path = tmp_path_factory.mktemp("unlabelled") / "images.npz"
+    np.savez(path, images=stripes(64, seed=2)[0])
+    return path
+
+
+@pytest.fixture(scope="module")
+def compared(data, unlabelled, tmp_path_factory):
+    out = tmp_path_factory.mktemp("a comparison")
+    options = {"labelled_data": data / "train", "val_data": data / "val", **TINY}
+    return out, options, compare(unlabelled, out, methods=["rotation", Broken, "mae"], **options)
+
+
+def test_methods_are_ranked_beside_their_references_and_a_failure_sinks_nothing(compared):
+    out, _, results = compared
+    assert results == json.loads((out / "results.json").read_text())
+    entries = {entry["method"]: entry for entry in results["ranking"]}
+    assert {name: (entry["model"], entry["reference"]) for name, entry in entries.items()} == {
+        "rotation": ("convnet4", False),
+        "mae": ("vit4", False),
+        "random": ("convnet4", True),
+        "random-mae": ("vit4", True),
+        "supervised": ("convnet4", True),
+    }
+    accuracies = [entry["accuracy"] for entry in entries.values()]
+    assert accuracies == sorted(accuracies, reverse=True)
+    assert entries["mae"]["against_random"]["method"] == "random-mae"
+    assert list(results["failed"].values()) == ["RuntimeError: <b>no network</b>"]
+
+
+def test_the_figures_are_those_of_transfer(compared, data, tmp_path):
+    out, _, results = compared
+    found = {entry["method"]: entry["accuracy"] for entry in results["ranking"]}
+    alone = transfer(out / "rotation", data / "train", data / "val", tmp_path / "probe")
+    assert (found["rotation"], found["random"]) == (alone["accuracy"], alone["baseline_accuracy"])
+    page = Page(write_report([tmp_path / "probe"], tmp_path / "page.html"))
+    assert f"{alone['accuracy']:.3f}" in page.text
+
+
+def test_the_page_stands_alone_and_keeps_text_as_text(compared):
+    out, _, results = compared
+    page = Page(out / "report.html")
+    assert {"Accuracy against time", "Accuracy against labels", "imgs-painted"} < {*page.pictures}
+    assert all(address.startswith("data:image/") for address in page.addresses)
+    assert not page.tags & {"b", "script", "link"}
+    for text in ("<b>no network</b>", results["command"], "mask_ratio"):
+        assert text in page.text
+
+
+def test_the_printed_command_trains_the_winner_ten_times_as_long(compared, tmp_path, monkeypatch):
+    out, _, results = compared
+    calls = []
+    monkeypatch.setattr("ssl_trainers.cli.train.train", lambda **given: calls.append(given))
+    assert main(shlex.split(results["command"])[1:]) == 0
+    (given,) = calls
+    assert (given["method"], given["minutes"], given["width"]) == (
+        results["winner"],
+        "0.02",
+        "0.125",
+    )
+    assert given["out"] == str(out / f"{results['winner']}-longer")
+
+
+def test_repeating_it_trains_nothing_and_other_terms_are_refused(
+    compared, unlabelled, data, messages
+):
+    out, options, results = compared
+    assert compare(unlabelled, out, methods=["rotation", Broken, "mae"], **options) == results
+    assert "Training rotation" not in messages.text
+    assert "Scoring" not in messages.text
+    with pytest.raises(UserError, match="differs in --minutes"):
+        compare(unlabelled, out, **options | {"minutes": 1})
+    with pytest.raises(UserError, match="differs in the labelled sets"):
+        compare(unlabelled, out, **options | {"val_data": data / "train"})
+
+
+def test_without_labels_it_ranks_by_rank_says_so_and_resumes(
+    unlabelled, tmp_path, capsys, messages
+):
+    methods = ["rotation", Stopped]
+    with pytest.raises(Interrupted):
+        compare(unlabelled, tmp_path, methods=methods, **TINY)
+    Stopped.stops = False
+    flags = ["--minutes", "0.002", "--width", "0.125", "--monitor-images", "0"]
+    names = ["rotation", f"{__name__}.Stopped"]
+    assert (
+        main(
+            [
+                "compare",
+                "--data",
+                str(unlabelled),
+                "--out",
+                str(tmp_path),
+                *flags,
+                "--methods",
+                *names,
+            ]
+        )
+        == 0
+    )
+    assert messages.text.count("Training rotation") == 1
+    ranking = json.loads((tmp_path / "results.json").read_text())["ranking"]
+    assert {entry["method"]: entry["accuracy"] for entry in ranking} == dict.fromkeys(
+        [*names, "random"]
+    )
+    ranks = [entry["effective_rank"] for entry in ranking]
+    assert ranks == sorted(ranks, reverse=True)
+    printed = capsys.readouterr().out
+    assert "weak evidence" in printed
+    assert printed.splitlines()[-1].startswith("ssl-trainers train ")
+
+
+def test_a_lone_labelled_set_is_cross_validated(unlabelled, tmp_path):
+    images, labels = stripes(6, seed=5)
+    np.savez(tmp_path / "few.npz", images=images, labels=labels)
+    options = TINY | {"monitor_images": 0, "mode": "knn", "val_data": tmp_path / "few.npz"}
+    results = compare(unlabelled, tmp_path / "out", methods=["rotation"], **options)
+    assert "from 3 labels, tested on 6 images by cross-validation" in results["protocol"]
+    (supervised,) = (entry for entry in results["ranking"] if entry["method"] == "supervised")
+    assert [RunFolder(tmp_path / "out" / run).read().data.count for run in supervised["runs"]] == [
+        3,
+        3,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"methods": ["simlcr"]}, "Unknown method 'simlcr'"),
+        ({"methods": ["supervised"]}, "nothing to compare"),
+        ({"methods": ["simclr", "video-speed"]}, "mixes methods"),
+        ({"model": "resnet"}, "--model takes one of"),
+        ({"val_data": "nowhere"}, "nowhere"),
+        ({"steps": 5}, "Unknown setting 'steps'"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(unlabelled, tmp_path, options, complaint):
+    with pytest.raises(UserError, match=complaint):
+        compare(unlabelled, tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_peoples_folders_and_total_failure_are_errors(unlabelled, data, tmp_path):
+    with pytest.raises(UserError, match="holds train, val"):
+        compare(unlabelled, data)
+    with pytest.raises(UserError, match="Every method failed"):
+        compare(unlabelled, tmp_path, methods=[Broken])
+
+
+def test_a_report_on_plain_runs_even_one_that_is_being_written(data, pretrained, tmp_path):
+    probed = tmp_path / "$x^$ <i>_probed"
+    results = train("rotation", data / "train", probed, val_data=data / "val", steps=2, width=0.125)
+    live = shutil.copytree(pretrained, tmp_path / "live")
+    (live / "results.json").unlink()
+    with (live / "metrics.jsonl").open("a") as metrics:
+        metrics.write('{"step": 5, "lo')
+    assert main(["report", str(live), str(probed), "--out", str(tmp_path / "page.html")]) == 0
+    page = Page(tmp_path / "page.html")
+    assert page.text.index(probed.name) < page.text.index("live")
+    assert f"{results['probe/knn_accuracy']:.3f}" in page.text
+    assert "Accuracy against labels" in page.pictures
+    assert "i" not in page.tags
+
+
+def test_a_report_names_what_it_cannot_use(pretrained, data, tmp_path):
+    with pytest.raises(UserError, match="holds no results"):
+        write_report([pretrained, data], tmp_path / "page.html")
+    with pytest.raises(UserError, match=r"End its name in \.html"):
+        write_report(pretrained, pretrained / "config.yaml")

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from ssl_trainers import UserError
+from ssl_trainers.datasets.loading import array_set
+from ssl_trainers.evaluation.contest import Score, ranking, remarks, splits_of
+from ssl_trainers.trainers.supervised import SupervisedConfig
+
+
+def labelled(count, classes=3):
+    pixels = np.zeros((count, 8, 8, 1), np.uint8)
+    return array_set("labels", pixels, [str(n % classes) for n in range(count)], (8, 8, 1))
+
+
+def test_folds_test_each_label_once_and_supervised_never_trains_on_its_test():
+    images = labelled(40)
+    splits = splits_of(images, None, per_class=4, seed=3)
+    assert sorted(row for split in splits for row in split.tested.rows) == list(range(40))
+    for known, tested, fold in splits:
+        config = SupervisedConfig(labels_per_class=4, held_out_fold=fold, seed=3)
+        assert config.chosen_from(images).rows.tolist() == known.rows.tolist()
+        assert len(known) == 12
+        assert not set(known.rows) & set(tested.rows)
+
+
+def test_many_labels_need_one_fold_and_single_ones_are_refused():
+    assert len(splits_of(labelled(12_000), None, None, 0)) == 1
+    with pytest.raises(UserError, match="one example of each class"):
+        splits_of(labelled(3), None, None, 0)
+
+
+def test_the_ranking_tells_real_differences_from_noise():
+    def right(count, first=0):
+        return Score(1.0, [first <= n < first + count for n in range(1000)])
+
+    scores = {
+        "idle": right(405, first=100),
+        "best": right(700),
+        "close": right(690, first=100),
+        "harmful": right(300),
+        "random": right(400),
+        "supervised": right(900),
+    }
+    baselines = dict.fromkeys(["idle", "best", "close", "harmful"], "random")
+    entries = ranking(scores, baselines, {name: {} for name in scores})
+    assert [(entry["method"], entry["accuracy"], remarks(entry)) for entry in entries] == [
+        ("supervised", 0.9, "reference"),
+        ("best", 0.7, ""),
+        ("close", 0.69, "within noise of best"),
+        ("idle", 0.405, "within noise of its random start"),
+        ("random", 0.4, "reference"),
+        ("harmful", 0.3, "worse than its random start"),
+    ]

@@ -1,0 +1,85 @@
+"""The same numbers from the `lightly` package, which runs in a process of its own.
+
+Install it, or set LIGHTLY_PYTHON to the interpreter of an environment that has it.
+"""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from ssl_trainers import models
+from ssl_trainers.deferred import ops
+from ssl_trainers.losses import joint_embedding as losses
+from ssl_trainers.losses.reconstruction import patch_statistics
+from ssl_trainers.preprocess.patches import patchify
+from tests.helpers import numpy, tensor
+
+PYTHON = os.environ.get("LIGHTLY_PYTHON") or (
+    importlib.util.find_spec("lightly") and sys.executable
+)
+pytestmark = pytest.mark.skipif(not PYTHON, reason="needs lightly, or LIGHTLY_PYTHON")
+
+RANDOM = np.random.default_rng(0)
+Z, Q = RANDOM.normal(0, 0.7, (2, 12, 2, 16)).astype(np.float32)
+STUDENT, TEACHER = (RANDOM.uniform(-1, 1, (12, views, 16)).astype(np.float32) for views in (5, 2))
+IMAGES = RANDOM.uniform(-1, 1, (2, 8, 8, 3)).astype(np.float32)
+
+THEIRS = """
+import json, sys, torch
+from lightly import loss
+from lightly.models import utils
+
+z, q, student, teacher, images = map(torch.tensor, json.load(sys.stdin))
+z, q, student, teacher = (list(views.unbind(1)) for views in (z, q, student, teacher))
+cosine = loss.NegativeCosineSimilarity()
+dino = loss.DINOLoss(16, 0.04, 0.04, 0, student_temp=0.1, center_momentum=0.9)
+patches = utils.patchify(images.permute(0, 3, 1, 2), 4)
+print(json.dumps({
+    "simclr": loss.NTXentLoss(0.2)(*z).item(),
+    "byol": (cosine(q[0], z[1]) + cosine(q[1], z[0])).item() / 2,
+    "vicreg": loss.VICRegLoss(25, 25, 1)(*z).item(),
+    "dino": [dino(teacher, student, epoch=1).item() for _ in range(3)],
+    "mae": utils.normalize_mean_var(patches).tolist(),
+}))
+"""
+
+
+@pytest.fixture(scope="module")
+def theirs():
+    given = json.dumps([array.tolist() for array in (Z, Q, STUDENT, TEACHER, IMAGES)])
+    output = subprocess.check_output([PYTHON, "-c", THEIRS], input=given, text=True)
+    return json.loads(output.splitlines()[-1])
+
+
+def test_simclr(theirs):
+    assert numpy(losses.nt_xent(tensor(Z), 0.2)) == pytest.approx(theirs["simclr"], rel=1e-5)
+
+
+def test_byol(theirs):
+    ours = numpy(losses.normalised_squared_error(tensor(Q), tensor(Z)))
+    assert ours == pytest.approx(2 + 2 * theirs["byol"], rel=1e-5)
+
+
+def test_vicreg(theirs):
+    s, v, c = losses.vicreg_terms(tensor(Z))
+    assert numpy(25 * s + 25 * v + c) == pytest.approx(theirs["vicreg"], rel=1e-5)
+
+
+def test_dino_as_its_centre_moves(theirs):
+    head = models.Prototypes(4, 16)
+    for expected in theirs["dino"]:
+        p = ops.softmax(head.centred(tensor(TEACHER), 0.9) / 0.04)
+        ours = numpy(losses.distillation_loss(tensor(STUDENT / 0.1), p))
+        assert ours == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_targets_of_mae(theirs):
+    patches = patchify(tensor(IMAGES), 4)
+    mean, deviation = patch_statistics(patches)
+    ours = numpy((patches - mean) / deviation).reshape(2, 4, -1)
+    np.testing.assert_allclose(ours, theirs["mae"], atol=1e-5)
