@@ -41,7 +41,7 @@ def test_every_released_name_is_still_there(capsys):
         assert set(words.split()) <= set(current[name].split()), name
 
 
-@pytest.mark.parametrize("method", ["dfgan", "spot-artifacts", "video-speed"])
+@pytest.mark.parametrize("method", ["dfgan", "dino", "mae", "spot-artifacts", "video-speed"])
 def test_runs_of_other_methods_open_whole(method, tmp_path):
     folder = STORED / "format-1"
     data = folder / ("video.mp4" if method.startswith("video") else "data.npz")

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ssl_trainers.core.trainer import Trainer
 
 _MOST_UNSAVED_SECONDS = 600
-_TIMING_SHARE, _LONGEST_TIMING = 0.02, 10.0  # of --minutes; seconds
+_TIMING_SHARE, _LONGEST_TIMING = 0.04, 10.0  # of --minutes; seconds
 
 
 @dataclass(frozen=True)

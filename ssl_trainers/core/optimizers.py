@@ -9,7 +9,7 @@ import numpy as np
 from ssl_trainers.deferred import Tensor, ops
 
 # Of a quintic that pulls singular values from near 0 to near 1 in few steps (Jordan et al.).
-_NEWTON_SCHULZ, _NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 3
+_NEWTON_SCHULZ, _NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 4
 _ADAM_STEP_SIZE = 0.2  # the usual root mean square of Adam's update, per unit of rate
 
 

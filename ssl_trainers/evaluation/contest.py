@@ -102,12 +102,13 @@ def ranking(
     entries = []
     for name in order:
         score, hits = scores[name], np.array(scores[name].hits, bool)
-        entry = {"method": name, "accuracy": None, "effective_rank": score.effective_rank}
+        entry: dict[str, Any] = {"method": name, "accuracy": None}
+        entry["effective_rank"] = score.effective_rank
         if len(hits):
             entry |= {
                 "accuracy": merit(name),
                 "accuracy_interval": wilson_interval(int(hits.sum()), len(hits)),
-                "accuracy_by_labels_per_class": score.curve,
+                "accuracy_by_labels_per_class": list(map(list, score.curve)),
             }
             for key, other in (("winner", winner), ("random", baselines.get(name, name))):
                 if other != name:

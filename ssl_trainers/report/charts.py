@@ -32,7 +32,7 @@ def styles(names: Sequence[str], references: Sequence[str]) -> dict[str, dict[st
 
 def line_chart(
     series: Mapping[str, Points],
-    looks: Mapping[str, Mapping[str, str]],
+    looks: Mapping[str, Mapping[str, Any]],
     labels: tuple[str, str],
     log_x: bool = False,
 ) -> bytes:

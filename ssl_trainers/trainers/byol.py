@@ -16,7 +16,11 @@ from ssl_trainers.trainers.joint_embedding import JointEmbedding, ViewsConfig
 
 
 class BYOLConfig(ViewsConfig):
+    learning_rate: float = 2e-2
+    weight_decay: float = 2e-3
+    projector: tuple[int, ...] = (256, 64)
     predictor_units: int = setting(256, "in the predictor's hidden layer", at_least=1)
+    predictor_speed: float = setting(10.0, "multiplies the predictor's rate and decay", above=0)
     teacher_momentum: float = setting(
         0.9, "τ of the target network at first; it rises to 1", at_least=0, at_most=1
     )
@@ -30,8 +34,15 @@ class BYOL(JointEmbedding[BYOLConfig]):
     def build_model(self) -> list[Part]:
         config, size = self.config, self.config.projector[-1]
         self.predictor = models.projector("predictor", size, [config.predictor_units], size)
-        online = self.main_part("encoder", *self.build_encoder(), self.predictor)
-        return [replace(online, teacher_momentum=config.teacher_momentum)]
+        encoder = self.main_part("encoder", *self.build_encoder())
+
+        def hurried(step: int, total: int) -> float:
+            return config.predictor_speed * encoder.schedule(step, total)
+
+        return [
+            replace(encoder, teacher_momentum=config.teacher_momentum),
+            replace(self.main_part("predictor", self.predictor), schedule=hurried),
+        ]
 
     def compute_losses(self, batch: Batch) -> Outcome:
         x = self.usual_views(batch)
@@ -40,4 +51,5 @@ class BYOL(JointEmbedding[BYOLConfig]):
         with batch.as_teacher():
             targets, _ = self.embed(x, self.config.views)
         loss = 2 * normalised_squared_error(q, targets)  # L + L̃: each view predicts the other
-        return self.outcome(loss, {"losses/byol": loss}, x, batch.from_all_towers(z), maps)
+        outcome = self.outcome(loss, {"losses/byol": loss}, x, batch.from_all_towers(z), maps)
+        return replace(outcome, losses={"encoder": loss, "predictor": loss})

@@ -20,21 +20,24 @@ _LEAST_LOCAL_AREA = 1 / 5  # of the largest
 
 
 class DINOConfig(ViewsConfig):
-    prototypes: int = setting(512, "K, the outputs of the head", at_least=2)
+    learning_rate: float = 2e-2
+    weight_decay: float = 2e-3
+    projector: tuple[int, ...] = (256, 64)
+    prototypes: int = setting(1024, "K, the outputs of the head", at_least=2)
     local_views: int = setting(
         0, "smaller views that only the student sees", at_least=0, at_most=32
     )
     local_scale: float = setting(
         0.375, "side of a local view, as a share of the image's", above=0, at_most=1
     )
-    student_temperature: float = setting(0.1, "τ_s", above=0)
+    student_temperature: float = setting(0.2, "τ_s", above=0)
     teacher_temperature: float = setting(
-        0.04, f"τ_t; it starts at {_FIRST_TEACHER_TEMPERATURE}", above=0
+        0.02, f"τ_t; one above {_FIRST_TEACHER_TEMPERATURE} is reached from there", above=0
     )
     teacher_momentum: float = setting(
-        0.9, "λ of the teacher at first; it rises to 1", at_least=0, at_most=1
+        0.97, "λ of the teacher at first; it rises to 1", at_least=0, at_most=1
     )
-    centre_momentum: float = setting(0.9, "m of the teacher's centre", at_least=0, below=1)
+    centre_momentum: float = setting(0.5, "m of the teacher's centre", at_least=0, below=1)
 
 
 class DINO(JointEmbedding[DINOConfig]):
@@ -54,7 +57,8 @@ class DINO(JointEmbedding[DINOConfig]):
         with batch.as_teacher():
             t = self.head(self.embed(x, config.views)[0])
         warmed = ops.minimum(batch.progress / _TEMPERATURE_WARMUP, 1.0)
-        tau = (1 - warmed) * _FIRST_TEACHER_TEMPERATURE + warmed * config.teacher_temperature
+        first = min(_FIRST_TEACHER_TEMPERATURE, config.teacher_temperature)
+        tau = first + warmed * (config.teacher_temperature - first)
         log_p = ops.log_softmax(self.head.centred(t, config.centre_momentum) / tau)
 
         local_z = []

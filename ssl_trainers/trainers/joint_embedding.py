@@ -29,8 +29,9 @@ class ViewsConfig(Config):
     batch_size: int = 64
     optimizer: OptimizerName = "muon"
     learning_rate: float = 1.5e-2
+    momentum: float = 0.8
     warmup: float = 0.03
-    weight_decay: float = 3e-3
+    weight_decay: float = 1e-3
     views: int = setting(4, "of each image; the papers have 2", at_least=2, at_most=32)
     view_scale: float = setting(
         0.5, "side of a view, as a share of the image's; the papers have 1", above=0, at_most=1
@@ -43,7 +44,7 @@ class ViewsConfig(Config):
     blur: float = setting(0.0, "share of the views that are blurred", **_PROBABILITY)
     solarize: float = setting(0.0, "share of the views that are solarized", **_PROBABILITY)
     projector: tuple[int, ...] = setting(
-        (256, 128), "units of the projector's layers; the last is the embedding", at_least=1
+        (128, 128), "units of the projector's layers; the last is the embedding", at_least=1
     )
 
     def __post_init__(self) -> None:

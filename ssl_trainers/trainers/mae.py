@@ -27,10 +27,12 @@ _SHOWN = 8
 class MAEConfig(Config):
     model: TransformerName = setting("vit4", "the backbone; only a transformer can skip patches")
     optimizer: OptimizerName = "muon"
-    learning_rate: float = 4e-3
+    batch_size: int = 48
+    learning_rate: float = 1.5e-2
+    momentum: float = 0.8
     warmup: float = 0.05
     beta2: float = 0.95
-    weight_decay: float = 2e-4
+    weight_decay: float = 1e-3
     mask_ratio: float = setting(0.75, "share of the patches that are hidden", above=0, below=1)
     normalise_patches: bool = setting(True, "predict each patch less its mean, over its deviation")
     decoder_depth: int = setting(1, "blocks of the decoder", at_least=1)

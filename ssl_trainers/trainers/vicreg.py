@@ -11,7 +11,7 @@ from ssl_trainers.trainers.joint_embedding import JointEmbedding, ViewsConfig
 
 class VICRegConfig(ViewsConfig):
     projector: tuple[int, ...] = (256, 512)
-    invariance_weight: float = setting(25.0, "λ, which pulls the views together", at_least=0)
+    invariance_weight: float = setting(10.0, "λ, which pulls the views together", at_least=0)
     variance_weight: float = setting(25.0, "μ, which keeps each dimension varied", at_least=0)
     covariance_weight: float = setting(1.0, "ν, which decorrelates the dimensions", at_least=0)
 

@@ -10,10 +10,10 @@ def draw(*shape):
 
 
 @pytest.mark.parametrize("shape", [(20, 6), (6, 20), (8, 8), (5, 1)])
-def test_orthogonalising_is_three_quintics_of_the_singular_values(shape):
+def test_orthogonalising_is_four_quintics_of_the_singular_values(shape):
     matrix = draw(*shape)
     left, values, right = np.linalg.svd(matrix / np.linalg.norm(matrix), full_matrices=False)
-    for _ in range(3):
+    for _ in range(4):
         values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
     np.testing.assert_allclose(
         numpy(orthogonalised(tensor(matrix))), left * values @ right, atol=1e-4

@@ -1,0 +1,18 @@
+"""5 minutes of dino, then a linear probe.
+
+    python experiments/dino_quick.py TRAIN_DATA TEST_DATA OUT
+
+On CIFAR-10, expect the gain over a random start that docs/benchmarks.md lists for dino.
+"""
+
+import sys
+
+from ssl_trainers import train, transfer
+
+if len(sys.argv) != 4:
+    sys.exit(__doc__)
+train_data, test_data, out = sys.argv[1:]
+
+train("dino", train_data, f"{out}/pretrain", minutes=5)
+results = transfer(f"{out}/pretrain", train_data, test_data, f"{out}/linear")
+print(f"accuracy {results['accuracy']:.3f}, from a random start {results['baseline_accuracy']:.3f}")

@@ -1,0 +1,80 @@
+format_version: 1
+method: mae
+settings:
+  model: vit4
+  width: 0.0625
+  resnet_variant: null
+  halvings: null
+  vit_patch: 2
+  image_size:
+  - 16
+  - 16
+  batch_size: 4
+  accumulate: 1
+  steps: 1
+  epochs: null
+  minutes: null
+  seed: 0
+  optimizer: muon
+  learning_rate: 0.015
+  schedule: cosine
+  warmup: 0.05
+  momentum: 0.8
+  beta2: 0.95
+  epsilon: 1.0e-08
+  weight_decay: 0.001
+  decay_kind: decoupled
+  bias_gradient: 1.0
+  average_weights: false
+  batch_norm: global
+  train_scopes: []
+  init: null
+  init_scopes: []
+  init_exclude: []
+  init_exclude_keywords: []
+  mask_ratio: 0.75
+  normalise_patches: true
+  decoder_depth: 1
+  decoder_width: 1.0
+  min_crop_area: 0.5
+  mirror: true
+runtime:
+  backend: tensorflow
+  devices: null
+  precision: null
+  cache_gb: 8.0
+  towers: 1
+  threads: 2
+  deterministic: false
+  steps_per_call: null
+  data_on_device: null
+  checkpoint_every: null
+  summary_every: null
+  log_every: null
+  monitor_images: 0
+  score_images: 512
+sources:
+  data: data.npz
+  val_data: null
+  image_root: null
+  labelled_data: null
+data:
+  count: 6
+  height: 16
+  width: 16
+  channels: 3
+  classes:
+  - '0'
+  - '1'
+  - '2'
+  fingerprint: 3de3915bb7d8fcb756ff7edb620dacf9
+  frame_rate: null
+total_steps: 1
+history: []
+versions:
+  ssl-trainers: 0.1.0
+  keras: 3.16.0
+  tensorflow: 2.22.0
+  jax: 0.10.2
+  numpy: 2.4.6
+  pillow: 13.0.0
