@@ -28,9 +28,17 @@ from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.engines.startup import BACKENDS
 from ssl_trainers.errors import UserError
+from ssl_trainers.trainers.joint_embedding import JointEmbedding
 from ssl_trainers.trainers.registry import METHODS
 
 CLASSES = 10
+TWO_VIEWS = {
+    "batch_size": 256,
+    "model": "resnet18",
+    "views": 2,
+    "view_scale": 1,
+    "optimizer": "adam",
+}
 ON_A_GPU: dict[str, dict[str, Any]] = {
     "autoencoder": {"batch_size": 512},
     "rotation": {"batch_size": 128, "model": "resnet18"},
@@ -41,6 +49,8 @@ ON_A_GPU: dict[str, dict[str, Any]] = {
     "dfgan": {"batch_size": 256, "width": 1, "noise_width": 0.125},
     "video-speed": {"batch_size": 32},
     "video-supervised": {"batch_size": 128},
+    **dict.fromkeys(("simclr", "byol", "vicreg", "dino"), TWO_VIEWS),
+    "mae": {"batch_size": 1024, "optimizer": "adam"},
 }
 
 
@@ -76,6 +86,14 @@ def twin_of(trainer: Any) -> tuple[str, dict[str, Any]]:
     if name == "SpotArtifacts":
         sizes = {"width": config.autoencoder_width, "units": config.head_units}
         return "spot_artifacts", {"model": model, **sizes}
+    if name == "MAE":
+        return "mae", {"patch": trainer.patch, "visible": trainer.visible}
+    if isinstance(trainer, JointEmbedding):
+        head = [config.prototypes] if name == "DINO" else []
+        head += [config.predictor_units, config.projector[-1]] if name == "BYOL" else []
+        views = {"views": config.views, "side": round(config.view_scale * trainer.data.height)}
+        sizes = {"projector": config.projector, "head": head}
+        return "joint_embedding", {"method": name, "model": model, **views, **sizes}
     classes = trainer.head.output_shape[-1]
     if name.startswith("Video"):
         clips = len(getattr(config, "kinds", [None]))
@@ -130,7 +148,7 @@ def back_to_back_seconds(loop: Loop) -> float:
 
 
 def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) -> None:
-    settings: dict[str, Any] = {"backend": engine.name, "score_images": 0}
+    settings: dict[str, Any] = {"backend": engine.name, "score_images": 0, "monitor_images": 0}
     if method == "spot-artifacts":
         small = {"model": "convnet4", "width": 0.25, "steps": 1, "towers": 1}
         with quietly():

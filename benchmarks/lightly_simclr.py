@@ -3,11 +3,13 @@
 python benchmarks/lightly_simclr.py TRAIN.npz --minutes 10 --embed A.npz B.npz --out FEATURES.npz
 
 It needs only `lightly`, so it can live in an environment of its own. `peer_race.py` calls it.
+The defaults of the flags are the best that were found on two cores; docs/benchmarks.md lists them.
 """
 
 import argparse
 import itertools
 import math
+import os
 import time
 
 import numpy as np
@@ -81,9 +83,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train")
     parser.add_argument("--minutes", type=float, default=10)
-    parser.add_argument("--workers", type=int, default=1)
-    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--batch-size", type=int, default=256)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--rate", type=float, default=0.06)
     parser.add_argument("--temperature", type=float, default=0.5)
     parser.add_argument("--embed", nargs="*", default=[], help="sets to write the features of")
@@ -95,5 +97,6 @@ if __name__ == "__main__":
     speed = train(backbone, np.load(args.train)["images"], args)
     print(f"lightly: {speed:.0f} images/s")
     if args.out:
+        torch.set_num_threads(os.cpu_count())
         embedded = [features(backbone, np.load(path)["images"]) for path in args.embed]
-        np.savez(args.out, *embedded, images_per_second=speed)
+        np.savez(args.out, *embedded)

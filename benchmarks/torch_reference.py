@@ -200,6 +200,69 @@ def video(clips: int, frames: int, side: int, outputs: int) -> Task:
     return [network], losses
 
 
+def mlp(*units: int) -> nn.Module:
+    layers = []
+    for before, after in itertools.pairwise(units):
+        layers += [nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.ReLU()]
+    return nn.Sequential(*layers[:-2])
+
+
+def joint_embedding(
+    method: str, model: str, views: int, side: int, projector: list[int], head: list[int]
+) -> Task:
+    """`head` has the units of BYOL's predictor or DINO's prototypes. No teacher is updated."""
+    *backbone, last = classifier(model, 1)
+    encoder = nn.Sequential(*backbone, mlp(last.in_features, *projector))
+    top = mlp(projector[-1], *head)
+
+    def losses(x: Tensor) -> list[Tensor]:
+        partners = torch.arange(views * len(x), device=x.device).roll(len(x))
+        x = torch.cat([x[..., :side, :side]] * views)
+        z = encoder(x)
+        if method == "SimCLR":
+            z = functional.normalize(z)
+            return [functional.cross_entropy(z @ z.T / 0.2, partners)]
+        if method == "VICReg":
+            centred = (z - z.mean(0)).unflatten(0, (views, -1))
+            spread = functional.relu(1 - z.std(0)).mean() + (centred @ centred.mT).square().mean()
+            return [functional.mse_loss(z, z[partners]) + spread]
+        with torch.no_grad():
+            target = encoder(x)[partners]
+            target = top(target).softmax(1) if method == "DINO" else target
+        if method == "DINO":
+            return [functional.cross_entropy(top(z), target)]
+        return [-functional.cosine_similarity(top(z), target).mean()]
+
+    return [nn.ModuleList([encoder, top])], losses
+
+
+def transformer(channels: int, depth: int) -> nn.Module:
+    """In the proportions of vit4, which has no biases for queries, keys and values."""
+    options = {"dropout": 0.0, "batch_first": True, "norm_first": True}
+    blocks = [
+        nn.TransformerEncoderLayer(channels, channels // 32, 2 * channels, **options)
+        for _ in range(depth)
+    ]
+    for block in blocks:
+        block.self_attn.in_proj_bias = None
+    return nn.Sequential(*blocks, nn.LayerNorm(channels))
+
+
+def mae(patch: int, visible: int) -> Task:
+    embed, token = nn.Conv2d(3, 128, patch, patch), nn.Embedding(1, 64)
+    encoder = nn.Sequential(transformer(128, 4), nn.Linear(128, 64))
+    decoder = nn.Sequential(transformer(64, 1), nn.Linear(64, 3 * patch**2))
+
+    def losses(x: Tensor) -> list[Tensor]:
+        tokens = embed(x).flatten(2).mT
+        hidden = token.weight.expand(len(x), tokens.shape[1] - visible, -1)
+        painted = decoder(torch.cat([encoder(tokens[:, :visible]), hidden], dim=1))
+        target = functional.unfold(x, patch, stride=patch).mT
+        return [functional.mse_loss(painted[:, visible:], target[:, visible:])]
+
+    return [nn.ModuleList([embed, token, encoder, decoder])], losses
+
+
 def measure(spec: dict[str, Any]) -> dict[str, float]:
     device = spec["device"]
     networks, losses_of = globals()[spec["task"]](**spec["arguments"])
