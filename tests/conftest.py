@@ -8,8 +8,10 @@ from ssl_trainers.console import log
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.engines.startup import choose_backend, prepare
 from tests.helpers import extractor_or_skip, stripes, write_folder
+from tests.unwatched import watch_only_on_request
 
 collect_garbage_rarely()
+watch_only_on_request()
 prepare(choose_backend(None))  # before any test module imports Keras
 # For networks this small, optimising the compiled code takes far longer than running it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")

@@ -76,9 +76,8 @@ def tensor(array):
 
 def start(*arguments, prelude="", **environment):
     """The command line in a process of its own, after the Python statements of `prelude`."""
-    # Keras would spend a second or two importing it, so these runs draw no t-SNE.
-    prelude += "\nsys.modules['sklearn'] = None"
-    prelude += "\nfrom ssl_trainers.report import feature_space\nfeature_space._FEWEST_STEPS = 1e9"
+    prelude += "\nsys.modules['sklearn'] = None"  # Keras would spend a second or two importing it
+    prelude += "\nfrom tests.unwatched import watch_only_on_request\nwatch_only_on_request()"
     program = f"import sys\n{prelude}\nfrom ssl_trainers.cli.main import main\nsys.exit(main())"
     inherited = {key: value for key, value in os.environ.items() if key != "KERAS_BACKEND"}
     return subprocess.Popen(

@@ -110,14 +110,16 @@ def train(
         threads=engine.threads,
     )
     data = trainer.data
+    is_tuned_for = trainer.gains_by_cpu_bfloat16 and trainer.config.model == "convnet4"
+    precision = runtime.precision_on(engine, cpu_too=is_tuned_for)
     log.info(
         f"Training {plan.method} on {data.count:,} {images.noun} of {data.height}x{data.width}"
-        f"{', streamed' if images.streamed else ''}; {engine.description}, "
-        f"{runtime.precision_on(engine)}"
+        f"{', streamed' if images.streamed else ''}; {engine.description}, {precision}"
     )
     record = _record(plan, trainer, runtime)
     with engine.explaining_failures():
-        return trainer.train_model(Job(plan.run, record, images, engine, runtime, monitors))
+        job = Job(plan.run, record, images, engine, runtime, precision, monitors)
+        return trainer.train_model(job)
 
 
 def _record(plan: Plan, trainer: Trainer[Any], runtime: Runtime) -> Record:

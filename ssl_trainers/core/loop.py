@@ -40,6 +40,7 @@ class Job:
     images: ImageSet
     engine: Engine
     runtime: Runtime
+    precision: str
     monitors: Sequence[Monitor] = ()
 
 
@@ -47,7 +48,7 @@ class Loop:
     def __init__(self, trainer: "Trainer[Any]", job: Job) -> None:
         self.job, self.engine, self.config = job, job.engine, trainer.config
         self.is_chief = job.engine.cluster.is_chief
-        self.networks = Networks(trainer, job.runtime.precision_on(job.engine))
+        self.networks = Networks(trainer, job.precision)
         self.training_step = TrainingStep(self.networks, job.images.white)
         self.feed = Feed(job.images, self.training_step, job.engine, job.runtime)
         self.program = job.engine.program(

@@ -19,7 +19,7 @@ class Compute(Settings):
     )
     devices: str | None = setting(None, "cpu, or GPU numbers such as 0,1; by default all GPUs")
     precision: Literal["float32", "bfloat16"] | None = setting(
-        None, "of the arithmetic; by default bfloat16 on accelerators that have it"
+        None, "of the arithmetic; by default bfloat16 where it is known to be faster"
     )
     cache_gb: float = setting(DEFAULT_CACHE_GB, "stream data that decodes to more", at_least=0)
 
@@ -39,8 +39,9 @@ class Compute(Settings):
     def start(self, cluster: Cluster | None = None) -> Engine:
         return start_engine(choose_backend(self.backend), self.hardware(), cluster or Cluster())
 
-    def precision_on(self, engine: Engine) -> str:
-        return self.precision or ("bfloat16" if engine.has_bfloat16 else "float32")
+    def precision_on(self, engine: Engine, cpu_too: bool = False) -> str:
+        is_faster = engine.has_bfloat16 or (cpu_too and engine.has_cpu_bfloat16)
+        return self.precision or ("bfloat16" if is_faster else "float32")
 
 
 class Runtime(Compute):

@@ -29,6 +29,7 @@ class Trainer(ABC, Generic[ConfigT]):
     config_class: ClassVar[type[Config]] = Config
     needs_labels: ClassVar[bool] = False
     starts_from: ClassVar[str | None] = None  # the method whose run --init must name
+    gains_by_cpu_bfloat16: ClassVar[bool] = False  # many operations are slower in it
     trial_settings: ClassVar[Mapping[str, Any]] = {}  # what else makes its networks tiny
 
     backbone: Any = None  # what `transfer` and `embed` take from the run

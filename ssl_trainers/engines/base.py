@@ -82,7 +82,8 @@ class Engine(ABC):
     name: str
     threads: int  # CPU threads per operation; another count rounds differently
     accelerator: str | None = None  # its model name
-    has_bfloat16 = False
+    has_bfloat16 = False  # on its accelerator
+    has_cpu_bfloat16 = False
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster

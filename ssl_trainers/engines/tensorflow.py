@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,7 @@ class TensorFlowEngine(Engine):
             self.has_bfloat16 = details.get("compute_capability", (0,))[0] >= 8
             if hardware.deterministic:
                 tf.config.experimental.enable_op_determinism()
+        self.has_cpu_bfloat16 = not gpus and _cpu_has_bfloat16()
         self.xla = bool(gpus)  # on CPU, XLA's convolutions are several times slower than oneDNN's
 
         self.strategy: tf.distribute.Strategy | None = None
@@ -256,6 +258,12 @@ def _place(arrays: Arrays, device: str) -> Tensors:
 
 def _fetch(tensors: Tensors) -> Arrays:
     return {name: tensor.numpy() for name, tensor in tensors.items()}
+
+
+def _cpu_has_bfloat16() -> bool:
+    """TensorFlow has fast kernels for it only through oneDNN, which needs these instructions."""
+    description = Path("/proc/cpuinfo")
+    return description.exists() and "avx512_bf16" in description.read_text()
 
 
 def _configure_devices(gpus: list[Any], logical_cpus: int) -> None:

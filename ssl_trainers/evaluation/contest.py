@@ -54,7 +54,10 @@ def splits_of(
             few = few_per_class(labelled.subset(known), per_class, seed)
             splits.append(Split(few, labelled.subset(held_out), fold))
     if not splits:
-        raise UserError(f"{labelled.source} has one example of each class, so none can be tested.")
+        raise UserError(
+            f"{labelled.source} has one example of each class, so none can be tested. Label "
+            "more, or give both --labelled-data and --val-data."
+        )
     return splits
 
 

@@ -59,7 +59,8 @@ class FeatureMonitor(Monitor):
         self._extract: Inference | None = None
 
     def observe(self, moment: Moment) -> Observation:
-        if moment.networks.trainer.backbone is None:
+        outputs = getattr(moment.networks.trainer.backbone, "output", None)
+        if not (isinstance(outputs, dict) and FEATURES in outputs):  # none, or a user's own
             return Observation()
         sample, gallery, queries = self._watched
         features = self._features(moment, sample)

@@ -11,6 +11,7 @@ from ssl_trainers.core.parts import Part
 from ssl_trainers.core.schedules import ScheduleName
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.errors import UserError
 from ssl_trainers.losses import mean_squared_error
 from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.trainers.shared import AugmentedConfig, last_layer
@@ -39,7 +40,9 @@ class Autoencoder(Trainer[AutoencoderConfig]):
 
     @classmethod
     def side_multiple(cls, config: AutoencoderConfig) -> int:
-        return architecture(config).stride
+        if (stride := architecture(config).stride).bit_count() > 1:
+            raise UserError("The decoder doubles its map, so --vit-patch must be a power of two.")
+        return stride
 
     def build_model(self) -> list[Part]:
         config, data = self.config, self.data

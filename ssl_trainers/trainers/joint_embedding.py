@@ -59,6 +59,7 @@ ViewsConfigT = TypeVar("ViewsConfigT", bound=ViewsConfig)
 
 
 class JointEmbedding(Trainer[ViewsConfigT]):
+    gains_by_cpu_bfloat16 = True
     trial_settings: ClassVar[Mapping[str, Any]] = {"projector": [16, 8]}
 
     def __init__(self, config: ViewsConfigT, data: DataInfo) -> None:

@@ -8,8 +8,9 @@ from ssl_trainers.datasets.loading import array_set
 from ssl_trainers.evaluation.geometry import effective_rank, spread
 from ssl_trainers.report.feature_space import illustrate
 from tests.helpers import CLASSES, metrics, pixels_of, stripes
+from tests.toys import Line
 
-TINY = {"width": 0.125, "batch_size": 8}
+TINY = {"width": 0.125, "batch_size": 8, "monitor_images": None}
 
 
 def test_effective_rank_is_the_entropy_of_the_singular_values():
@@ -55,6 +56,17 @@ def test_a_lone_labelled_set_is_split_for_the_probe(data, unlabelled, tmp_path):
     assert results["probe/test_images"] == 9
 
 
+class OwnBackbone(Line):
+    def build_model(self):
+        parts = super().build_model()
+        self.backbone = self.line
+        return parts
+
+
+def test_a_backbone_without_features_is_left_alone(unlabelled, tmp_path):
+    assert "features/spread" not in train(OwnBackbone, unlabelled, tmp_path, steps=1, **TINY)
+
+
 def test_labelled_data_without_labels_is_refused(unlabelled, tmp_path):
     with pytest.raises(UserError, match=r"images\.npz has no labels"):
         train("rotation", unlabelled, tmp_path / "run", labelled_data=unlabelled)
@@ -72,9 +84,8 @@ def test_images_with_no_up_leave_rotation_at_chance(tmp_path):
     np.savez(
         tmp_path / "flat.npz", images=np.arange(64, dtype=np.uint8).repeat(256).reshape(-1, 16, 16)
     )
-    results = train(
-        "rotation", tmp_path / "flat.npz", tmp_path / "run", steps=200, monitor_images=0, **TINY
-    )
+    unwatched = TINY | {"monitor_images": 0}
+    results = train("rotation", tmp_path / "flat.npz", tmp_path / "run", steps=200, **unwatched)
     assert ["stays at chance" in warning for warning in results["warnings"]] == [True]
     assert "features/spread" not in results
 

@@ -10,7 +10,7 @@ from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.mae import MAE, MAEConfig
 from tests.helpers import SAMPLE, metrics, numpy, state, tensor
 
-SMALL = {"image_size": 16, "width": 0.25, "batch_size": 32, "steps": 150, "monitor_images": 0}
+SMALL = {"image_size": 16, "width": 0.25, "batch_size": 32, "steps": 150}
 VIEWS = {"views": 2, "projector": [64, 32], "min_crop_area": 0.6}
 
 
@@ -20,7 +20,7 @@ VIEWS = {"views": 2, "projector": [64, 32], "min_crop_area": 0.6}
         ("simclr", VIEWS),
         ("vicreg", VIEWS),
         ("byol", VIEWS | {"predictor_units": 64}),
-        ("dino", VIEWS | {"prototypes": 64}),
+        ("dino", VIEWS | {"prototypes": 64, "steps": 400}),
         ("mae", {"vit_patch": 4, "decoder_width": 1}),
     ],
 )
@@ -30,7 +30,6 @@ def test_its_features_beat_the_random_start_on_real_images(tmp_path, method, set
     results = transfer(
         run, *sets, tmp_path / "probe", mode="knn", neighbours=5, labels_per_class=100
     )
-    print(method, results["accuracy"], results["baseline_accuracy"])
     assert results["gain_interval"][0] > 0
 
 
@@ -75,6 +74,7 @@ def test_mae_hides_its_share_and_its_encoder_sees_none_of_it():
     [
         ("mae", {"model": "resnet18"}, "--model takes one of vit4, vit12"),
         ("mae", {"vit_patch": 16}, "leaves 0 of 1 patches"),
+        ("autoencoder", {"model": "vit4", "vit_patch": 3}, "a power of two"),
         ("simclr", {"batch_size": 4, "accumulate": 4}, "a pass has one"),
         ("byol", {"min_crop_area": 0.9, "max_crop_area": 0.5}, "--min-crop-area is above"),
         ("vicreg", {"projector": []}, "--projector is empty"),
