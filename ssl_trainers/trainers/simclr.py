@@ -10,6 +10,8 @@ from ssl_trainers.trainers.joint_embedding import JointEmbedding, ViewsConfig
 
 
 class SimCLRConfig(ViewsConfig):
+    batch_size: int = 128
+    learning_rate: float = 2e-2
     temperature: float = setting(0.2, "τ, which divides the cosines", above=0)
 
 
