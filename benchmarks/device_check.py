@@ -2,7 +2,7 @@
 
 python benchmarks/device_check.py [--backend jax] [--methods lci] [--no-conformance]
 
-Without a GPU it runs a smaller form on the CPU, in float32. It needs PyTorch, and no data.
+Without a GPU it runs a smaller form on the CPU. It needs PyTorch, and no data.
 """
 
 import argparse
@@ -51,6 +51,7 @@ ON_A_GPU: dict[str, dict[str, Any]] = {
     "video-supervised": {"batch_size": 128},
     **dict.fromkeys(("simclr", "byol", "vicreg", "dino"), TWO_VIEWS),
     "mae": {"batch_size": 1024, "optimizer": "adam"},
+    "metric": {"batch_size": 512, "model": "resnet18", "optimizer": "adam"},
 }
 
 
@@ -88,6 +89,9 @@ def twin_of(trainer: Any) -> tuple[str, dict[str, Any]]:
         return "spot_artifacts", {"model": model, **sizes}
     if name == "MAE":
         return "mae", {"patch": trainer.patch, "visible": trainer.visible}
+    if name == "Metric":
+        head = {"hidden": config.head.startswith("fc1024"), "dimensions": config.embedding_dim}
+        return "metric", {"model": model, **head, "k": config.k}
     if isinstance(trainer, JointEmbedding):
         head = [config.prototypes] if name == "DINO" else []
         head += [config.predictor_units, config.projector[-1]] if name == "BYOL" else []
@@ -169,7 +173,7 @@ def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) 
         "batch_size": batch_size,
         "side": trainer.data.height,
         "device": "cuda" if engine.accelerator else "cpu",
-        "bfloat16": engine.has_bfloat16,
+        "bfloat16": loop.job.precision == "bfloat16",
         "seconds": seconds / 2,
     }
     script = Path(__file__).with_name("torch_reference.py")

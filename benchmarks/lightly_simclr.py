@@ -25,9 +25,11 @@ WARM_UP_STEPS = 3  # not timed, as our compilation is not
 
 
 class Views(torch.utils.data.Dataset):
-    def __init__(self, images: np.ndarray) -> None:
+    def __init__(self, images: np.ndarray, colour_strength: float) -> None:
         self.images = images
-        self.transform = SimCLRTransform(input_size=images.shape[1], gaussian_blur=0.0)
+        self.transform = SimCLRTransform(
+            input_size=images.shape[1], cj_strength=colour_strength, gaussian_blur=0.0
+        )
 
     def __len__(self) -> int:
         return len(self.images)
@@ -49,7 +51,7 @@ def train(backbone: nn.Module, images: np.ndarray, args: argparse.Namespace) -> 
     model = nn.Sequential(backbone, SimCLRProjectionHead(256, 256, 128))
     model = model.to(memory_format=torch.channels_last)
     loader = torch.utils.data.DataLoader(
-        Views(images),
+        Views(images, args.colour_strength),
         args.batch_size,
         shuffle=True,
         drop_last=True,
@@ -58,6 +60,8 @@ def train(backbone: nn.Module, images: np.ndarray, args: argparse.Namespace) -> 
     )
     criterion = NTXentLoss(args.temperature)
     optimizer = torch.optim.SGD(model.parameters(), args.rate, momentum=0.9, weight_decay=5e-4)
+    if args.adam:
+        optimizer = torch.optim.AdamW(model.parameters(), args.rate)
     start = time.perf_counter()
     for step, views in enumerate(itertools.chain.from_iterable(itertools.repeat(loader))):
         if step <= WARM_UP_STEPS:
@@ -83,11 +87,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train")
     parser.add_argument("--minutes", type=float, default=10)
-    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--batch-size", type=int, default=128)
-    parser.add_argument("--rate", type=float, default=0.06)
-    parser.add_argument("--temperature", type=float, default=0.5)
+    parser.add_argument("--rate", type=float, default=1e-3)
+    parser.add_argument("--adam", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--colour-strength", type=float, default=0.5)
+    parser.add_argument("--temperature", type=float, default=0.2)
     parser.add_argument("--embed", nargs="*", default=[], help="sets to write the features of")
     parser.add_argument("--out")
     args = parser.parse_args()

@@ -236,6 +236,19 @@ def joint_embedding(
     return [nn.ModuleList([encoder, top])], losses
 
 
+def metric(model: str, hidden: bool, dimensions: int, k: int) -> Task:
+    *backbone, last = classifier(model, 1)
+    network = nn.Sequential(*backbone, mlp(last.in_features, *[1024] * hidden, dimensions))
+
+    def losses(x: Tensor) -> list[Tensor]:
+        identities, emb = torch.arange(len(x), device=x.device) // k, network(x).float()
+        d, same = torch.cdist(emb, emb), identities[:, None] == identities
+        hardest = (d * same).amax(1) - d.masked_fill(same, torch.inf).amin(1)
+        return [functional.softplus(hardest).mean()]
+
+    return [network], losses
+
+
 def transformer(channels: int, depth: int) -> nn.Module:
     """In the proportions of vit4, which has no biases for queries, keys and values."""
     options = {"dropout": 0.0, "batch_first": True, "norm_first": True}

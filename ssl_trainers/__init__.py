@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ssl_trainers.api.embedding import embed as embed
     from ssl_trainers.api.evaluating import evaluate as evaluate
     from ssl_trainers.api.inspecting import inspect as inspect
+    from ssl_trainers.api.ranking import rank as rank
     from ssl_trainers.api.reporting import write_report as write_report
     from ssl_trainers.api.sampling import sample as sample
     from ssl_trainers.api.scoring import score as score
@@ -44,6 +45,7 @@ _MODULES = {
     "embed": "api.embedding",
     "evaluate": "api.evaluating",
     "inspect": "api.inspecting",
+    "rank": "api.ranking",
     "resume": "api.training",
     "sample": "api.sampling",
     "score": "api.scoring",

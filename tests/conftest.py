@@ -43,6 +43,16 @@ def light():
 
 
 @pytest.fixture
+def _unoptimised_graphs():
+    """A few steps do not repay the optimiser's time. The learning tests run with it."""
+    import tensorflow as tf
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    yield
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+
+
+@pytest.fixture
 def messages(caplog):
     log.addHandler(caplog.handler)
     caplog.handler.setLevel(logging.INFO)

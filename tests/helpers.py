@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import os
 import subprocess
@@ -10,9 +11,10 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file
 
+from ssl_trainers.core.hub import WeightsUnavailable
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute
-from ssl_trainers.evaluation.extractors import WeightsUnavailable, open_extractor
+from ssl_trainers.evaluation.extractors import open_extractor
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "ssl_trainers" / "demo_data"
@@ -43,6 +45,18 @@ def extractor_or_skip(name):
         return open_extractor(name, Compute())
     except WeightsUnavailable as error:
         pytest.skip(str(error))
+
+
+def python_with(package, variable):
+    """An interpreter that has `package`, and the mark that skips tests if there is none."""
+    python = os.environ.get(variable) or (importlib.util.find_spec(package) and sys.executable)
+    return python, pytest.mark.skipif(not python, reason=f"needs {package}, or {variable}")
+
+
+def output_of(python, program, given):
+    """The program reads JSON, and prints some as its last line."""
+    output = subprocess.check_output([python, "-c", program], input=json.dumps(given), text=True)
+    return json.loads(output.splitlines()[-1])
 
 
 def pixels_of(path):

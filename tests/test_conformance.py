@@ -2,7 +2,6 @@ from functools import cache
 from itertools import count
 
 import pytest
-import tensorflow as tf
 
 from ssl_trainers import Outcome
 from ssl_trainers.conformance import CHECKS, Conformance
@@ -10,13 +9,7 @@ from ssl_trainers.deferred import ops
 from ssl_trainers.trainers.registry import METHODS
 from tests.toys import Line, colours
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _unoptimised_graphs():
-    """Three steps do not repay the optimiser's time. The learning tests run with it."""
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    yield
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
 
 
 @pytest.fixture(scope="module")

@@ -11,11 +11,13 @@ from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.identities import IdentityMonitor
 from ssl_trainers.evaluation.measure import ValidationMonitor
 from ssl_trainers.evaluation.tracking import SampleMonitor
 from ssl_trainers.evaluation.watching import FeatureMonitor, Watched
-from ssl_trainers.report.feature_space import illustrate
+from ssl_trainers.report.feature_space import illustrate, scatter
 from ssl_trainers.trainers.gan import Adversarial
+from ssl_trainers.trainers.metric import Metric
 
 
 class Monitoring:
@@ -26,17 +28,22 @@ class Monitoring:
         plan: Plan,
         trainer: Trainer[Any],
         training: ImageSet,
-        open_data: Callable[[str], ImageSet],
+        set_aside: ImageSet | None,
+        open_data: Callable[..., ImageSet],
     ) -> None:
         self._plan, self._trainer, self._training = plan, trainer, training
         sources = plan.sources
-        validation = open_data(sources.val_data) if sources.val_data else None
+        validation = set_aside
+        if sources.val_data:
+            validation = open_data(sources.val_data, root=sources.val_image_root)
         self.held_out = None if validation is None else trainer.measured_examples(validation)
         if sources.labelled_data:
             known = open_data(sources.labelled_data).labelled()
             self._labelled = [known]
             if validation and validation.classes:
                 self._labelled.append(validation.labelled_like(known.classes))
+        elif isinstance(trainer, Metric):  # its validation ranks, which says more than a probe
+            self._labelled = []
         else:
             self._labelled = _sets_that_happen_to_have_labels(training, validation)
 
@@ -47,6 +54,8 @@ class Monitoring:
         if isinstance(self._trainer, Adversarial):
             real = self.held_out or self._training
             monitors.append(SampleMonitor(engine, real, runtime.score_images))
+        elif self.held_out and isinstance(self._trainer, Metric):
+            monitors.append(IdentityMonitor(engine, self._trainer, self.held_out, scatter))
         elif self.held_out:
             monitors.append(ValidationMonitor(engine, self.held_out))
         if runtime.monitor_images != 0:

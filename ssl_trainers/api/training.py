@@ -15,11 +15,11 @@ from ssl_trainers.core import launch
 from ssl_trainers.core.checkpoints import BEST
 from ssl_trainers.core.config import LENGTHS
 from ssl_trainers.core.diagnosis import diagnose
+from ssl_trainers.core.init_sources import open_init, stored_form
 from ssl_trainers.core.launch import Plan
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.settings import divide, read_settings_file
-from ssl_trainers.core.warm_start import open_init
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
@@ -39,6 +39,7 @@ def train(
     val_data: PathLike | None = None,
     labelled_data: PathLike | None = None,
     image_root: PathLike | None = None,
+    val_image_root: PathLike | None = None,
     config: PathLike | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -67,6 +68,7 @@ def train(
             absolute(val_data),
             absolute(image_root),
             absolute(labelled_data),
+            absolute(val_image_root),
         ),
         find_cluster(),
     )
@@ -113,7 +115,9 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
         trainer = launch.make_trainer(plan, images)
         # A pretext task may cut its examples in its own way; a classifier only leaves some out.
         watched = images if trainer.needs_labels else opened
-        monitoring = Monitoring(plan, trainer, watched, partial(_open, plan, like=trainer.data))
+        set_aside = plan.trainer_class.held_out_examples(plan.config, opened)
+        open_like = partial(_open, plan, like=trainer.data)
+        monitoring = Monitoring(plan, trainer, watched, set_aside, open_like)
         engine = plan.runtime.start(plan.cluster)
         networks = launch.train(plan, trainer, images, engine, monitoring.monitors(engine))
         if not plan.cluster.is_chief:
@@ -135,8 +139,10 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
         return results
 
 
-def _open(plan: Plan, source: str, like: DataInfo | None = None) -> ImageSet:
-    options = {"image_root": plan.sources.image_root, "cache_gb": plan.runtime.cache_gb}
+def _open(
+    plan: Plan, source: str, like: DataInfo | None = None, root: str | None = None
+) -> ImageSet:
+    options = {"image_root": root or plan.sources.image_root, "cache_gb": plan.runtime.cache_gb}
     return plan.trainer_class.open_data(plan.config, source, like, **options)
 
 
@@ -163,12 +169,10 @@ def _layered(from_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
 
 
 def _with_init(settings: dict[str, Any], run: RunFolder, trainer_class: Method) -> dict[str, Any]:
-    init = os.path.abspath(settings["init"])
+    init = stored_form(os.fspath(settings["init"]))
     settings = settings | {"init": init}
-    if run.exists() and run.checkpoints.steps():  # resuming needs --init no longer
-        source = run
-    else:
-        source = RunFolder(open_init(init).path.parent.parent)
-    if not source.exists():  # a checkpoint by itself
-        return settings
-    return trainer_class.inherited_settings(source.read(), settings) | settings
+    is_resumed = run.exists() and run.checkpoints.steps()  # then it needs --init no longer
+    stored = run.read().settings if is_resumed else open_init(init).settings
+    if is_resumed and stored.get("init") == os.path.abspath(init):  # its folder has since gone
+        settings["init"] = stored["init"]
+    return (trainer_class.inherited_settings(stored, settings) if stored else {}) | settings

@@ -23,6 +23,7 @@ COMMANDS = {
     "compare": "train several methods for the same time, and rank them on your data",
     "report": "write one HTML page with the ranking, curves, montages and settings of runs",
     "embed": "write a run's features for every image or video to an HDF5 file",
+    "rank": "rank a gallery's embeddings for each query: mAP, CMC, Recall@k and NMI",
     "sample": "write a generator's images, a grid, an interpolation, the nearest training images",
     "score": "FID, KID, Inception score, precision and recall of images or of a generator",
 }

@@ -25,6 +25,7 @@ def run(parser: Parser, arguments: list[str]) -> None:
     )
     parser.add_data("--labelled-data", "the probe's labels, if --data has none", required=False)
     parser.add_image_root()
+    parser.add_argument("--val-image-root", metavar="DIR", help="by default --image-root")
     parser.add_argument("--config", metavar="FILE", help="YAML with any of the settings below")
     if arguments and not arguments[0].startswith("-"):
         _prepare_backend(arguments)

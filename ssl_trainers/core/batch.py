@@ -20,6 +20,7 @@ class Batch:
     progress: Tensor = 1.0  # the share of the run that is done
     # Within `with batch.as_teacher():`, networks use their teachers' weights and change nothing.
     as_teacher: Callable[[], AbstractContextManager[Any]] = nullcontext
+    annotations: Mapping[str, Tensor] = field(default_factory=dict)  # each [B, ...], as stored
 
     def from_all_towers(self, rows: Tensor) -> Tensor:
         """The float32 rows of the global batch. Gradients return to the tower that each is from."""
@@ -44,6 +45,8 @@ class Outcome:
     images: Mapping[str, Montage] = field(default_factory=dict)  # by tag
     activations: Mapping[str, Tensor] = field(default_factory=dict)  # by layer, for histograms
     histograms: Mapping[str, Tensor] = field(default_factory=dict)  # others, by tag
+    # Kept for every step, in a file of each name. They must describe the global batch.
+    records: Mapping[str, Tensor] = field(default_factory=dict)
 
 
 def to_unit_range(pixels: Tensor, white: float) -> Tensor:

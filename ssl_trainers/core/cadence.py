@@ -18,6 +18,7 @@ class Cadence:
     summary: int
     monitor: int
     checkpoint: int
+    diagnosis: int
 
     @classmethod
     def of(cls, runtime: Runtime, total: int, steps_per_call: int) -> "Cadence":
@@ -29,8 +30,9 @@ class Cadence:
             total,
             runtime.log_every or period(2000, 10),
             runtime.summary_every or period(100, 100),
-            period(_MONITOR_POINTS, 100),
+            runtime.monitor_every or period(_MONITOR_POINTS, 100),
             runtime.checkpoint_every or period(40, 100),
+            period(_MONITOR_POINTS, 100),
         )
 
     def is_due(self, period: int, step: int) -> bool:

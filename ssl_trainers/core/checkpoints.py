@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from ssl_trainers.console import log
+from ssl_trainers.core.networks import average_name
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.files import atomic_path
@@ -113,3 +114,10 @@ def _write(path: Path, state: Arrays, notes: dict[str, str]) -> None:
             f"{path} cannot be written ({error}). Earlier checkpoints are intact: "
             "make room, then give the same command again."
         ) from None
+
+
+def evaluated_weights(checkpoint: Checkpoint, names: Iterable[str]) -> Arrays:
+    """The variables as evaluation sees them: their moving averages, where the run kept any."""
+    stored = {n: average_name(n) if average_name(n) in checkpoint.names else n for n in names}
+    values = checkpoint.read(stored.values())
+    return {name: values[entry] for name, entry in stored.items()}

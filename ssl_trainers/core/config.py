@@ -5,17 +5,19 @@ import math
 from typing import Literal, Self
 
 from ssl_trainers.core.optimizers import LARC, SGD, Adam, Muon, Optimizer
-from ssl_trainers.core.schedules import ScheduleName
+from ssl_trainers.core.schedules import SCHEDULES, Schedule, ScheduleName
 from ssl_trainers.core.settings import Settings, flag, setting
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.errors import UserError
 from ssl_trainers.models.catalog import (
     DISCRIMINATORS,
+    RESNETS,
     SMALL_STEM_UP_TO,
     TRANSFORMERS,
     Architecture,
     BackboneName,
+    InputScaling,
     ResNetVariant,
     halvings_to_four,
     usual_patch,
@@ -37,7 +39,7 @@ class Config(Settings):
     model: BackboneName = setting("convnet4", "the backbone")
     width: float = setting(1.0, "multiplies the channels of the backbone's layers", above=0)
     resnet_variant: ResNetVariant | None = setting(
-        None, f"the stem; by default small up to {SMALL_STEM_UP_TO} px"
+        None, f"stem and strides; by default small up to {SMALL_STEM_UP_TO} px"
     )
     halvings: int | None = setting(
         None, "strided layers of dcgan and sngan; by default down to 4x4", at_least=1, at_most=10
@@ -45,12 +47,16 @@ class Config(Settings):
     vit_patch: int | None = setting(
         None, "side of a transformer's patches; by default an eighth of the image's", at_least=1
     )
+    input_scaling: InputScaling | None = setting(
+        None, "of the pixels, as imported weights expect it; --init brings it"
+    )
     image_size: tuple[int, ...] | None = setting(
         None,
         "a side, or a height and a width; by default the images' short side, from 16 to 64",
         at_least=8,
         at_most=4096,
     )
+    stretch: bool = setting(False, "stretch images of another shape to that size, not crop them")
     batch_size: int = setting(64, "examples per step, over all towers", at_least=1)
     accumulate: int = setting(1, "split each batch into so many passes, to save memory", at_least=1)
     steps: int | None = setting(None, f"length of the run; by default {DEFAULT_STEPS}", at_least=1)
@@ -74,7 +80,9 @@ class Config(Settings):
     batch_norm: Literal["global", "tower"] = setting("global", "what batch statistics span")
     train_scopes: tuple[str, ...] = setting((), "train only these, such as backbone/conv4")
 
-    init: str | None = setting(None, "a run or a checkpoint file to start from")
+    init: str | None = setting(
+        None, "a run or its checkpoint, a ResNet on Hugging Face, or a tf-slim checkpoint"
+    )
     init_scopes: tuple[str, ...] = setting((), "load only these from --init")
     init_exclude: tuple[str, ...] = setting((), "scopes not to load")
     init_exclude_keywords: tuple[str, ...] = setting((), "load no name that contains one of these")
@@ -93,8 +101,13 @@ class Config(Settings):
 
     def resolved(self, data: DataInfo) -> Self:
         """With the choices made that were left to the data."""
+        if self.input_scaling and data.channels not in (1, 3):
+            raise UserError(
+                f"Imported weights and --input-scaling take 1 or 3 channels, not {data.channels}. "
+                "Start at random, or from a run on such images."
+            )
         variant, halvings, side = self.resnet_variant, self.halvings, min(data.height, data.width)
-        if variant is None and self.model.startswith("resnet"):
+        if variant is None and self.model in RESNETS:
             variant = "small" if side <= SMALL_STEM_UP_TO else "torchvision"
         if halvings is None and self.model in DISCRIMINATORS:
             halvings = halvings_to_four(side)
@@ -111,6 +124,9 @@ class Config(Settings):
         if self.epochs:
             return max(1, math.ceil(round(self.epochs * examples / self.batch_size, 9)))
         return None if self.minutes else self.steps or DEFAULT_STEPS
+
+    def make_schedule(self) -> Schedule:
+        return SCHEDULES[self.schedule]
 
     def make_optimizer(self) -> Optimizer:
         if self.optimizer in ("adam", "muon"):

@@ -28,6 +28,8 @@ def diagnose(lines: Lines, trainer: "Trainer[Any]", total: int) -> dict[str, str
             f"The features have collapsed: {signs}, so all images look much alike to the network. "
             "Try a lower --learning-rate or --weight-decay, a larger batch or the default settings."
         )
+    later = {tag: _mean(lines, tag, step // 2, step) for tag in lines[-1]}
+    warnings |= trainer.own_warnings({t: mean for t, mean in later.items() if mean is not None})
     early = max(_SETTLED, total // 100)
     starts_trained = trainer.config.init and not trainer.starts_from
     for tag, chance in trainer.chance_levels().items():

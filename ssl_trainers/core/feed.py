@@ -8,9 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from ssl_trainers.core.runtime import Runtime
-from ssl_trainers.core.step import TrainingStep
+from ssl_trainers.core.step import ANNOTATIONS, TrainingStep
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import Purpose, batch_positions, example_keys
+from ssl_trainers.datasets.sampling import Purpose, example_keys
 from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.errors import UserError
 
@@ -24,6 +24,7 @@ class Feed:
     def __init__(
         self, images: ImageSet, step: TrainingStep, engine: Engine, runtime: Runtime
     ) -> None:
+        self.sampler = step.networks.trainer.sampler(images)
         self._images, self._step, self._engine = images, step, engine
         self._config = step.networks.trainer.config
         self._batches = int(step.batch_of_phase[-1]) + 1
@@ -59,6 +60,8 @@ class Feed:
         rows = [self._one_step(step, total) for step in steps]
         inputs = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         choices = inputs.pop("choices")
+        for name, values in self._images.annotations.items():
+            inputs[ANNOTATIONS + name] = np.asarray(values[self._images.rows[inputs["rows"]]])
         if not self._on_device:
             inputs["images"], inputs["labels"] = self._images.examples(inputs.pop("rows"), choices)
         return inputs
@@ -85,14 +88,7 @@ class Feed:
     def _one_step(self, step: int, total: int) -> Arrays:
         config, towers = self._config, self._engine.local_towers
         draws = range(step * self._batches, (step + 1) * self._batches)
-        positions = self._own_share(
-            np.stack(
-                [
-                    batch_positions(len(self._images), config.batch_size, config.seed, d)
-                    for d in draws
-                ]
-            )
-        )
+        positions = self._own_share(np.stack([self.sampler(draw) for draw in draws]))
         keys = example_keys(config.seed, step, (len(self._step.phases), config.batch_size))
         shape = self._batches, config.batch_size
         multipliers = [part.schedule(step, total) for part in self._step.parts]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ssl_trainers.console import log
-from ssl_trainers.core.config import Config
+from ssl_trainers.core.config import Config, architecture
 from ssl_trainers.core.loop import Job
 from ssl_trainers.core.monitors import Monitor
 from ssl_trainers.core.networks import Networks
@@ -86,6 +86,8 @@ def make_trainer(plan: Plan, images: ImageSet) -> Trainer[Any]:
             f"{plan.method} with {config.model} needs sides divisible by {multiple}, not "
             f"{data.height} by {data.width}. Change --image-size."
         )
+    if min(data.height, data.width) < (least := architecture(config).least_side):
+        raise UserError(f"{config.model} needs sides of at least {least}. Raise --image-size.")
     _check_batch(plan, plan.runtime.towers or plan.cluster.size)
     if plan.run.exists() and (stored := plan.run.read().data).fingerprint != data.fingerprint:
         raise UserError(

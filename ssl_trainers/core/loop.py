@@ -69,8 +69,9 @@ class Loop:
         self.showing = Chore(cadence, cadence.summary, requested=bool(runtime.summary_every))
         self.saving = Chore(cadence, cadence.checkpoint, requested=bool(runtime.checkpoint_every))
         self.watching = [
-            (monitor, Chore(cadence, cadence.monitor, not monitor.time_share, monitor.time_share))
+            (monitor, Chore(cadence, cadence.monitor, requested, monitor.time_share))
             for monitor in self.job.monitors
+            for requested in [bool(runtime.monitor_every) or not monitor.time_share]
         ]
         calls = self.feed.prefetched(cadence.calls(self.step, self.feed.steps_per_call), total)
         with ExitStack() as stack:
@@ -124,7 +125,8 @@ class Loop:
     def _require_agreement(self, step: int) -> None:
         """Workers that differ would hang, or silently average unrelated gradients."""
         runtime = self.job.runtime
-        cadences = runtime.checkpoint_every, runtime.summary_every, self.feed.steps_per_call
+        periods = runtime.checkpoint_every, runtime.summary_every, runtime.monitor_every
+        cadences = *periods, self.feed.steps_per_call
         facts = {
             "see different checkpoints. Put --out on a file system that they share": step,
             "read different data. Give each the same files": self.job.record.data.fingerprint,

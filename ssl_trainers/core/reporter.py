@@ -10,6 +10,7 @@ import numpy as np
 from ssl_trainers.console import log
 from ssl_trainers.core.batch import Montage
 from ssl_trainers.core.cadence import Cadence
+from ssl_trainers.core.detailed_logs import DetailedLogs
 from ssl_trainers.core.diagnosis import diagnose
 from ssl_trainers.core.progress import ProgressDisplay
 from ssl_trainers.core.run_folder import RunFolder
@@ -29,6 +30,9 @@ class Reporter:
         self._step = loop.training_step
         self._open = ExitStack()
         self._summaries = run and self._open.enter_context(closing(Summaries(run, loop.step)))
+        self._records = run and self._open.enter_context(
+            closing(DetailedLogs(run.path, loop.job.images, loop.feed.sampler, cadence.total))
+        )
         self._progress = self._open.enter_context(
             ProgressDisplay(loop.step, cadence.total, visible=run is not None)
         )
@@ -76,8 +80,9 @@ class Reporter:
 
     def catch_up(self) -> None:
         self.settle()
-        if self._summaries:
+        if self._summaries and self._records:
             self._summaries.flush()
+            self._records.flush()
 
     def settle(self) -> None:
         """Wait for the newest call, then check and log its steps."""
@@ -87,14 +92,17 @@ class Reporter:
         rows = pending.scalars()
         extra, self._extra_scalars = self._extra_scalars, {}
         for done, row in enumerate(rows, steps.start + 1):
-            scalars = dict(zip(self._step.scalar_tags, map(float, row), strict=True))
+            tags = self._step.scalar_tags
+            scalars = dict(zip(tags, map(float, row[: len(tags)]), strict=True))
             self._require_finite(done, scalars)
+            if self._records and self._step.record_shapes:
+                self._records.write(done - 1, row[len(tags) :], self._step.record_shapes)
             monitored = extra if done == steps.stop else {}
             if monitored or self._cadence.is_due(self._cadence.log, done):
                 self._time(steps.stop)
                 self._log(done, scalars | monitored)
         self._progress.advance_to(steps.stop)
-        if self._run and self._cadence.is_due(self._cadence.monitor, steps.stop):
+        if self._run and self._cadence.is_due(self._cadence.diagnosis, steps.stop):
             self._diagnose(self._run)
 
     def _require_finite(self, step: int, scalars: Mapping[str, float]) -> None:
@@ -122,6 +130,7 @@ class Reporter:
             **scalars,
             **self._rates(step),
             "examples_per_second": speed,
+            "secs_per_iter": self._step_seconds,
             "seconds": self.seconds,
             "data_wait_seconds": feed.waited_seconds,
         }

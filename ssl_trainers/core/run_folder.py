@@ -29,6 +29,7 @@ class Sources:
     val_data: str | None = None
     image_root: str | None = None
     labelled_data: str | None = None
+    val_image_root: str | None = None
 
 
 @dataclass(frozen=True)

@@ -65,6 +65,9 @@ class Runtime(Compute):
     log_every: int | None = setting(
         None, "steps between logged scalars; by default 1/2000, at least 10", at_least=1
     )
+    monitor_every: int | None = setting(
+        None, "steps between validations and probes; by default 1/10, at least 100", at_least=1
+    )
     monitor_images: int | None = setting(
         None, "whose features are watched; by default 250 to 1000, by size; 0: none", at_least=0
     )

@@ -30,6 +30,23 @@ def staircase(factor: float, period: int) -> Schedule:
     return lambda step, total: factor ** (step // max(period, 1))
 
 
+def drops(factor: float, steps: Sequence[int]) -> Schedule:
+    return lambda step, total: factor ** sum(step >= boundary for boundary in steps)
+
+
+def exponential(step: int, total: int) -> float:
+    return 1e-3 ** (step / total)
+
+
+def ramp(floor: float) -> Schedule:
+    return lambda step, total: 1 + (floor - 1) * step / total
+
+
+def delayed(schedule: Schedule, start: int) -> Schedule:
+    """Constant for `start` steps, then `schedule` over the rest. If `start` is negative, never."""
+    return lambda step, total: schedule(step - start, total - start) if 0 <= start < step else 1.0
+
+
 def with_warmup(schedule: Schedule, share: float) -> Schedule:
     return lambda step, total: schedule(step, total) * min(1, (step + 1) / max(share * total, 1))
 

@@ -6,6 +6,8 @@ import math
 import types
 import typing
 from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any, Literal, Self, dataclass_transform
 
@@ -40,7 +42,9 @@ class Field:
     @property
     def kind(self) -> Any:
         """The type, without `| None`."""
-        return typing.get_args(self.hint)[0] if self.optional else self.hint
+        if not self.optional:
+            return self.hint
+        return reduce(or_, (k for k in typing.get_args(self.hint) if k is not types.NoneType))
 
     @property
     def is_list(self) -> bool:
@@ -78,12 +82,17 @@ class Field:
         if self.choices:
             return f"one of {', '.join(self.choices)}"
         kind = typing.get_args(self.kind)[0] if self.is_list else self.kind
+        words = ""
+        if typing.get_origin(kind) is typing.Union:  # a number, or some words
+            kind, literal = typing.get_args(kind)
+            words = f"{', '.join(typing.get_args(literal))} or "
         limits = [
             f"{name.replace('_', ' ')} {limit}"
             for name, limit in self.notes.items()
             if name != "description"
         ]
-        return _KINDS.get(kind, str(kind)) + (f" that is {' and '.join(limits)}" if limits else "")
+        within = f" that is {' and '.join(limits)}" if limits else ""
+        return words + _KINDS.get(kind, str(kind)) + within
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)

@@ -16,6 +16,7 @@ from ssl_trainers.errors import UserError
 from ssl_trainers.preprocess.random import Random
 
 HISTOGRAM_SAMPLES = 2048
+ANNOTATIONS, _RECORDS = "annotations/", "records/"  # prefixes
 _AVERAGE_DECAY = 0.9999
 
 
@@ -23,7 +24,8 @@ class TrainingStep:
     """Inputs, for one tower, with A passes of b examples per batch:
 
     `images` [batches, A, b, H, W, C], or `rows` [batches, A, b] of the resident `pixels`;
-    `labels` [batches, A, b]; `keys` [phases, A, b]; `step`, `progress` []; `multipliers` [parts].
+    `labels` and `annotations/...` [batches, A, b, ...];
+    `keys` [phases, A, b]; `step`, `progress` []; `multipliers` [parts].
 
     Every step also yields what summaries show, so that logging cannot change the graph.
     """
@@ -38,6 +40,7 @@ class TrainingStep:
         self._white = white
         # Known once the step has been traced:
         self.scalar_tags: list[str] = []
+        self.record_shapes: dict[str, tuple[int, ...]] = {}  # their values follow the scalars
         self.grids: dict[str, tuple[int, int]] = {}
 
     def __call__(
@@ -59,8 +62,17 @@ class TrainingStep:
                 state |= self._averages(state, inputs["step"] * len(self.phases) + index + 1)
                 scalars |= figures
                 details |= shown | {f"gradients/{n}": _sample(g) for n, g in gradients.items()}
-        self.scalar_tags = sorted(scalars)
-        return state, tower.mean(ops.stack([scalars[tag] for tag in self.scalar_tags])), details
+        return state, self._as_row(scalars, tower), details
+
+    def _as_row(self, scalars: Tensors, tower: TrainingTower) -> Tensor:
+        records = _under(_RECORDS, scalars)
+        self.scalar_tags = sorted(tag for tag in scalars if not tag.startswith(_RECORDS))
+        self.record_shapes = {
+            name: (values.shape[0] * values.shape[1], *values.shape[2:])
+            for name, values in records.items()
+        }
+        means = tower.mean(ops.stack([scalars[tag] for tag in self.scalar_tags]))
+        return ops.concatenate([means, *(ops.reshape(v, (-1,)) for v in records.values())])
 
     def _parts_of(self, phase: Phase) -> list[Part]:
         return [part for part in self.parts if part.name in phase.parts]
@@ -68,13 +80,20 @@ class TrainingStep:
     def _accumulate(self, state: Tensors, inputs: Tensors, index: int, tower: TrainingTower) -> Any:
         """Mean gradients and scalars over the passes; the first pass supplies the pictures."""
         passes = inputs["keys"].shape[1]
-        first = self._differentiate(state, self._batch(state, inputs, index, 0), tower)
+
+        def one_pass(state: Tensors, number: Tensor) -> Any:
+            # Records go in the pass's own row, scaled so that the mean over passes restores them.
+            place = passes * ops.one_hot(number, passes)
+            return self._differentiate(
+                state, self._batch(state, inputs, index, number), place, tower
+            )
+
+        first = one_pass(state, 0)
         if passes == 1:
             return first
 
         def add_pass(done: Tensor, sums: tuple[Tensors, ...]) -> tuple[Tensors, ...]:
-            batch = self._batch(state, inputs, index, done + 1)
-            gradients, statistics, scalars, _ = self._differentiate(state | sums[1], batch, tower)
+            gradients, statistics, scalars, _ = one_pass(state | sums[1], done + 1)
             return _added(sums[0], gradients), sums[1] | statistics, _added(sums[2], scalars)
 
         gradients, statistics, scalars = tower.repeat(passes - 1, add_pass, first[:3])
@@ -95,9 +114,12 @@ class TrainingStep:
             self.phases[index].name,
             inputs["progress"],
             partial(self.networks.bound_to_teachers, state),
+            {name: values[draw][pass_] for name, values in _under(ANNOTATIONS, inputs).items()},
         )
 
-    def _differentiate(self, state: Tensors, batch: Batch, tower: TrainingTower) -> Any:
+    def _differentiate(
+        self, state: Tensors, batch: Batch, place: Tensor, tower: TrainingTower
+    ) -> Any:
         networks = self.networks
         parts = self._parts_of(next(phase for phase in self.phases if phase.name == batch.phase))
         owned = {part.name: networks.trained_in(part) for part in parts}
@@ -112,6 +134,8 @@ class TrainingStep:
                 and name not in networks.trained
             }
             losses, scalars = _with_penalties(outcome, parts, owned, weights)
+            for name, values in outcome.records.items():
+                scalars[_RECORDS + name] = ops.reshape(place, (-1,) + (1,) * values.ndim) * values
             return losses, (statistics, scalars, self._details(outcome))
 
         weights = {name: state[name] for names in owned.values() for name in names}
@@ -202,6 +226,10 @@ def _with_penalties(
 
 def total_tag(part: Part) -> str:
     return f"total/{part.name}"
+
+
+def _under(prefix: str, values: Tensors) -> Tensors:
+    return {n.removeprefix(prefix): values[n] for n in sorted(values) if n.startswith(prefix)}
 
 
 def _added(first: Tensors, second: Tensors) -> Tensors:

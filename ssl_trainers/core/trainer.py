@@ -12,10 +12,10 @@ from ssl_trainers.core.config import ARCHITECTURE, Config, architecture
 from ssl_trainers.core.loop import Job, Loop
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.parts import Part, Phase, WeightDecay
-from ssl_trainers.core.run_folder import Record
-from ssl_trainers.core.schedules import SCHEDULES, with_warmup
+from ssl_trainers.core.schedules import with_warmup
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.loading import open_images
+from ssl_trainers.datasets.sampling import Sampler, batch_positions
 from ssl_trainers.deferred import Tensor, keras
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.files import PathLike
@@ -29,6 +29,7 @@ class Trainer(ABC, Generic[ConfigT]):
     config_class: ClassVar[type[Config]] = Config
     needs_labels: ClassVar[bool] = False
     starts_from: ClassVar[str | None] = None  # the method whose run --init must name
+    own_layers: ClassVar[tuple[str, ...]] = ()  # what `feature_maps` adds; `embed` takes the first
     gains_by_cpu_bfloat16: ClassVar[bool] = False  # many operations are slower in it
     trial_settings: ClassVar[Mapping[str, Any]] = {}  # what else makes its networks tiny
 
@@ -55,12 +56,14 @@ class Trainer(ABC, Generic[ConfigT]):
     def default_side(cls, config: ConfigT, typical: int) -> int:
         """The side to train at without --image-size, for images of about this one."""
         multiple = cls.side_multiple(config)
-        return math.ceil(typical / multiple) * multiple
+        return math.ceil(max(typical, architecture(config).least_side) / multiple) * multiple
 
     @classmethod
-    def inherited_settings(cls, source: Record, given: Mapping[str, Any]) -> dict[str, Any]:
+    def inherited_settings(
+        cls, stored: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> dict[str, Any]:
         """Weights from --init bring their architecture, unless another model is named."""
-        stored, usable = source.settings, cls.config_class.fields()["model"].choices
+        usable = cls.config_class.fields()["model"].choices
         is_unusable = usable and stored["model"] not in usable  # as between images and videos
         if is_unusable or given.get("model", stored["model"]) != stored["model"]:
             return {}
@@ -80,6 +83,7 @@ class Trainer(ABC, Generic[ConfigT]):
         cls, config: ConfigT, source: PathLike, like: DataInfo | None, **options: Any
     ) -> ImageSet:
         """In the shape of `like`, if there is one. `options` are `image_root` and `cache_gb`."""
+        options["stretch"] = config.stretch
         if like:
             return open_images(source, (like.height, like.width), channels=like.channels, **options)
         return open_images(
@@ -89,6 +93,15 @@ class Trainer(ABC, Generic[ConfigT]):
     @classmethod
     def select_examples(cls, config: ConfigT, images: ImageSet) -> ImageSet:
         return images.labelled() if cls.needs_labels else images
+
+    @classmethod
+    def held_out_examples(cls, config: ConfigT, images: ImageSet) -> ImageSet | None:
+        """What `select_examples` sets aside for validation."""
+        return None
+
+    def sampler(self, images: ImageSet) -> Sampler:
+        """By default, batches are cut from an endless series of shuffled passes."""
+        return partial(batch_positions, len(images), self.config.batch_size, self.config.seed)
 
     @abstractmethod
     def build_model(self) -> Sequence[Part]:
@@ -104,6 +117,10 @@ class Trainer(ABC, Generic[ConfigT]):
 
     def chance_levels(self) -> Mapping[str, float]:
         """By tag, what guessing would score on the pretext task, where solving it scores one."""
+        return {}
+
+    def own_warnings(self, means: Mapping[str, float]) -> dict[str, str]:
+        """By their kind, from the logged scalars' means over the later half of the steps so far."""
         return {}
 
     def measure(self, batch: Batch) -> Mapping[str, Tensor]:
@@ -145,7 +162,7 @@ class Trainer(ABC, Generic[ConfigT]):
             name,
             networks,
             config.make_optimizer(),
-            with_warmup(SCHEDULES[config.schedule], config.warmup),
+            with_warmup(config.make_schedule(), config.warmup),
             WeightDecay(config.weight_decay, config.decay_kind, decayed),
             {"*/bias": config.bias_gradient},
             average=config.average_weights,

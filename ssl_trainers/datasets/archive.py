@@ -11,6 +11,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,19 +49,31 @@ class _Member(NamedTuple):
     label: str  # the text of the sample's .cls member, if it has one
 
 
+def find_archive(path: Path) -> tuple[Path, str] | None:
+    """The archive that `path` is or leads into, and the folder inside it ('' for all)."""
+    for candidate in (path, *path.parents):
+        if candidate.is_file() and candidate.name.lower().endswith(ARCHIVE_SUFFIXES):
+            return candidate, "/".join(path.relative_to(candidate).parts)
+    return None
+
+
 def list_archive(path: Path, inner: str) -> Listing:
-    """List the images under the folder `inner` ('' for all) of one archive."""
-    prefix = f"{inner}/" if inner else ""
+    members = list_members(path, inner)
     source = posixpath.join(str(path), inner)
+    by_folder = classes_from_folders(members.names, source, archive=not inner)
+    return members if any(members.classes) else replace(members, classes=by_folder)
+
+
+def list_members(path: Path, inner: str) -> Listing:
+    """The images under the folder `inner`, with no classes but those of .cls members."""
+    prefix = f"{inner}/" if inner else ""
     stamp = digest([file_stamp(path.resolve()), inner])
     if path.name.lower().endswith(".zip"):
-        return _list_zip(path, prefix, source, stamp)
+        return _list_zip(path, prefix, stamp)
     tar, members = _index_tar(path)
     members = [member for member in members if member.name.startswith(prefix)]
     names = [member.name.removeprefix(prefix) for member in members]
-    classes = classes_from_folders(names, source, archive=not inner)
-    if any(member.label for member in members):
-        classes = [class_name(member.label) for member in members]
+    classes = [class_name(member.label) for member in members]
     return Listing(names, classes, lambda position: _read(tar, members[position]), stamp)
 
 
@@ -85,7 +98,7 @@ def list_shards(paths: Sequence[Path]) -> Listing:
     return Listing(names, classes, lambda position: _read(tars[position], members[position]), stamp)
 
 
-def _list_zip(path: Path, prefix: str, source: str, stamp: str) -> Listing:
+def _list_zip(path: Path, prefix: str, stamp: str) -> Listing:
     try:
         archive = zipfile.ZipFile(path)
     except _DAMAGE as error:
@@ -98,7 +111,7 @@ def _list_zip(path: Path, prefix: str, source: str, stamp: str) -> Listing:
     )
     return Listing(
         names,
-        classes_from_folders(names, source, archive=not prefix),
+        [NO_CLASS] * len(names),
         lambda position: archive.read(members[prefix + names[position]]),
         stamp,
     )

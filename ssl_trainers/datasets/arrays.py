@@ -34,7 +34,9 @@ def read_npz(path: Path) -> tuple[np.ndarray, list[str]]:
     return images, _classes(arrays["labels"], arrays.get("classes"), len(images), path)
 
 
-def reshaped(images: np.ndarray, size: Size, channels: int, source: str) -> np.ndarray:
+def reshaped(
+    images: np.ndarray, size: Size, channels: int, source: str, stretch: bool = False
+) -> np.ndarray:
     """Scale and crop as files are, and convert between grey and colour."""
     dtype = images.dtype
     if (images.shape[-1], channels) == (3, 1):
@@ -45,7 +47,7 @@ def reshaped(images: np.ndarray, size: Size, channels: int, source: str) -> np.n
         fitted = np.empty((len(images), *size, images.shape[-1]), dtype)
         for row, channel in np.ndindex(len(images), images.shape[-1]):
             plane = Image.fromarray(images[row, ..., channel].astype(np.float32))
-            fitted[row, ..., channel] = _as(dtype, np.asarray(fit(plane, size)))
+            fitted[row, ..., channel] = _as(dtype, np.asarray(fit(plane, size, stretch)))
         images = fitted
     return np.broadcast_to(images, (len(images), *size, channels))
 

@@ -26,15 +26,17 @@ class Original(NamedTuple):
     mode: str
 
 
-def decode(content: bytes, size: Size, channels: int = 3) -> tuple[np.ndarray, Original]:
-    """Return uint8 [height, width, channels], scaled to cover `size` and cropped centrally."""
+def decode(
+    content: bytes, size: Size, channels: int = 3, stretch: bool = False
+) -> tuple[np.ndarray, Original]:
+    """Return uint8 [height, width, channels]."""
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(f"larger than {MAX_PIXELS:,} pixels")
             original = _decode_reduced(image, size)
             ImageOps.exif_transpose(image, in_place=True)
-            picture = fit(_eight_bit(image).convert("L" if channels == 1 else "RGB"), size)
+            picture = fit(_eight_bit(image).convert("L" if channels == 1 else "RGB"), size, stretch)
             return np.asarray(picture).reshape(*size, channels), original
     except UnidentifiedImageError:
         raise UnreadableImage("not in a known image format" if content else "empty file") from None
@@ -42,9 +44,12 @@ def decode(content: bytes, size: Size, channels: int = 3) -> tuple[np.ndarray, O
         raise UnreadableImage(str(error) or type(error).__name__) from None
 
 
-def fit(image: Image.Image, size: Size) -> Image.Image:
+def fit(image: Image.Image, size: Size, stretch: bool = False) -> Image.Image:
+    """Scaled to cover `size` and cropped centrally, unless it is to be stretched."""
     if image.size == size[::-1]:
         return image
+    if stretch:
+        return image.resize(size[::-1], Image.Resampling.BILINEAR)
     return ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
 
 

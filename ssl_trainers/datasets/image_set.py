@@ -51,6 +51,7 @@ class ImageSet:
     labels: np.ndarray  # [N]: positions in `classes`, or UNLABELLED
     classes: tuple[str, ...]
     skipped: dict[str, str] = field(default_factory=dict)  # the reason, by name
+    annotations: dict[str, Pixels] = field(default_factory=dict)  # each [stored, ...]
 
     def __len__(self) -> int:
         return len(self.rows)

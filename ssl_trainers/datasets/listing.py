@@ -34,6 +34,7 @@ class Listing:
     classes: Sequence[str]  # one per name
     read: Callable[[int], bytes]  # by position; called from several threads
     stamp: str  # changes whenever a file does, and needs no file to be read
+    stretch: bool = False  # images of another shape are stretched, not cropped
 
 
 def is_clutter(component: str) -> bool:

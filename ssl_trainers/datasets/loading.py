@@ -6,6 +6,7 @@ import shutil
 import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,17 +41,22 @@ def open_images(
     choose_side: Callable[[int], int] = int,
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
+    stretch: bool = False,
 ) -> ImageSet:
     """Without a `size`, images become squares of their typical short side, within limits."""
     source = os.fspath(source)
     if is_npz(source):
         images, classes = read_npz(Path(source))
         size = size or default_size(images.shape[1:3], choose_side)
-        return array_set(source, images, classes, (*size, channels or images.shape[-1]))
+        return array_set(source, images, classes, (*size, channels or images.shape[-1]), stretch)
     if channels not in (None, 1, 3):
         raise UserError(f"The run takes {channels} channels, which files lack. Give an .npz file.")
-    listing = list_source(source, image_root)
+    listing = replace(list_source(source, image_root), stretch=stretch)
     shape = (*(size or default_size(typical_size(listing), choose_side)), channels or 3)
+    return open_listing(source, listing, shape, cache_gb)
+
+
+def open_listing(source: str, listing: Listing, shape: Shape, cache_gb: float) -> ImageSet:
     found = survey(source, listing, shape if _fits(source, listing, shape, cache_gb) else None)
     image_set = file_set(source, listing, found, shape)
     report_skipped(source, image_set.skipped, len(listing.names))
@@ -72,10 +78,12 @@ def default_size(typical: Sequence[int] | None, choose_side: Callable[[int], int
     return side, side
 
 
-def array_set(source: str, images: np.ndarray, classes: Sequence[str], shape: Shape) -> ImageSet:
+def array_set(
+    source: str, images: np.ndarray, classes: Sequence[str], shape: Shape, stretch: bool = False
+) -> ImageSet:
     return ImageSet(
         source,
-        reshaped(images, shape[:2], shape[2], source),
+        reshaped(images, shape[:2], shape[2], source, stretch),
         [str(row) for row in range(len(images))],
         np.array([zlib.crc32(image.tobytes()) for image in images], np.uint32),
         np.arange(len(images)),

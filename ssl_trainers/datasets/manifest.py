@@ -3,16 +3,19 @@
 import csv
 import io
 import os
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from ssl_trainers.datasets.archive import find_archive, list_members
 from ssl_trainers.datasets.folder import list_files
 from ssl_trainers.datasets.listing import (
     NO_CLASS,
     Listing,
     class_name,
+    digest,
     is_image_name,
     refuse_mixed_splits,
 )
@@ -27,12 +30,30 @@ IsPath = Callable[[str], bool]
 
 
 def list_manifest(path: Path, image_root: Path | None) -> Listing:
-    return list_files(image_root or path.parent, *read_manifest(path, image_root, is_image_name))
+    """`image_root` may be an archive, or a folder inside one."""
+    if not (image_root and (place := find_archive(image_root))):
+        names, classes = read_manifest(path, image_root, is_image_name)
+        return list_files(image_root or path.parent, names, classes)
+    names, classes = manifest_rows(path, is_image_name)
+    members = list_members(*place)
+    positions = {name: position for position, name in enumerate(members.names)}
+    found = [positions.get(posixpath.normpath(name), -1) for name in names]
+    _require_all(path, image_root, names, [position >= 0 for position in found])
+    stamp = digest([members.stamp, *names])
+    return Listing(names, classes, lambda position: members.read(found[position]), stamp)
 
 
 def read_manifest(
     path: Path, image_root: Path | None, is_path: IsPath
 ) -> tuple[list[str], list[str]]:
+    """Its rows, whose files must all exist."""
+    names, classes = manifest_rows(path, is_path)
+    root = image_root or path.parent
+    _require_all(path, root, names, [os.path.isfile(root / name) for name in names])
+    return names, classes
+
+
+def manifest_rows(path: Path, is_path: IsPath) -> tuple[list[str], list[str]]:
     """The files that the manifest names, in its order, and their classes."""
     rows = _read_rows(path, is_path)
     first = next((line for line, row in rows.items() if any(map(is_path, row))), None)
@@ -59,13 +80,15 @@ def read_manifest(
     classes = [
         NO_CLASS if class_column is None else _class(row[class_column]) for row in records.values()
     ]
-    root = image_root or path.parent
-    if missing := [name for name in names if not os.path.isfile(root / name)]:
+    return names, classes
+
+
+def _require_all(path: Path, root: Path, names: list[str], found: list[bool]) -> None:
+    if missing := [name for name, is_there in zip(names, found, strict=True) if not is_there]:
         raise UserError(
             f"{len(missing)} of the {len(names)} files in {path} are not under {root}: "
             f"{first_few(missing)}. Correct the paths, or set --image-root."
         )
-    return names, classes
 
 
 def _class(cell: str) -> str:

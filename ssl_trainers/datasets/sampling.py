@@ -1,5 +1,6 @@
 """Which examples are drawn when. Every choice is a function of the seed."""
 
+from collections.abc import Callable
 from enum import IntEnum
 from functools import lru_cache
 
@@ -10,6 +11,8 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.errors import UserError, first_few
 
 FOLDS = 5
+
+Sampler = Callable[[int], np.ndarray]  # from the number of a batch to its positions in the set
 
 
 class Purpose(IntEnum):
@@ -23,6 +26,7 @@ class Purpose(IntEnum):
     EVALUATION = 6
     LATENTS = 7
     CLIPS = 8
+    IDENTITIES = 9
 
 
 def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:
@@ -60,6 +64,14 @@ def few_per_class(images: ImageSet, per_class: int | None, seed: int) -> ImageSe
 
 def positions_per_class(labels: np.ndarray, per_class: int, seed: int) -> np.ndarray:
     return np.flatnonzero(_rank_within_class(labels, generator(seed, Purpose.LABELS)) < per_class)
+
+
+def split_by_share(images: ImageSet, share: float, seed: int) -> tuple[ImageSet, ImageSet]:
+    """The rest, and `share` of each class, rounded, but never all of it."""
+    ranks = _rank_within_class(images.labels, generator(seed, Purpose.FOLDS))
+    sizes = np.bincount(images.labels)[images.labels]
+    held_out = ranks < np.minimum(np.rint(share * sizes), sizes - 1)
+    return images.subset(np.flatnonzero(~held_out)), images.subset(np.flatnonzero(held_out))
 
 
 def without_fold(images: ImageSet, fold: int | None, seed: int) -> ImageSet:

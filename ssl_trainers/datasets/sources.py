@@ -5,7 +5,7 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
-from ssl_trainers.datasets.archive import ARCHIVE_SUFFIXES, TAR_SUFFIXES, list_archive, list_shards
+from ssl_trainers.datasets.archive import TAR_SUFFIXES, find_archive, list_archive, list_shards
 from ssl_trainers.datasets.folder import find_files, list_folder
 from ssl_trainers.datasets.listing import IMAGE_SUFFIXES, Listing, is_clutter, is_video_name
 from ssl_trainers.datasets.manifest import MANIFEST_SUFFIXES, list_manifest
@@ -32,9 +32,8 @@ def _list(path: Path, image_root: Path | None) -> Listing:
         if not listing.names and (shards := _shards_in(path)):
             return list_shards(shards)
         return listing
-    for candidate in (path, *path.parents):
-        if candidate.is_file() and candidate.name.lower().endswith(ARCHIVE_SUFFIXES):
-            return list_archive(candidate, "/".join(path.relative_to(candidate).parts))
+    if place := find_archive(path):
+        return list_archive(*place)
     if path.is_file() and path.suffix.lower() in MANIFEST_SUFFIXES:
         return list_manifest(path, image_root)
     if path.exists():

@@ -39,7 +39,7 @@ class StreamedPixels:
             content = read_file(self._listing, row)
             if zlib.crc32(content) != self._checksums[row]:
                 raise UnreadableImage("its content differs")
-            return decode(content, self.shape[1:3], self.shape[3])[0]
+            return decode(content, self.shape[1:3], self.shape[3], self._listing.stretch)[0]
         except UnreadableImage as error:
             raise DataChanged(
                 f"{self._listing.names[row]} changed while it was in use ({error}). "

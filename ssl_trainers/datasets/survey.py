@@ -60,7 +60,7 @@ def typical_size(listing: Listing) -> Size | None:
 
 
 def is_surveyed(source: str, listing: Listing, shape: Shape | None) -> bool:
-    return entry_path(_subject(source, shape), listing.stamp).is_dir()
+    return entry_path(_subject(source, listing, shape), listing.stamp).is_dir()
 
 
 def survey(source: str, listing: Listing, shape: Shape | None) -> Survey:
@@ -70,7 +70,7 @@ def survey(source: str, listing: Listing, shape: Shape | None) -> Survey:
         log.info(f"{'Caching' if shape else 'Checking'} {len(listing.names):,} files of {source}")
         _write_survey(listing, shape, entry)
 
-    entry = cached_entry(_subject(source, shape), listing.stamp, build)
+    entry = cached_entry(_subject(source, listing, shape), listing.stamp, build)
     notes = json.loads((entry / "notes.json").read_text())
     pixels = None
     if shape:
@@ -85,8 +85,8 @@ def survey(source: str, listing: Listing, shape: Shape | None) -> Survey:
     )
 
 
-def _subject(source: str, shape: Shape | None) -> list[object]:
-    return ["survey", Path(source).resolve(), shape]
+def _subject(source: str, listing: Listing, shape: Shape | None) -> list[object]:
+    return ["stretched" if listing.stretch else "survey", Path(source).resolve(), shape]
 
 
 def _write_survey(listing: Listing, shape: Shape | None, entry: Path) -> None:
@@ -104,7 +104,9 @@ def _write_survey(listing: Listing, shape: Shape | None, entry: Path) -> None:
         for position, row in enumerate(rows):
             try:
                 content = read_file(listing, row)
-                pixels[position], original = decode(content, (height, width), channels)
+                pixels[position], original = decode(
+                    content, (height, width), channels, listing.stretch
+                )
             except UnreadableImage as error:
                 problems[row] = str(error)
                 continue

@@ -50,7 +50,7 @@ def start_engine(backend: str, hardware: Hardware, cluster: Cluster) -> Engine:
         from ssl_trainers.engines.jax import JaxEngine
 
         return JaxEngine(hardware, cluster)
-    with _silenced_stderr():
+    with silenced_stderr():
         from ssl_trainers.engines.tensorflow import TensorFlowEngine
     return TensorFlowEngine(hardware, cluster)
 
@@ -68,9 +68,9 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def _silenced_stderr() -> Iterator[None]:
+def silenced_stderr() -> Iterator[None]:
     """TensorFlow's import prints notices before it has read its log level."""
-    if "tensorflow" in sys.modules or os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
+    if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
         yield
         return
     sys.stderr.flush()

@@ -10,9 +10,10 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from ssl_trainers.core.batch import Batch
+from ssl_trainers.core.checkpoints import evaluated_weights
+from ssl_trainers.core.hub import hub_file
 from ssl_trainers.core.inference import BatchedFunction
 from ssl_trainers.core.runtime import Compute
-from ssl_trainers.core.warm_start import evaluated_weights
 from ssl_trainers.datasets.arrays import LUMA
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.deferred import Tensor, ops
@@ -34,10 +35,6 @@ _ON_THE_HUB = {  # repository, side, how its variables are read, network
 _PICKLES = (".pth", ".pt", ".pkl", ".bin", ".ckpt")
 
 Network = Callable[[Tensors, Tensor], Tensors]  # from weights and images to features and logits
-
-
-class WeightsUnavailable(UserError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -96,18 +93,10 @@ def open_extractor(choice: str, compute: Compute) -> Extractor:
     )
 
 
-def _download(repository: str, choice: str) -> str:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return hf_hub_download(repository, "model.safetensors")
-    except Exception as error:  # its own errors, and those of whichever HTTP client it uses
-        others = "a file of Inception weights, or a run of your own"
-        raise WeightsUnavailable(
-            f"{repository} is not in the cache, and cannot be fetched from Hugging Face "
-            f"({type(error).__name__}). Check the network, or give score another --extractor: "
-            f"{others if choice == 'light' else f'light, {others}'}."
-        ) from None
+def _download(repository: str, choice: str) -> Path:
+    others = ("" if choice == "light" else "light, ") + "a file of Inception weights, or a run"
+    remedy = f"Check the network, or give score another --extractor: {others} of your own."
+    return hub_file(repository, "model.safetensors", remedy)
 
 
 def _of_file(path: Path) -> Extractor:

@@ -18,7 +18,9 @@ def require_backbone(networks: Networks) -> Any:
     return networks.trainer.backbone
 
 
-def feature_extractor(run: LoadedRun, layers: Sequence[str], pool: bool = True) -> Inference:
+def feature_extractor(
+    run: LoadedRun, layers: Sequence[str], pool: bool = True, batch_size: int | None = None
+) -> Inference:
     """Yields [N, D] for each of `layers`."""
     require_backbone(run.networks)
 
@@ -33,4 +35,4 @@ def feature_extractor(run: LoadedRun, layers: Sequence[str], pool: bool = True) 
             flat[layer] = ops.reshape(values, (values.shape[0], -1))
         return flat
 
-    return Inference(run.engine, run.networks, vectors)
+    return Inference(run.engine, run.networks, vectors, batch_size)

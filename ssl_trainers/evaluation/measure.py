@@ -10,17 +10,20 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.evaluation.identities import identity_figures
 from ssl_trainers.evaluation.stored import LoadedRun
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
+from ssl_trainers.trainers.metric import EMB, Metric
 
 _MONITORED = {"images": 256, "videos": 32}
 
 
 def measure(run: LoadedRun, images: ImageSet) -> dict[str, float]:
     trainer = run.networks.trainer
-    return trainer.overall_figures(
-        Inference(run.engine, run.networks, trainer.measure)(run.weights, images)
-    )
+    measured = Inference(run.engine, run.networks, trainer.measure)(run.weights, images)
+    if isinstance(trainer, Metric):
+        return identity_figures(run.engine, trainer, images, measured[EMB], run.step - 1)
+    return trainer.overall_figures(measured)
 
 
 def class_probabilities(run: LoadedRun, images: ImageSet, ten_crop: bool = False) -> Arrays:

@@ -1,16 +1,16 @@
 """A run opened for reading. It may still be training."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ssl_trainers.console import log
-from ssl_trainers.core.checkpoints import Checkpoint
+from ssl_trainers.core.checkpoints import Checkpoint, evaluated_weights
 from ssl_trainers.core.config import architecture
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.core.trainer import Trainer
-from ssl_trainers.core.warm_start import evaluated_weights
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays, Engine
@@ -26,10 +26,13 @@ class LoadedRun:
     engine: Engine
     networks: Networks
     weights: Arrays
+    step: int = 0
 
     @classmethod
     def at(cls, checkpoint: Checkpoint, engine: Engine, networks: Networks) -> "LoadedRun":
-        return cls(engine, networks, evaluated_weights(checkpoint, networks.variables))
+        return cls(
+            engine, networks, evaluated_weights(checkpoint, networks.variables), checkpoint.step
+        )
 
 
 class StoredRun:
@@ -54,11 +57,9 @@ class StoredRun:
     def layers(self) -> list[str]:
         return [*architecture(self.config).layers, FEATURES]
 
-    def require_layer(self, layer: str, setting: str) -> None:
-        if layer not in self.layers:
-            raise UserError(
-                f"{setting} '{layer}' is no layer. Choose from {', '.join(self.layers)}."
-            )
+    def require_layer(self, layer: str, setting: str, others: Sequence[str] = ()) -> None:
+        if layer not in (known := [*self.layers, *others]):
+            raise UserError(f"{setting} '{layer}' is no layer. Choose from {', '.join(known)}.")
 
     def open_data(
         self, source: PathLike, image_root: PathLike | None, size: Size | None = None

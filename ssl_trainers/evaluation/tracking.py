@@ -7,13 +7,14 @@ import numpy as np
 
 from ssl_trainers.console import log
 from ssl_trainers.core.batch import Montage
+from ssl_trainers.core.hub import WeightsUnavailable
 from ssl_trainers.core.monitors import Criterion, Moment, Monitor, Observation
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.engines.base import Arrays, Engine
-from ssl_trainers.evaluation.extractors import WeightsUnavailable, open_extractor
+from ssl_trainers.evaluation.extractors import open_extractor
 from ssl_trainers.evaluation.generation import Sampler
 from ssl_trainers.evaluation.judge import Judge
 from ssl_trainers.evaluation.quality import squared_mmd

@@ -47,6 +47,7 @@ def plan_both(
     settings = {
         **{name: getattr(source.config, name) for name in inherited},
         "image_size": training.size,
+        "stretch": source.config.stretch,
         "seed": protocol.seed,
         **_length(protocol, len(training), trainer_class.config_class.batch_size),
     }

@@ -12,7 +12,13 @@ if TYPE_CHECKING:
     from ssl_trainers.models.artifacts import repair_block as repair_block
     from ssl_trainers.models.artifacts import verdict_head as verdict_head
     from ssl_trainers.models.autoencoder import decoder as decoder
+    from ssl_trainers.models.auxiliary import image_decoder as image_decoder
+    from ssl_trainers.models.auxiliary import map_decoder as map_decoder
+    from ssl_trainers.models.auxiliary import map_head as map_head
     from ssl_trainers.models.backbones import backbone as backbone
+    from ssl_trainers.models.embedding import Fusion as Fusion
+    from ssl_trainers.models.embedding import branch_head as branch_head
+    from ssl_trainers.models.embedding import embedding_head as embedding_head
     from ssl_trainers.models.gan import generator as generator
     from ssl_trainers.models.gan import score_head as score_head
     from ssl_trainers.models.heads import classifier_head as classifier_head
@@ -30,13 +36,19 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "BatchNorm": "layers",
+    "Fusion": "embedding",
     "PixelDecoder": "transformer",
     "Prototypes": "prototypes",
     "backbone": "backbones",
+    "branch_head": "embedding",
     "classifier_head": "heads",
     "decoder": "autoencoder",
+    "embedding_head": "embedding",
     "generator": "gan",
+    "image_decoder": "auxiliary",
     "inpainter": "inpainting",
+    "map_decoder": "auxiliary",
+    "map_head": "auxiliary",
     "mask_head": "artifacts",
     "patch_discriminator": "inpainting",
     "probe_head": "heads",

@@ -9,7 +9,13 @@ BackboneName = Literal[
     "alexnet",
     "alexnet-lrn",
     "resnet18",
+    "resnet20",
+    "resnet34",
     "resnet50",
+    "resnet101",
+    "resnet152",
+    "mobilenet",
+    "inception-v3",
     "encoder5",
     "dcgan",
     "sngan",
@@ -18,12 +24,23 @@ BackboneName = Literal[
 ]
 TransformerName = Literal["vit4", "vit12"]
 VideoBackboneName = Literal["motion4", "c3d", "c3d-large", "r3d18", "r2plus1d18"]
-ResNetVariant = Literal["small", "torchvision"]
+ResNetVariant = Literal["small", "torchvision", "slim"]
+InputScaling = Literal["imagenet", "vgg", "unit", "signed"]
 
+RESNETS = {  # units in each stage, and whether they are bottlenecks
+    "resnet18": ((2, 2, 2, 2), False),
+    "resnet34": ((3, 4, 6, 3), False),
+    "resnet50": ((3, 4, 6, 3), True),
+    "resnet101": ((3, 4, 23, 3), True),
+    "resnet152": ((3, 8, 36, 3), True),
+}
+# For each of conv1 to conv5, the channels of its separable units. All but conv1 start by halving.
+MOBILENET_STAGES = ((64,), (128, 128), (256, 256), (512,) * 6, (1024, 1024))
 DISCRIMINATORS = ("dcgan", "sngan")  # their depth follows the size of the images
 TRANSFORMERS = {"vit4": 4, "vit12": 12}  # and their numbers of blocks
 FEATURES = "features"  # the global mean of a backbone's last layer
 SMALL_STEM_UP_TO = 64  # pixels
+_STRIDES = {"convnet4": 8, "resnet20": 4, "mobilenet": 32, "inception-v3": 32}
 
 
 @dataclass(frozen=True)
@@ -35,13 +52,15 @@ class Architecture:
     resnet_variant: str | None = None
     halvings: int | None = None
     vit_patch: int | None = None
+    input_scaling: str | None = None
 
     @property
     def layers(self) -> list[str]:
         if blocks := TRANSFORMERS.get(self.model):
             return ["patches", *(f"block{number}" for number in range(1, blocks + 1))]
         halvings = self.halvings or 0
-        depths = {"convnet4": 4, "motion4": 4, "dcgan": halvings + 1, "sngan": 2 * halvings + 1}
+        depths = {"convnet4": 4, "motion4": 4, "resnet20": 4}
+        depths |= {"dcgan": halvings + 1, "sngan": 2 * halvings + 1}
         return [f"conv{number}" for number in range(1, depths.get(self.model, 5) + 1)]
 
     @property
@@ -51,9 +70,13 @@ class Architecture:
             return 1 << (self.halvings or 0)
         if self.model in TRANSFORMERS:
             return self.vit_patch or 1
-        if self.model.startswith("resnet"):
+        if self.model in RESNETS:
             return 8 if self.resnet_variant == "small" else 32
-        return 8 if self.model == "convnet4" else 16
+        return _STRIDES.get(self.model, 16)
+
+    @property
+    def least_side(self) -> int:
+        return 75 if self.model == "inception-v3" else 1  # its convolutions do not pad
 
 
 def usual_patch(side: int) -> int:

@@ -1,35 +1,57 @@
-"""ResNet-18 and ResNet-50, with torchvision's strides and padding."""
+"""He et al., "Deep Residual Learning for Image Recognition", CVPR 2016."""
 
 from functools import partial
 
 import keras
 
 from ssl_trainers.deferred import Tensor
+from ssl_trainers.models.catalog import RESNETS
 from ssl_trainers.models.layers import BatchNorm, conv_block, scaled
 
-_UNITS = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3)}
 _BOTTLENECK_EXPANSION = 4
 
 
-def resnet_stages(name: str, width: float, small_stem: bool) -> list[keras.Layer]:
-    """The small stem is one 3x3 convolution, with no stride and no pool."""
+def resnet_stages(name: str, width: float, variant: str | None) -> list[keras.Layer]:
+    """`torchvision` halves the map in the first unit of a stage, and `slim` in the last of the
+    stage before. `small` is the former with a stem of one 3x3 convolution: no stride, no pool.
+    """
+    depths, bottleneck = RESNETS[name]
     channels = scaled(64, width)
-    stages = [_conv("conv1", channels, *((3, 1) if small_stem else (7, 2)))]
-    for index, units in enumerate(_UNITS[name]):
+    stages = [_conv("conv1", channels, *((3, 1) if variant == "small" else (7, 2)))]
+    for index, units in enumerate(depths):
         x = inputs = keras.Input((None, None, channels))
-        if index == 0 and not small_stem:  # after a ReLU, zeros pad a maximum as -inf would
+        if index == 0 and variant == "slim":
+            x = keras.layers.MaxPooling2D(3, 2, "same")(x)
+        elif index == 0 and variant != "small":  # after a ReLU, zeros pad a maximum as -inf would
             x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
         for unit in range(units):
-            stride = 2 if index > 0 and unit == 0 else 1
-            x = _unit(
-                x, f"unit{unit + 1}", scaled(64 * 2**index, width), stride, name == "resnet50"
-            )
+            is_first, is_last = index > 0 and unit == 0, index < 3 and unit == units - 1
+            stride = 2 if (is_last if variant == "slim" else is_first) else 1
+            filters = scaled(64 * 2**index, width)
+            projects = is_first or (bottleneck and unit == 0)
+            x = _unit(x, f"unit{unit + 1}", filters, stride, bottleneck, projects)
         stages.append(keras.Model(inputs, x, name=f"conv{index + 2}"))
         channels = x.shape[-1]
     return stages
 
 
-def _unit(x: Tensor, name: str, filters: int, stride: int, bottleneck: bool) -> Tensor:
+def resnet20_stages(width: float) -> list[keras.Layer]:
+    """The paper's network for CIFAR-10, whose shortcuts have no weights."""
+    channels = scaled(16, width)
+    stages = [_conv("conv1", channels, 3)]
+    for index in range(3):
+        x = inputs = keras.Input((None, None, channels))
+        channels = scaled(16 * 2**index, width)
+        for unit in range(3):
+            stride = 2 if index > 0 and unit == 0 else 1
+            x = _unit(x, f"unit{unit + 1}", channels, stride, bottleneck=False, projects=False)
+        stages.append(keras.Model(inputs, x, name=f"conv{index + 2}"))
+    return stages
+
+
+def _unit(
+    x: Tensor, name: str, filters: int, stride: int, bottleneck: bool, projects: bool
+) -> Tensor:
     shortcut = inputs = keras.Input(x.shape[1:])
     if bottleneck:
         branch = _conv("a", filters, 1)(inputs)
@@ -38,8 +60,12 @@ def _unit(x: Tensor, name: str, filters: int, stride: int, bottleneck: bool) -> 
     else:
         branch = _conv("a", filters, 3, stride)(inputs)
         branch = _conv("b", filters, 3, relu=False)(branch)
-    if stride > 1 or branch.shape[-1] != x.shape[-1]:
+    if projects:
         shortcut = _conv("shortcut", branch.shape[-1], 1, stride, relu=False)(inputs)
+    elif stride > 1:  # every other cell
+        shortcut = keras.layers.MaxPooling2D(1, stride, "same")(inputs)
+    if added := branch.shape[-1] - shortcut.shape[-1]:
+        shortcut = keras.ops.pad(shortcut, ((0, 0), (0, 0), (0, 0), (0, added)))
     outputs = keras.layers.ReLU()(keras.layers.Add()([branch, shortcut]))
     return keras.Model(inputs, outputs, name=name)(x)
 

@@ -41,7 +41,7 @@ def random_boxes(
     ]
     if blur:
         deviation = random.uniform((1, 1), *_BLUR_DEVIATION) * _happens(random, blur, (1, 1))
-        matrices = [ops.matmul(_gaussian(deviation, m.shape[1]), m) for m in matrices]
+        matrices = [ops.matmul(gaussian_blurring(deviation, m.shape[1]), m) for m in matrices]
     return separable(images, *matrices)
 
 
@@ -88,7 +88,7 @@ def _resampling(
     return _summing_to_one(ops.relu(ops.maximum(extent / length, 1.0)[:, :, None] - distance))
 
 
-def _gaussian(deviation: Tensor, length: int) -> Tensor:
+def gaussian_blurring(deviation: Tensor, length: int) -> Tensor:
     """[B, length, length], for a `deviation` [B, 1, 1] in shares of the length."""
     along = np.arange(length, dtype=np.float32) / length
     squares = np.square(along[:, None] - along)

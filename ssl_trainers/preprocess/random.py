@@ -41,6 +41,12 @@ class Random:
         """For the `count` pieces of each example, such as frames: draws are [B·count, *shape]."""
         return Random(ops.reshape(self._bits(count), (-1,)))
 
+    @classmethod
+    def by_group(cls, groups: Tensor, step: Tensor, seed: int) -> "Random":
+        """Examples of the same group [B] get the same draws in a step, on whichever tower."""
+        moment = _scramble(ops.bitwise_xor(ops.cast(step, "uint32"), _scramble(_word(seed))))
+        return cls(ops.bitwise_xor(moment, _scramble(ops.cast(groups, "uint32") + _word(_GOLDEN))))
+
     def _bits(self, count: int) -> Tensor:
         self._draws += 1
         streams = _scramble(ops.bitwise_xor(self._keys, _word(self._draws * _GOLDEN)))

@@ -105,3 +105,14 @@ def separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         mixed = ops.matmul(matrix, ops.reshape(images, (count, along, across * channels)))
         images = ops.transpose(ops.reshape(mixed, (count, -1, across, channels)), (0, 2, 1, 3))
     return images
+
+
+def grid_means(maps: Tensor, grid: Size) -> Tensor:
+    """[B, rows · columns · C]: the means over equal areas, for maps of any size."""
+    matrices = []
+    for length, cells in zip(maps.shape[1:3], grid, strict=True):
+        covered = np.clip(np.linspace(0, length, cells + 1)[:, None] - np.arange(length), 0, 1)
+        matrices.append(np.diff(covered, axis=0).astype(np.float32) * (cells / length))
+    if tuple(maps.shape[1:3]) != grid:
+        maps = separable(ops.cast(maps, "float32"), *matrices)
+    return ops.reshape(maps, (maps.shape[0], -1))

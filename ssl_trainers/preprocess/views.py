@@ -35,6 +35,11 @@ def crop_size(size: Sequence[int], fraction: float) -> Size:
     return height, width
 
 
+def pre_crop_size(size: Size) -> Size:
+    """The usual size of an image that `size` is to be cut from."""
+    return size[0] + size[0] // 8, size[1] + size[1] // 8
+
+
 def fixed_views(size: Sequence[int], fraction: float, ten_crop: bool = False) -> list[View]:
     """The centre; with `ten_crop` also the four corners, and the mirror images of all five."""
     height, width = crop_size(size, fraction)

@@ -29,8 +29,17 @@ def illustrate(
     if step < _FEWEST_STEPS or len(features) < _FEWEST_POINTS or spread(features) < 1e-6:
         return {}
     shown = np.unique(np.linspace(0, len(features) - 1, _MOST_POINTS).astype(int))
-    picture = _plot(_tsne(features[shown]), images.subset(shown), thumbnails[shown])
-    return {"features/tsne": Montage(picture[None] / 127.5 - 1, 1, 1)}
+    points = _tsne(unit_rows(features[shown]))
+    return {"features/tsne": _plot(points, images.subset(shown), thumbnails[shown])}
+
+
+def scatter(embeddings: np.ndarray, images: ImageSet) -> Montage:
+    """Where they lie, in two dimensions; more go through t-SNE."""
+    shown = np.unique(np.linspace(0, len(images) - 1, _MOST_POINTS).astype(int))
+    points, images = embeddings[shown], images.subset(shown)
+    if points.shape[1] > 2 and len(points) >= _FEWEST_POINTS and np.ptp(points, axis=0).any():
+        points = _tsne(points)
+    return _plot(np.pad(points, ((0, 0), (0, 1)))[:, :2], images, _thumbnails(images))
 
 
 def _thumbnails(images: ImageSet) -> np.ndarray:
@@ -72,19 +81,18 @@ def _write_projector(
 
 
 def _tsne(features: np.ndarray) -> np.ndarray:
-    """[N, 2], from 0 to 1."""
     from sklearn.manifold import TSNE  # slow to import
 
     tsne = TSNE(perplexity=min(30, len(features) / 4), max_iter=400, random_state=0)
-    points = tsne.fit_transform(unit_rows(features))
-    return (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
+    return tsne.fit_transform(features)
 
 
-def _plot(points: np.ndarray, images: ImageSet, thumbnails: np.ndarray) -> np.ndarray:
+def _plot(points: np.ndarray, images: ImageSet, thumbnails: np.ndarray) -> Montage:
     """The images where they lie and, if they have classes, the same points coloured by them."""
     from matplotlib import colormaps
     from matplotlib.figure import Figure
 
+    points = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
     figure = Figure((11.5 if images.classes else 5, 5))
     left = figure.add_axes((0, 0, 5 / figure.get_figwidth(), 1))
     cells = np.rint(points * (_THUMBNAIL_CELLS - 1)).astype(int)
@@ -101,4 +109,4 @@ def _plot(points: np.ndarray, images: ImageSet, thumbnails: np.ndarray) -> np.nd
             figure.text(*place, f"● {shortened(name, 14)}", color=palette(number), parse_math=False)
     for axes in figure.axes:
         axes.set_axis_off()
-    return figure_pixels(figure)
+    return Montage(figure_pixels(figure)[None] / 127.5 - 1, 1, 1)

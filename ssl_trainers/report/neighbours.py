@@ -1,36 +1,85 @@
 """Queries beside what was retrieved for them."""
 
+import posixpath
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from ssl_trainers.core.montage import displayable
+from ssl_trainers.datasets.embeddings import Embeddings, pictures_of
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.report.figures import save_figure, shortened
 
 _QUERIES, _NEIGHBOURS = 8, 5
-_LONGEST_NAME = 14
+_LONGEST_NAME, _HEIGHT = 14, 128
+_VERDICTS = {None: ("", "black"), True: ("✓ ", "tab:blue"), False: ("✗ ", "tab:red")}
+
+
+class _Cell(NamedTuple):
+    pixels: np.ndarray
+    title: str
+    label: int  # negative if there is none
 
 
 def plot_neighbours(path: Path, queries: ImageSet, gallery: ImageSet, ranked: np.ndarray) -> None:
     """A row for each of a spread of queries. `ranked` [Q, k] holds positions in the gallery."""
+
+    def cell(images: ImageSet, position: int) -> _Cell:
+        label = images.labels[position]
+        return _Cell(images.take(np.array([position]))[0], images.classes[label], label)
+
+    rows = [
+        [cell(queries, query), *(cell(gallery, found) for found in ranked[query, :_NEIGHBOURS])]
+        for query in _spread(queries.labels)
+    ]
+    _plot(path, rows)
+
+
+def plot_matches(
+    path: Path,
+    queries: Embeddings,
+    gallery: Embeddings,
+    ranked: np.ndarray,
+    labels: Sequence[np.ndarray],
+) -> None:
+    """The same, for stored embeddings with these `labels`. In `ranked`, −1 is no position."""
+
+    def cells(side: Embeddings, own_labels: np.ndarray, rows: list[int]) -> dict[int, _Cell]:
+        pictures, titles = pictures_of(side, rows, _HEIGHT), side.identities or side.paths or []
+        return {
+            row: _Cell(picture, posixpath.basename(titles[row]), own_labels[row])
+            for row, picture in zip(rows, pictures, strict=True)
+        }
+
+    shown = {query: [int(n) for n in ranked[query] if n >= 0] for query in _spread(labels[0])}
+    asked = cells(queries, labels[0], list(shown))
+    found = cells(gallery, labels[1], [row for rows in shown.values() for row in rows])
+    _plot(path, [[asked[query], *(found[row] for row in rows)] for query, rows in shown.items()])
+
+
+def _spread(labels: np.ndarray) -> list[int]:
+    places = np.unique(np.linspace(0, len(labels) - 1, _QUERIES).astype(int))
+    return np.argsort(labels, kind="stable")[places].tolist()
+
+
+def _plot(path: Path, rows: list[list[_Cell]]) -> None:
     from matplotlib.figure import Figure  # slow to import
 
-    by_class = np.argsort(queries.labels, kind="stable")
-    shown = by_class[np.unique(np.linspace(0, len(queries) - 1, _QUERIES).astype(int))]
-    ranked = ranked[:, :_NEIGHBOURS]
-    figure = Figure((1.3 * (1 + ranked.shape[1]), 0.4 + 1.4 * len(shown)), layout="constrained")
-    figure.suptitle("query, then its nearest neighbours")
-    rows = figure.subplots(len(shown), 1 + ranked.shape[1], squeeze=False)
-    for row, query in zip(rows, shown, strict=True):
-        cells = [(queries, query), *((gallery, position) for position in ranked[query])]
-        for axes, (images, position) in zip(row, cells, strict=True):
-            label = images.labels[position]
-            mark, colour = (
-                ("✓ ", "tab:blue") if label == queries.labels[query] else ("✗ ", "tab:red")
-            )
-            mark, colour = ("", "black") if images is queries else (mark, colour)
-            title = mark + shortened(images.classes[label], _LONGEST_NAME)
-            axes.imshow(images.take(np.array([position]))[0])
-            axes.set_title(title, color=colour, size=9, parse_math=False)
+    columns, height = max(map(len, rows)), 0.4 + 1.4 * len(rows)
+    figure = Figure((1.3 * max(columns, 3), height))
+    figure.suptitle("query, then its nearest neighbours", y=1 - 0.1 / height)
+    # Placed by hand: a layout engine takes seconds over so many axes.
+    margins = {"left": 0.01, "right": 0.99, "bottom": 0.01, "top": 1 - 0.65 / height}
+    grid = figure.add_gridspec(len(rows), columns, wspace=0.08, hspace=0.25, **margins)
+    for line, row in enumerate(rows):
+        for column, (pixels, title, label) in enumerate(row):
+            is_judged = column and min(label, row[0].label) >= 0
+            mark, colour = _VERDICTS[bool(label == row[0].label) if is_judged else None]
+            axes = figure.add_subplot(grid[line, column])
+            axes.imshow(displayable(pixels))
+            title = mark + shortened(title, _LONGEST_NAME)
+            axes.set_title(title, color=colour, size=9, parse_math=False, y=1)
             axes.set_axis_off()
     save_figure(figure, path)

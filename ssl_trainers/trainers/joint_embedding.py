@@ -87,7 +87,8 @@ class JointEmbedding(Trainer[ViewsConfigT]):
     ) -> Tensor:
         """[B·count, h, w, C], with the views of an image side by side."""
         config, random = self.config, batch.random.for_each(count)
-        least = 2 * architecture(config).stride  # so that the last layer still has a grid
+        network = architecture(config)
+        least = max(2 * network.stride, network.least_side)  # the last layer keeps a grid
         height, width = (min(max(round(scale * n), least), n) for n in batch.images.shape[1:3])
         copies = ops.take(batch.images, ops.arange(batch.images.shape[0] * count) // count, axis=0)
         x = random_boxes(

@@ -15,6 +15,7 @@ from ssl_trainers.trainers.gan import GAN
 from ssl_trainers.trainers.lci import LCI
 from ssl_trainers.trainers.linear_probe import LinearProbe
 from ssl_trainers.trainers.mae import MAE
+from ssl_trainers.trainers.metric import Metric
 from ssl_trainers.trainers.rotation import Rotation
 from ssl_trainers.trainers.simclr import SimCLR
 from ssl_trainers.trainers.spot_artifacts import SpotArtifacts
@@ -40,6 +41,7 @@ METHODS: dict[str, Method] = {
     "vicreg": VICReg,
     "dino": DINO,
     "mae": MAE,
+    "metric": Metric,
 }
 # Runs that `transfer` starts, and classes passed from Python, which may have no import path.
 _unlisted: dict[str, Method] = {"linear-probe": LinearProbe}

@@ -16,14 +16,13 @@ from ssl_trainers import models
 from ssl_trainers.core.batch import Batch, Montage, Outcome
 from ssl_trainers.core.config import ARCHITECTURE, architecture
 from ssl_trainers.core.parts import Part, in_scopes
-from ssl_trainers.core.run_folder import Record
 from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.deferred import Tensor, keras, ops
 from ssl_trainers.errors import UserError
 from ssl_trainers.losses import correct, cross_entropy, mean_squared_error, sigmoid_cross_entropy
-from ssl_trainers.models.catalog import Architecture, BackboneName, ResNetVariant
+from ssl_trainers.models.catalog import Architecture, BackboneName, InputScaling, ResNetVariant
 from ssl_trainers.preprocess.damage import damage, enlarge
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.autoencoder import ERROR_WEIGHT, ArtifactsRecipe
@@ -47,6 +46,7 @@ class SpotArtifactsConfig(ArtifactsRecipe):
     autoencoder_resnet_variant: ResNetVariant | None = setting(None, _FROM_INIT)
     autoencoder_halvings: int | None = setting(None, _FROM_INIT, at_least=1, at_most=10)
     autoencoder_vit_patch: int | None = setting(None, _FROM_INIT, at_least=1)
+    autoencoder_input_scaling: InputScaling | None = setting(None, _FROM_INIT)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,13 +87,14 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
         return config.encoder.stride
 
     @classmethod
-    def inherited_settings(cls, source: Record, given: Mapping[str, Any]) -> dict[str, Any]:
-        stored = source.settings
+    def inherited_settings(
+        cls, stored: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> dict[str, Any]:
         if "autoencoder_model" in stored:
             kept = ["image_size", "head_units", *(f"autoencoder_{name}" for name in ARCHITECTURE)]
-            return super().inherited_settings(source, given) | {n: stored.get(n) for n in kept}
+            return super().inherited_settings(stored, given) | {n: stored.get(n) for n in kept}
         encoder = {f"autoencoder_{name}": stored.get(name) for name in ARCHITECTURE}
-        return encoder | {"image_size": stored["image_size"]}
+        return encoder | {"image_size": stored.get("image_size")}
 
     def inherited_names(self, wanted: Sequence[str], stored: Collection[str]) -> dict[str, str]:
         if not any(in_scopes(name, ["encoder"]) for name in stored):

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self, TypeVar
 from ssl_trainers import models
 from ssl_trainers.core.config import Config, architecture
 from ssl_trainers.core.parts import Part
-from ssl_trainers.core.run_folder import Record
 from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import DataInfo
@@ -49,6 +48,8 @@ class VideoConfig(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.stretch or self.input_scaling:
+            raise UserError("--stretch and --input-scaling are for images. Leave them out.")
         if self.min_scale < self.crop:
             raise UserError("--min-scale must leave room for the crop. Raise it, or lower --crop.")
 
@@ -80,10 +81,12 @@ class VideoTrainer(Trainer[VideoConfigT]):
         return open_videos(source, size, frames=config.frames, frame_rate=rate, **options)
 
     @classmethod
-    def inherited_settings(cls, source: Record, given: Mapping[str, Any]) -> dict[str, Any]:
-        if not (inherited := super().inherited_settings(source, given)):
+    def inherited_settings(
+        cls, stored: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        if not (inherited := super().inherited_settings(stored, given)):
             return {}
-        return inherited | {name: source.settings[name] for name in (*CLIP_SETTINGS, "image_size")}
+        return inherited | {name: stored[name] for name in (*CLIP_SETTINGS, "image_size")}
 
     def build_classifier(self, head: str, outputs: int) -> Part:
         """Methods name their heads differently, so --init loads all but the last layer."""

@@ -3,12 +3,6 @@
 Install it, or set LIGHTLY_PYTHON to the interpreter of an environment that has it.
 """
 
-import importlib.util
-import json
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -17,12 +11,9 @@ from ssl_trainers.deferred import ops
 from ssl_trainers.losses import joint_embedding as losses
 from ssl_trainers.losses.reconstruction import patch_statistics
 from ssl_trainers.preprocess.patches import patchify
-from tests.helpers import numpy, tensor
+from tests.helpers import numpy, output_of, python_with, tensor
 
-PYTHON = os.environ.get("LIGHTLY_PYTHON") or (
-    importlib.util.find_spec("lightly") and sys.executable
-)
-pytestmark = pytest.mark.skipif(not PYTHON, reason="needs lightly, or LIGHTLY_PYTHON")
+PYTHON, pytestmark = python_with("lightly", "LIGHTLY_PYTHON")
 
 RANDOM = np.random.default_rng(0)
 Z, Q = RANDOM.normal(0, 0.7, (2, 12, 2, 16)).astype(np.float32)
@@ -51,9 +42,7 @@ print(json.dumps({
 
 @pytest.fixture(scope="module")
 def theirs():
-    given = json.dumps([array.tolist() for array in (Z, Q, STUDENT, TEACHER, IMAGES)])
-    output = subprocess.check_output([PYTHON, "-c", THEIRS], input=given, text=True)
-    return json.loads(output.splitlines()[-1])
+    return output_of(PYTHON, THEIRS, [array.tolist() for array in (Z, Q, STUDENT, TEACHER, IMAGES)])
 
 
 def test_simclr(theirs):

@@ -45,6 +45,9 @@ def trainable_count(model):
         (Architecture("encoder5"), 96, [96, 48, 24, 12, 6], [32, 64, 128, 256, 512]),
         (Architecture("resnet18", 1, "small"), 32, [32, 32, 16, 8, 4], [64, 64, 128, 256, 512]),
         (Architecture("resnet50"), 224, [112, 56, 28, 14, 7], [64, 256, 512, 1024, 2048]),
+        (Architecture("resnet18", 0.125, "slim"), 64, [32, 8, 4, 2, 2], [8, 8, 16, 32, 64]),
+        (Architecture("resnet20"), 32, [32, 32, 16, 8], [16, 16, 32, 64]),
+        (Architecture("mobilenet"), 224, [112, 56, 28, 14, 7], [64, 128, 256, 512, 1024]),
     ],
 )
 def test_layer_sizes(architecture, side, sides, channels):
@@ -55,8 +58,10 @@ def test_layer_sizes(architecture, side, sides, channels):
     assert side // sides[-1] == architecture.stride
 
 
-@pytest.mark.parametrize(("name", "count"), [("resnet18", 11_176_512), ("resnet50", 23_508_032)])
-def test_resnets_have_torchvisions_parameter_counts(name, count):
+@pytest.mark.parametrize(
+    ("name", "count"), [("resnet18", 11_176_512), ("resnet50", 23_508_032), ("resnet20", 269_072)]
+)
+def test_resnets_have_the_published_parameter_counts(name, count):
     assert trainable_count(models.backbone(Architecture(name), 3)) == count
 
 

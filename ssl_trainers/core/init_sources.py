@@ -1,0 +1,109 @@
+"""What --init may name: a run, its checkpoint, a PyTorch ResNet or a tf-slim checkpoint."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from ssl_trainers.core.checkpoints import Checkpoint, evaluated_weights
+from ssl_trainers.core.hub import hub_file
+from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.engines.base import Arrays
+from ssl_trainers.engines.tensorflow_checkpoints import checkpoint_variables
+from ssl_trainers.errors import UserError
+from ssl_trainers.models.imported.common import Converted, UnknownNetwork
+from ssl_trainers.models.imported.pytorch import convert_resnet
+from ssl_trainers.models.imported.slim import convert_slim
+
+_WEIGHTS, _DESCRIPTION = "model.safetensors", "config.json"
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_PART_OF_CHECKPOINT = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+
+
+class InitSource(NamedTuple):
+    origin: str
+    names: Collection[str]
+    read: Callable[[Iterable[str]], Arrays]
+    settings: Mapping[str, Any]  # empty for a checkpoint by itself
+    is_imported: bool = False
+
+
+def stored_form(init: str) -> str:
+    """A name on Hugging Face, unless it starts with a folder that is here; else a whole path."""
+    is_name = _HUB_NAME.fullmatch(init) and not os.path.exists(init.partition("/")[0])
+    return init if is_name else os.path.abspath(init)
+
+
+def open_init(init: str) -> InitSource:
+    """`init` is in its stored form."""
+    path = Path(init)
+    if not path.is_absolute():
+        remedy = "If you meant a run, check its path; else check the name and the network."
+        weights, description = (hub_file(init, name, remedy) for name in (_WEIGHTS, _DESCRIPTION))
+        return _imported(init, lambda: _from_pytorch(weights, description))
+    if (path / _WEIGHTS).is_file():
+        return _imported(init, lambda: _from_pytorch(path / _WEIGHTS, path / _DESCRIPTION))
+    if prefix := _slim_prefix(path):
+        return _imported(init, lambda: _from_slim(prefix))
+    if not path.exists():
+        raise UserError(
+            f"--init {init} does not exist. Name a run, a checkpoint, or a ResNet on Hugging "
+            "Face, such as timm/resnet18.a1_in1k."
+        )
+    checkpoint = Checkpoint(path) if path.is_file() else RunFolder(path).checkpoint()
+    if not any("/" in name for name in checkpoint.names):
+        return _imported(init, lambda: _from_pytorch(path, path.with_name(_DESCRIPTION)))
+    run = RunFolder(checkpoint.path.parent.parent)
+    return InitSource(
+        str(checkpoint.path),
+        checkpoint.names,
+        lambda names: evaluated_weights(checkpoint, names),
+        run.read().settings if run.exists() else {},
+    )
+
+
+def _slim_prefix(path: Path) -> str | None:
+    """From the prefix itself, one of its files, their folder, or an old checkpoint's one file."""
+    if path.is_dir():
+        if RunFolder(path).exists():
+            return None
+        if (path / "checkpoint").is_file():  # TensorFlow's note of the newest
+            return str(path)
+        found = [*path.glob("*.index"), *path.glob("*.ckpt")]
+        return _slim_prefix(found[0]) if len(found) == 1 else None
+    prefix = _PART_OF_CHECKPOINT.sub("", str(path))
+    is_one_file = path.is_file() and ".ckpt" in path.name.lower()
+    return prefix if is_one_file or os.path.isfile(f"{prefix}.index") else None
+
+
+def _from_slim(prefix: str) -> Converted:
+    with checkpoint_variables(prefix) as (names, read):
+        return convert_slim(names, read)
+
+
+def _from_pytorch(weights: Path, description: Path) -> Converted:
+    try:
+        notes = json.loads(description.read_bytes()) if description.exists() else {}
+        return convert_resnet(load_file(weights), notes)
+    except KeyError as error:
+        raise UnknownNetwork(f"it lacks {error}") from None
+    except (OSError, SafetensorError, TypeError, ValueError) as error:
+        raise UnknownNetwork(f"it cannot be read ({error})") from None
+
+
+def _imported(init: str, convert: Callable[[], Converted]) -> InitSource:
+    try:
+        architecture, weights = convert()
+    except UnknownNetwork as error:
+        raise UserError(f"--init {init} cannot be imported: {error}. Name other weights.") from None
+
+    def read(names: Iterable[str]) -> Arrays:
+        return {name: weights[name] for name in names}
+
+    return InitSource(init, weights.keys(), read, dataclasses.asdict(architecture), True)

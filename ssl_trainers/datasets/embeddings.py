@@ -1,0 +1,119 @@
+"""Reading embeddings: the HDF5 files of `embed`, and others' that hold only `emb`."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssl_trainers.datasets.decode import UnreadableImage, decode
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.listing import Listing, is_image_name
+from ssl_trainers.datasets.loading import is_npz, native_shape, open_images
+from ssl_trainers.datasets.manifest import MANIFEST_SUFFIXES, manifest_rows
+from ssl_trainers.datasets.sources import list_source
+from ssl_trainers.datasets.survey import read_file
+from ssl_trainers.errors import UserError, first_few
+from ssl_trainers.files import PathLike
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    file: Path
+    vectors: np.ndarray  # float32 [N, D]
+    paths: Sequence[str] | None = None
+    identities: Sequence[str] | None = None  # '' where an image has none
+    data: str | None = None  # where the images were, as given to --data and --image-root
+    image_root: str | None = None
+    metric: str | None = None  # the distance that they were trained for
+
+    @property
+    def root(self) -> str:
+        """Embeddings with the same root mean the same image by the same path."""
+        if self.data and self.data.lower().endswith(MANIFEST_SUFFIXES):
+            return os.path.realpath(self.image_root or os.path.dirname(self.data))
+        return os.path.realpath(self.data or self.file)
+
+    def described_by(self, manifest: PathLike) -> "Embeddings":
+        """With the manifest's paths and identities. Its images need not exist."""
+        if not Path(manifest).is_file():
+            raise UserError(f"{manifest} is not a file. Name the CSV manifest of {self.file}.")
+        paths, identities = manifest_rows(Path(manifest), is_image_name)
+        if len(paths) != len(self.vectors) or (self.paths or paths) != paths:
+            raise UserError(
+                f"The {len(paths):,} rows of {manifest} are not the {len(self.vectors):,} of "
+                f"{self.file}. Give the manifest that was embedded."
+            )
+        return replace(self, paths=paths, identities=identities, data=os.path.abspath(manifest))
+
+    def of(self, images: ImageSet) -> np.ndarray:
+        """A vector for each of `images`: by path or, failing that, by its row in the data."""
+        if self.paths is None:
+            if len(self.vectors) == len(images.names):
+                return self.vectors[images.rows]
+            problem = f"has {len(self.vectors):,} rows for {len(images.names):,} images"
+        else:
+            rows = {path: row for row, path in enumerate(self.paths)}
+            if not (missing := [path for path in images.paths if path not in rows]):
+                return self.vectors[[rows[path] for path in images.paths]]
+            problem = f"lacks {first_few(missing)}"
+        raise UserError(f"{self.file} {problem}. Write it with 'embed' from {images.source}.")
+
+
+def read_embeddings(path: PathLike) -> Embeddings:
+    import h5py  # slow to import
+
+    if not Path(path).is_file():
+        raise UserError(f"{path} is not a file. Name one that 'embed' wrote.")
+    try:
+        with h5py.File(path, "r") as file:
+            if (version := file.attrs.get("format_version", 0)) > FORMAT_VERSION:
+                raise UserError(f"{path} has format {version}. Upgrade ssl-trainers to open it.")
+            vectors = np.asarray(file["emb"], np.float32)
+            paths, identities = (_texts(file.get(name)) for name in ("paths", "identities"))
+            notes = {name: file.attrs.get(name) for name in ("data", "image_root", "metric")}
+    except (OSError, KeyError, TypeError, ValueError):
+        raise UserError(
+            f"{path} is not an HDF5 file with numbers under 'emb'. Write one with 'embed'."
+        ) from None
+    if vectors.ndim != 2 or not vectors.size:
+        raise UserError(f"'emb' in {path} has shape {vectors.shape}. It needs a row per image.")
+    if any(texts is not None and len(texts) != len(vectors) for texts in (paths, identities)):
+        raise UserError(f"{path} has more or fewer names than rows of 'emb'. Embed it again.")
+    if len(broken := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
+        raise UserError(f"Rows {first_few(list(broken))} of {path} are not finite. Embed again.")
+    texts = {name: os.fsdecode(note) for name, note in notes.items() if note is not None}
+    return Embeddings(Path(path), vectors, paths, identities, **texts)
+
+
+def _texts(dataset: Any) -> list[str] | None:
+    return None if dataset is None else list(dataset.asstr("utf-8", "surrogateescape")[:])
+
+
+def pictures_of(embeddings: Embeddings, rows: Sequence[int], height: int) -> list[np.ndarray]:
+    """The images of some rows, for showing: [h, w, C] from 0 to 1, in their own proportions."""
+    source, paths = embeddings.data, embeddings.paths
+    if not (source and paths):
+        raise UserError(f"{embeddings.file} does not say where its images are.")
+    if is_npz(source):
+        images = open_images(source, native_shape(source)[:2])
+        names, picture = images.names, lambda row: images.take(np.array(row)) / images.white
+    else:
+        listing = list_source(source, embeddings.image_root)
+        names, picture = listing.names, lambda row: _decoded(listing, row, height) / 255
+    positions = {name: position for position, name in enumerate(names)}
+    try:
+        return [picture(positions[paths[row]]) for row in rows]
+    except (KeyError, UnreadableImage):
+        raise UserError(f"{source} has changed since it was embedded.") from None
+
+
+def _decoded(listing: Listing, row: int, height: int) -> np.ndarray:
+    content = read_file(listing, row)
+    original = decode(content, (1, 1))[1]
+    width = np.clip(round(height * original.width / original.height), 1, 3 * height)
+    return decode(content, (height, int(width)))[0]
