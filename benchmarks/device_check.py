@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from figures import write_scenes
 from measuring import pace
 from PIL import Image
 
@@ -52,6 +53,9 @@ ON_A_GPU: dict[str, dict[str, Any]] = {
     **dict.fromkeys(("simclr", "byol", "vicreg", "dino"), TWO_VIEWS),
     "mae": {"batch_size": 1024, "optimizer": "adam"},
     "metric": {"batch_size": 512, "model": "resnet18", "optimizer": "adam"},
+    "bilevel": {"batch_size": 512, "model": "resnet18"},
+    "wsci": {"batch_size": 4096},
+    "posefix": {"batch_size": 128, "width": 1, "image_size": (256, 192), "head_filters": 256},
 }
 
 
@@ -92,6 +96,16 @@ def twin_of(trainer: Any) -> tuple[str, dict[str, Any]]:
     if name == "Metric":
         head = {"hidden": config.head.startswith("fc1024"), "dimensions": config.embedding_dim}
         return "metric", {"model": model, **head, "k": config.k}
+    if name == "Bilevel":
+        return "bilevel", {"model": model, "classes": CLASSES, "groups": config.groups}
+    if name == "WSCI":
+        return "wsci", {"features": trainer.encoder.input_shape[1], "classes": CLASSES}
+    if name == "PoseFix":
+        return "posefix", {
+            "size": trainer.size,
+            "width": config.width,
+            "filters": config.head_filters,
+        }
     if isinstance(trainer, JointEmbedding):
         head = [config.prototypes] if name == "DINO" else []
         head += [config.predictor_units, config.projector[-1]] if name == "BYOL" else []
@@ -160,6 +174,10 @@ def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) 
         settings["init"] = f"{out}-autoencoder"
     if method.startswith("video"):
         data = data.with_name("videos")
+    if method == "wsci":
+        settings["init"] = None  # its steps see only the features
+    if method == "posefix":
+        data = write_scenes(data.with_name("scenes"), 200, seed=0)
     settings |= ON_A_GPU[method] if engine.accelerator else {}
     loop, idle = train_watched(method, data, out, minutes=seconds / 60, **settings)
     ours = pace(out, after_step=max(10, 2 * loop.feed.steps_per_call)).step_seconds

@@ -68,6 +68,24 @@ def write_identities(folder: Path, people: int, views: int, size: tuple[int, int
     _write_coco(folder / "keypoints.json", images, annotations)
 
 
+def write_scenes(folder: Path, count: int, seed: int, side: int = 160) -> Path:
+    """Pictures of one to three people, who may hide each other, and their keypoints.json."""
+    random, images, annotations = np.random.default_rng(seed), [], []
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(1, count + 1):
+        people = []
+        for _ in range(random.integers(1, 4)):
+            height = side * random.uniform(0.5, 0.8)
+            joints = height * random_pose(random)
+            joints += random.uniform(4 - joints.min(axis=0), side - 4 - joints.max(axis=0))
+            people.append((joints, height, random_clothes(random)))
+            annotations.append(_annotation(len(annotations) + 1, number, joints, height))
+        render((side, side), people, random)[0].save(folder / f"{number}.png", compress_level=1)
+        images.append(_image(number, f"{number}.png", (side, side)))
+    _write_coco(folder / "keypoints.json", images, annotations)
+    return folder / "keypoints.json"
+
+
 def _draw(canvas: ImageDraw.ImageDraw, joints: np.ndarray, height: float, colours, eyes) -> None:
     skin, shirt, *limbs = colours
 

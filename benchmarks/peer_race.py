@@ -7,6 +7,7 @@ Both sides' features go through the same two classifiers, with all labels of TRA
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ import h5py
 import numpy as np
 from measuring import pace, run_command
 
+from ssl_trainers import embed
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading import open_images
@@ -51,7 +53,7 @@ def lightlys_features(
 
 def our_features(args: argparse.Namespace, out: Path) -> list[np.ndarray]:
     run = out / "ours"
-    flags = "--data", args.train, "--out", run, "--minutes", args.minutes
+    flags = "--data", args.train, "--val-data", args.test, "--out", run, "--minutes", args.minutes
     whole = run_command("train", args.method, *flags, quiet=True).seconds
     results = json.loads((run / "results.json").read_text())
     images = results["step"] * RunFolder(run).read().settings["batch_size"]
@@ -59,9 +61,16 @@ def our_features(args: argparse.Namespace, out: Path) -> list[np.ndarray]:
         f"ours: {images / results['seconds']:.0f} images/s over {results['seconds']:.0f} s of "
         f"training, monitoring and saving; {images / whole:.0f} over the command's {whole:.0f} s"
     )
+    print("ours:", *re.findall("Monitoring took.*", (run / "train.log").read_text()))
+    return embedded(args, out)
+
+
+def embedded(
+    args: argparse.Namespace, out: Path, checkpoint: int | None = None
+) -> list[np.ndarray]:
     features = []
     for source in (args.train, args.test):
-        run_command("embed", run, "--data", source, "--out", out / "features.h5", quiet=True)
+        embed(out / "ours", source, out / "features.h5", checkpoint=checkpoint)
         with h5py.File(out / "features.h5") as file:
             features.append(file["emb"][:])
     return features
@@ -85,12 +94,15 @@ if __name__ == "__main__":
     parser.add_argument("--lightly-python", default=sys.executable)
     parser.add_argument("--neighbours", type=int, default=200)
     parser.add_argument("--like-for-like", action="store_true")
+    parser.add_argument("--random-start", action="store_true")
     args = parser.parse_args()
     training = open_images(args.train)
     sets = [training, open_images(args.test, training.size)]
     with tempfile.TemporaryDirectory() as scratch:
         if args.minutes:
             print("ours:", accuracies(our_features(args, Path(scratch)), sets, args.neighbours))
+        if args.minutes and args.random_start:
+            print("random:", accuracies(embedded(args, Path(scratch), 0), sets, args.neighbours))
         if args.like_for_like:
             like_for_like(args, Path(scratch))
         if args.lightly_minutes:

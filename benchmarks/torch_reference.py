@@ -249,6 +249,81 @@ def metric(model: str, hidden: bool, dimensions: int, k: int) -> Task:
     return [network], losses
 
 
+def bilevel(model: str, classes: int, groups: int) -> Task:
+    network = classifier(model, classes)
+    weights = list(network.parameters())
+
+    def gradient(x: Tensor) -> Tensor:
+        loss = functional.cross_entropy(network(x), torch.arange(len(x), device=x.device) % classes)
+        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, weights)])
+
+    def losses(x: Tensor) -> list[Tensor]:
+        """A linear function, whose gradient is the weighted one."""
+        held_out, *others = map(gradient, x.chunk(groups))
+        w = [held_out @ g / (g @ g + 0.01) for g in others]
+        total = sum(own * g for own, g in zip(w, others, strict=True)) / sum(map(torch.abs, w))
+        return [(torch.cat([own.flatten() for own in weights]) * total).sum()]
+
+    return [network], losses
+
+
+def wsci(features: int, classes: int) -> Task:
+    hidden = (features + classes) // 2
+    encoder, decoder = (
+        nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+        for inputs, outputs in ((features, 2 * classes), (classes, features))
+    )
+
+    def losses(x: Tensor) -> list[Tensor]:
+        mu, v = encoder(x := x[:, 0].flatten(1)[:, :features]).chunk(2, dim=1)
+        z = mu + (v / 2).exp() * torch.randn_like(mu)
+        ell = -(x - decoder(z)).square().sum(1) / 2
+        labels = torch.arange(len(x), device=x.device) % classes
+        entropies = functional.cross_entropy(z, labels, reduction="none")
+        return [(((ell - ell.max()) / 100).exp() * entropies - 1e-3 * ell).sum()]
+
+    return [nn.ModuleList([encoder, decoder])], losses
+
+
+def posefix(size: list[int], width: float, filters: int, joints: int = 17) -> Task:
+    """On resnet18, with skips. It neither makes errors nor draws heat maps."""
+    widths = [round(c * width) for c in (64, 128, 256, 512)]
+    stem = block(3 + joints, widths[0], 7, 2), nn.MaxPool2d(3, 2, 1)
+    stages = nn.ModuleList(
+        [nn.Sequential(*stem, *(Residual(widths[0], widths[0], 1) for _ in "ab"))]
+    )
+    stages.extend(
+        nn.Sequential(Residual(w, 2 * w, 2), Residual(2 * w, 2 * w, 1)) for w in widths[:-1]
+    )
+    ups = nn.ModuleList(
+        nn.Sequential(
+            nn.ConvTranspose2d(w, filters, 4, 2, 1, bias=False), nn.BatchNorm2d(filters), nn.ReLU()
+        )
+        for w in (widths[-1], filters, filters)
+    )
+    skips = nn.ModuleList(block(w, filters, 1) for w in widths[-2::-1])
+    last = nn.Conv2d(filters, joints, 1, bias=False)
+
+    @functools.cache
+    def batch_like(x: Tensor) -> Tensor:
+        return torch.randn(len(x), 3 + joints, *size, device=x.device).to(
+            memory_format=torch.channels_last
+        )
+
+    def losses(x: Tensor) -> list[Tensor]:
+        maps = list(itertools.accumulate(stages, lambda h, stage: stage(h), initial=batch_like(x)))
+        h = maps.pop()
+        for up, skip in zip(ups, skips, strict=True):
+            h = up(h) + skip(maps.pop())
+        log_q = last(h).flatten(2).log_softmax(2)
+        return [
+            (log_q.exp() * torch.arange(log_q.shape[2], device=x.device)).mean()
+            - log_q[..., 0].mean()
+        ]
+
+    return [nn.ModuleList([stages, ups, skips, last])], losses
+
+
 def transformer(channels: int, depth: int) -> nn.Module:
     """In the proportions of vit4, which has no biases for queries, keys and values."""
     options = {"dropout": 0.0, "batch_first": True, "norm_first": True}

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ssl_trainers.api.evaluating import evaluate as evaluate
     from ssl_trainers.api.inspecting import inspect as inspect
     from ssl_trainers.api.ranking import rank as rank
+    from ssl_trainers.api.refining import refine as refine
     from ssl_trainers.api.reporting import write_report as write_report
     from ssl_trainers.api.sampling import sample as sample
     from ssl_trainers.api.scoring import score as score
@@ -46,6 +47,7 @@ _MODULES = {
     "evaluate": "api.evaluating",
     "inspect": "api.inspecting",
     "rank": "api.ranking",
+    "refine": "api.refining",
     "resume": "api.training",
     "sample": "api.sampling",
     "score": "api.scoring",

@@ -1,5 +1,6 @@
 """The checks that every method must pass, on tiny networks. A failure raises AssertionError."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from ssl_trainers.core.runtime import Compute
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.errors import first_few
 from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.trainers.posefix import PoseFix
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.video import VideoTrainer
 
@@ -58,6 +60,8 @@ class Conformance:
         np.savez(self.data, images=images, labels=np.arange(len(images)) % 3)
         if issubclass(trainer_class, VideoTrainer):
             self.data = _write_panning_shots(images[:9], folder / "videos")
+        elif issubclass(trainer_class, PoseFix):
+            self.data = _write_pairs_of_people(images[:5], random, folder / "people")
 
     def check(self, name: str) -> None:
         with quietly():
@@ -189,6 +193,21 @@ def _write_panning_shots(images: np.ndarray, folder: Path) -> Path:
         for time in range(16 + 3 * number):
             Image.fromarray(np.roll(image, time, axis=number % 2)).save(video / f"{time}.png")
     return folder
+
+
+def _write_pairs_of_people(images: np.ndarray, random: np.random.Generator, folder: Path) -> Path:
+    """Their joints lie anywhere, and some are not labelled."""
+    folder.mkdir(exist_ok=True)
+    pictures, people = [], []
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(folder / f"{number}.png")
+        pictures.append({"id": number, "file_name": f"{number}.png", "height": 16, "width": 16})
+        for joints in random.integers((1, 1, 0), (15, 15, 3), (2, 17, 3)):
+            people.append({"image_id": number, "keypoints": joints.ravel().tolist()})
+    (path := folder / "keypoints.json").write_text(
+        json.dumps({"images": pictures, "annotations": people})
+    )
+    return path
 
 
 def _state(run: RunFolder, step: int) -> Arrays:

@@ -41,7 +41,9 @@ def test_every_released_name_is_still_there(capsys):
         assert set(words.split()) <= set(current[name].split()), name
 
 
-@pytest.mark.parametrize("method", ["dfgan", "dino", "mae", "spot-artifacts", "video-speed"])
+@pytest.mark.parametrize(
+    "method", ["bilevel", "dfgan", "dino", "mae", "metric", "spot-artifacts", "video-speed", "wsci"]
+)
 def test_runs_of_other_methods_open_whole(method, tmp_path):
     folder = STORED / "format-1"
     data = folder / ("video.mp4" if method.startswith("video") else "data.npz")
@@ -51,6 +53,16 @@ def test_runs_of_other_methods_open_whole(method, tmp_path):
     with h5py.File(folder / f"{method}.h5") as old, h5py.File(tmp_path / "new.h5") as new:
         scale = np.abs(old["emb"][:]).max()  # video decoders may round differently
         np.testing.assert_allclose(new["emb"][:], old["emb"][:], atol=0.01 * scale)
+
+
+def test_a_stored_posefix_refines_as_it_did(tmp_path):
+    folder = STORED / "format-1"
+    given = (folder / "people" / name for name in ("keypoints.json", "poses.json"))
+    ssl_trainers.refine(folder / "posefix", *given, tmp_path / "new.json")
+    old, new = (json.loads(p.read_text()) for p in (folder / "posefix.json", tmp_path / "new.json"))
+    np.testing.assert_allclose(
+        [p["keypoints"] for p in new], [p["keypoints"] for p in old], atol=0.02
+    )
 
 
 def test_a_run_of_format_1_embeds_as_it_did_and_trains_on(tmp_path):

@@ -69,5 +69,7 @@ def check(script, monkeypatch, further=""):
     monkeypatch.setattr(ssl_trainers, "score", score)
     monkeypatch.setattr(ssl_trainers, "embed", lambda *_, image_root, **s: Embedding.parse(s))
     monkeypatch.setattr(ssl_trainers, "rank", rank)
+    scores = dict.fromkeys(("before", "after"), figures)
+    monkeypatch.setattr(ssl_trainers, "refine", lambda *_, **__: scores)
     runpy.run_path(str(script))
     assert checked

@@ -24,8 +24,10 @@ from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import TrainingDiverged, UserError, first_few
 from ssl_trainers.evaluation.contest import Score, Split, ranking
 from ssl_trainers.files import PathLike, write_json
+from ssl_trainers.trainers.posefix import PoseFix
 from ssl_trainers.trainers.registry import METHODS, Method, find_method
 from ssl_trainers.trainers.video import VideoConfig, VideoTrainer
+from ssl_trainers.trainers.wsci import WSCI
 
 DEFAULT_METHODS = ("simclr", "vicreg", "byol", "dino", "mae", "rotation")
 _SUPERVISED = ("supervised", "video-supervised")
@@ -83,6 +85,8 @@ def _contenders(methods: Sequence[str | Method], comparison: Comparison) -> dict
     found = {name: method for name, method in found.items() if name not in _SUPERVISED}
     if not found:
         raise UserError("--methods names nothing to compare; supervised is added by itself.")
+    if unfit := [name for name, method in found.items() if issubclass(method, PoseFix | WSCI)]:
+        raise UserError(f"{unfit[0]} learns no features to compare. Take it out of --methods.")
     kinds = {issubclass(method, VideoTrainer) for method in found.values()}
     if len(kinds) > 1:
         raise UserError("--methods mixes methods for images and for videos. Give one kind.")

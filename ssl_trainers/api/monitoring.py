@@ -13,11 +13,16 @@ from ssl_trainers.engines.base import Engine
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.identities import IdentityMonitor
 from ssl_trainers.evaluation.measure import ValidationMonitor
+from ssl_trainers.evaluation.memorisation import MemorisationMonitor
 from ssl_trainers.evaluation.tracking import SampleMonitor
 from ssl_trainers.evaluation.watching import FeatureMonitor, Watched
 from ssl_trainers.report.feature_space import illustrate, scatter
+from ssl_trainers.report.skeletons import SkeletonMonitor
+from ssl_trainers.trainers.bilevel import Bilevel
 from ssl_trainers.trainers.gan import Adversarial
 from ssl_trainers.trainers.metric import Metric
+from ssl_trainers.trainers.posefix import PoseFix
+from ssl_trainers.trainers.supervised import Supervised
 
 
 class Monitoring:
@@ -37,7 +42,10 @@ class Monitoring:
         if sources.val_data:
             validation = open_data(sources.val_data, root=sources.val_image_root)
         self.held_out = None if validation is None else trainer.measured_examples(validation)
-        if sources.labelled_data:
+        self._learns_features = not isinstance(trainer, PoseFix) and not trainer.precomputation()
+        if not self._learns_features:
+            self._labelled = []
+        elif sources.labelled_data:
             known = open_data(sources.labelled_data).labelled()
             self._labelled = [known]
             if validation and validation.classes:
@@ -58,7 +66,13 @@ class Monitoring:
             monitors.append(IdentityMonitor(engine, self._trainer, self.held_out, scatter))
         elif self.held_out:
             monitors.append(ValidationMonitor(engine, self.held_out))
-        if runtime.monitor_images != 0:
+        if isinstance(trainer := self._trainer, PoseFix):
+            monitors.append(SkeletonMonitor(engine, trainer, self.held_out or self._training))
+        if isinstance(trainer, Bilevel) or (
+            isinstance(trainer, Supervised) and trainer.config.label_noise
+        ):
+            monitors.append(MemorisationMonitor(engine, trainer, self._training))
+        if runtime.monitor_images != 0 and self._learns_features:
             watched = Watched.choose(self._training, self._labelled, runtime.monitor_images)
             pictures = partial(illustrate, self._plan.run.tensorboard)
             monitors.append(FeatureMonitor(engine, watched, pictures))

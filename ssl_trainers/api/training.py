@@ -26,9 +26,13 @@ from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.measure import measure
 from ssl_trainers.evaluation.stored import LoadedRun
+from ssl_trainers.evaluation.suspects import find_suspects
 from ssl_trainers.files import PathLike, write_json
+from ssl_trainers.report.suspects import write_suspects
+from ssl_trainers.trainers.bilevel import Bilevel
 from ssl_trainers.trainers.gan import Adversarial
 from ssl_trainers.trainers.registry import Method, find_method
+from ssl_trainers.trainers.wsci import WSCI
 
 
 def train(
@@ -55,8 +59,8 @@ def train(
     backend = _choose_backend(settings, stored_runtime)
     name, trainer_class = find_method(method)
     own, runtime = divide(settings, trainer_class.config_class, Runtime)
-    if own.get("init"):
-        own = _with_init(own, run, trainer_class)
+    if init := own.get("init", trainer_class.config_class.init):
+        own = _with_init(own | {"init": init}, run, trainer_class)
     plan = Plan(
         run,
         name,
@@ -132,6 +136,8 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
         elif monitoring.held_out:
             finished = LoadedRun.at(checkpoint, engine, networks)
             results["validation"] = measure(finished, monitoring.held_out)
+        if isinstance(trainer, Bilevel | WSCI):
+            results |= _suspects(plan.run, LoadedRun.at(checkpoint, engine, networks), images)
         if plan.run.results_file.exists():  # a fine-tuned run also holds its transfer's figures
             earlier = json.loads(plan.run.results_file.read_text())
             results = earlier | results if earlier.get("step") == results["step"] else results
@@ -144,6 +150,12 @@ def _open(
 ) -> ImageSet:
     options = {"image_root": root or plan.sources.image_root, "cache_gb": plan.runtime.cache_gb}
     return plan.trainer_class.open_data(plan.config, source, like, **options)
+
+
+def _suspects(run: RunFolder, finished: LoadedRun, images: ImageSet) -> dict[str, Any]:
+    suspects = find_suspects(finished, images)
+    write_suspects(run.path, suspects)
+    return {"suspects": f"{suspects.kind}.csv", **suspects.precision()}
 
 
 def _best_checkpoint(run: RunFolder) -> dict[str, Any]:

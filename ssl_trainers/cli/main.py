@@ -24,6 +24,7 @@ COMMANDS = {
     "report": "write one HTML page with the ranking, curves, montages and settings of runs",
     "embed": "write a run's features for every image or video to an HDF5 file",
     "rank": "rank a gallery's embeddings for each query: mAP, CMC, Recall@k and NMI",
+    "refine": "correct an estimator's poses with a run of posefix; print AP before and after",
     "sample": "write a generator's images, a grid, an interpolation, the nearest training images",
     "score": "FID, KID, Inception score, precision and recall of images or of a generator",
 }

@@ -2,6 +2,7 @@
 
 import inspect
 import shlex
+from pathlib import Path
 from typing import Any
 
 from ssl_trainers.api.training import train
@@ -58,6 +59,8 @@ def print_outcome(run: str, results: dict[str, Any]) -> None:
         print(f"features: effective rank {results[RANK_TAG]:.1f}, spread {results[SPREAD_TAG]:.2f}")
     for warning in results["warnings"]:
         print(f"warning: {warning}")
+    if suspects := results.get("suspects"):
+        print(f"Examples to check, the most doubtful first: {Path(run, suspects)}")
     if best := results.get("best"):
         print("--checkpoint best is step {step:,}: KID {kid:.4g} by {extractor}".format(**best))
     print(f"To look at it: tensorboard --logdir {shlex.quote(run)}")

@@ -9,6 +9,8 @@ from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.models.tower import current_tower
 from ssl_trainers.preprocess.random import Random
 
+ANNOTATIONS = "annotations/"  # before their names among the inputs of a compiled function
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -51,3 +53,8 @@ class Outcome:
 
 def to_unit_range(pixels: Tensor, white: float) -> Tensor:
     return ops.cast(pixels, "float32") * (2 / white) - 1
+
+
+def with_prefix(prefix: str, values: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The entries that have it, under the rest of their names."""
+    return {n.removeprefix(prefix): values[n] for n in sorted(values) if n.startswith(prefix)}

@@ -56,6 +56,7 @@ class Chore:
         self._cadence, self._period, self._requested = cadence, period, requested
         self._share = share or _CHORE_SHARE
         self._affordable_from = 0.0
+        self.seconds = 0.0  # in all
 
     def is_due(self, step: int) -> bool:
         is_fixed = self._requested or step in (1, self._cadence.total)
@@ -66,4 +67,5 @@ class Chore:
     def timed(self) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self._affordable_from = start + (time.perf_counter() - start) / self._share
+        self.seconds += (spent := time.perf_counter() - start)
+        self._affordable_from = start + spent / self._share

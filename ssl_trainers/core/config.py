@@ -99,9 +99,14 @@ class Config(Settings):
     def size(self) -> Size | None:
         return as_size(self.image_size)
 
+    @property
+    def passes(self) -> int:
+        """Into which a batch is cut, each with a gradient of its own."""
+        return self.accumulate
+
     def resolved(self, data: DataInfo) -> Self:
         """With the choices made that were left to the data."""
-        if self.input_scaling and data.channels not in (1, 3):
+        if self.input_scaling not in (None, "per-image") and data.channels not in (1, 3):
             raise UserError(
                 f"Imported weights and --input-scaling take 1 or 3 channels, not {data.channels}. "
                 "Start at random, or from a run on such images."
@@ -125,7 +130,7 @@ class Config(Settings):
             return max(1, math.ceil(round(self.epochs * examples / self.batch_size, 9)))
         return None if self.minutes else self.steps or DEFAULT_STEPS
 
-    def make_schedule(self) -> Schedule:
+    def make_schedule(self, examples: int) -> Schedule:
         return SCHEDULES[self.schedule]
 
     def make_optimizer(self) -> Optimizer:

@@ -7,8 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from ssl_trainers.core.batch import ANNOTATIONS
 from ssl_trainers.core.runtime import Runtime
-from ssl_trainers.core.step import ANNOTATIONS, TrainingStep
+from ssl_trainers.core.step import TrainingStep
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling import Purpose, example_keys
 from ssl_trainers.engines.base import Arrays, Engine
@@ -30,6 +31,8 @@ class Feed:
         self._batches = int(step.batch_of_phase[-1]) + 1
         self.examples_per_step = self._batches * self._config.batch_size
         self.waited_seconds = 0.0
+        self.precomputed: Arrays = {}  # by position; the loop fills it before the first step
+        self._needs_images = step.networks.trainer.precomputation() is None
 
         image_bytes = int(np.prod(images.example_shape)) * images.pixels.dtype.itemsize
         on_device = runtime.data_on_device
@@ -42,7 +45,7 @@ class Feed:
         if on_device is None:
             fits = in_one_array and len(images) * image_bytes <= _RESIDENT_BYTES
             on_device = bool(engine.accelerator) and fits
-        self._on_device = on_device
+        self._on_device = on_device = on_device and self._needs_images
         # From the settings alone, so that all workers make the same calls.
         affordable = _MOST_BYTES_PER_CALL // (image_bytes * self.examples_per_step)
         several = _MOST_STEPS_PER_CALL if on_device else min(_MOST_STEPS_PER_CALL, affordable)
@@ -60,9 +63,13 @@ class Feed:
         rows = [self._one_step(step, total) for step in steps]
         inputs = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         choices = inputs.pop("choices")
-        for name, values in self._images.annotations.items():
-            inputs[ANNOTATIONS + name] = np.asarray(values[self._images.rows[inputs["rows"]]])
-        if not self._on_device:
+        for name, values in self._images.annotations_at(inputs["rows"]).items():
+            inputs[ANNOTATIONS + name] = values
+        for name, values in self.precomputed.items():
+            inputs[ANNOTATIONS + name] = values[inputs["rows"]]
+        if not self._needs_images:
+            del inputs["rows"]
+        elif not self._on_device:
             inputs["images"], inputs["labels"] = self._images.examples(inputs.pop("rows"), choices)
         return inputs
 
@@ -105,5 +112,5 @@ class Feed:
     def _own_share(self, values: np.ndarray) -> np.ndarray:
         """[n, batch] → [local towers, n, passes, b]. A pass is the same for any tower count."""
         engine = self._engine
-        split = values.reshape(len(values), self._config.accumulate, engine.towers, -1)
+        split = values.reshape(len(values), self._config.passes, engine.towers, -1)
         return np.moveaxis(split, 2, 0)[engine.first_tower :][: engine.local_towers]

@@ -1,12 +1,13 @@
 """Run networks over a whole set of images or videos: in order, each once, with no state changed."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from ssl_trainers.console import with_progress
-from ssl_trainers.core.batch import Batch, to_unit_range
+from ssl_trainers.core.batch import ANNOTATIONS, Batch, to_unit_range, with_prefix
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling import Purpose, generator
@@ -23,7 +24,8 @@ _ACCELERATOR_FACTOR = 16
 class BatchedFunction:
     """`function` maps weights and a batch to tensors with a row per example.
 
-    It compiles once per shape. `pixels`, those that it works on per example, size the batches.
+    It compiles once per shape. `pixels`, those that it works on per example, size the batches,
+    which are shared out among the first `towers` devices.
     """
 
     def __init__(
@@ -32,27 +34,38 @@ class BatchedFunction:
         function: Callable[[Tensors, Batch], Mapping[str, Tensor]],
         pixels: int,
         batch_size: int | None = None,
+        towers: int = 1,
     ) -> None:
         def apply(weights: Tensors, inputs: Tensors) -> Tensors:
             images = to_unit_range(inputs["images"], inputs["white"])
-            outputs = function(weights, Batch(images, inputs["labels"], Random(inputs["keys"])))
+            random, annotations = Random(inputs["keys"]), with_prefix(ANNOTATIONS, inputs)
+            outputs = function(
+                weights, Batch(images, inputs["labels"], random, annotations=annotations)
+            )
             return {name: ops.cast(values, "float32") for name, values in outputs.items()}
 
         self._engine = engine
-        self._compiled = engine.inference(apply)
+        self._compiled = [engine.inference(apply, tower) for tower in range(towers)]
         self._budget = _PIXELS_PER_BATCH * (_ACCELERATOR_FACTOR if engine.accelerator else 1)
-        self._batch_size = batch_size or max(4, self._budget // pixels)
+        wanted = batch_size or towers * max(4, self._budget // pixels)
+        self._batch_size = towers * math.ceil(wanted / towers)
 
     def batches(
         self, weights: Arrays, images: ImageSet, view: View | None = None, quiet: bool = False
     ) -> Iterator[Arrays]:
         """For videos, a row is the mean over the video's test clips."""
-        infer = self._compiled(weights)
+        infer = _shared_out([compiled(weights) for compiled in self._compiled])
         keys = generator(0, Purpose.EVALUATION, 1).integers(
             2**32, size=len(images), dtype=np.uint32
         )
 
-        def run(pixels: np.ndarray, labels: np.ndarray, keys: np.ndarray, size: int) -> Arrays:
+        def run(
+            pixels: np.ndarray,
+            labels: np.ndarray,
+            keys: np.ndarray,
+            size: int,
+            **annotations: np.ndarray,
+        ) -> Arrays:
             # A short batch is filled with repeats, whose results are dropped.
             filling = np.minimum(np.arange(size), len(pixels) - 1)
             inputs = {
@@ -60,13 +73,17 @@ class BatchedFunction:
                 "labels": labels[filling],
                 "keys": keys[filling],
                 "white": np.array(images.white, np.float32),
+                **{ANNOTATIONS + name: values[filling] for name, values in annotations.items()},
             }
             with self._engine.explaining_failures():
                 return {name: values[: len(pixels)] for name, values in infer(inputs).items()}
 
         def of_images(start: int) -> Arrays:
             rows = np.arange(start, min(start + self._batch_size, len(images)))
-            return run(images.take(rows), images.labels[rows], keys[rows], self._batch_size)
+            annotations = images.annotations_at(rows)
+            return run(
+                images.take(rows), images.labels[rows], keys[rows], self._batch_size, **annotations
+            )
 
         def of_video(position: int) -> Arrays:
             assert isinstance(images, VideoSet)
@@ -105,10 +122,31 @@ class Inference(BatchedFunction):
         networks: Networks,
         function: Callable[[Batch], Mapping[str, Tensor]],
         batch_size: int | None = None,
+        towers: int = 1,
     ) -> None:
         def bound(weights: Tensors, batch: Batch) -> Mapping[str, Tensor]:
             with networks.bound_to(weights):
                 return function(batch)
 
         data = networks.trainer.data
-        super().__init__(engine, bound, data.height * data.width, batch_size)
+        super().__init__(engine, bound, data.height * data.width, batch_size, towers)
+
+
+def _shared_out(towers: Sequence[Callable[[Arrays], Arrays]]) -> Callable[[Arrays], Arrays]:
+    """Each tower takes a contiguous share of the rows, whose number they must divide."""
+    if len(towers) == 1:
+        return towers[0]
+    is_traced = False
+
+    def infer(inputs: Arrays) -> Arrays:
+        nonlocal is_traced
+
+        def share(tower: int) -> Arrays:
+            own = {k: np.split(v, len(towers))[tower] if v.ndim else v for k, v in inputs.items()}
+            return towers[tower](own)
+
+        with ThreadPoolExecutor(len(towers) if is_traced else 1) as pool:  # tracing takes turns
+            parts, is_traced = list(pool.map(share, range(len(towers)))), True
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    return infer

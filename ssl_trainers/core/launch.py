@@ -156,10 +156,10 @@ def _check_batch(plan: Plan, towers: int) -> None:
     config = plan.config
     factors = {
         "towers": towers,
-        "passes (--accumulate)": config.accumulate,
+        "passes (--accumulate)": config.passes,
         f"examples that {plan.method} takes together": plan.trainer_class.batch_multiple(config),
     }
-    multiple = towers * config.accumulate * plan.trainer_class.batch_multiple(config)
+    multiple = towers * config.passes * plan.trainer_class.batch_multiple(config)
     if config.batch_size % multiple:
         reason = " times ".join(f"{count} {what}" for what, count in factors.items() if count > 1)
         raise UserError(f"--batch-size must be a multiple of {multiple}, for {reason}.")

@@ -16,6 +16,7 @@ from ssl_trainers.core.checkpoints import tower_name
 from ssl_trainers.core.feed import Feed
 from ssl_trainers.core.monitors import Criterion, Moment, Monitor
 from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.precomputing import precomputed
 from ssl_trainers.core.reporter import Reporter
 from ssl_trainers.core.run_folder import Record, RunFolder
 from ssl_trainers.core.runtime import Runtime
@@ -89,12 +90,16 @@ class Loop:
                 if self.engine.cluster.size == 1:  # workers can only save together
                     self._save()
                 raise
+        log.debug(f"Monitoring took {sum(chore.seconds for _, chore in self.watching):.1f} s")
 
     def _begin(self) -> int:
         """Restore or initialise the state, and return the length of the run."""
         run, record = self.job.run, self.job.record
         states = self._starting_states()
         self.program.write(states)
+        self.feed.precomputed = precomputed(
+            self.engine, self.networks, self.job.precision, states[0], self.job.images
+        )
         if self.is_chief:  # only now, so that a refused start leaves no run behind
             run.write(record)
         if (total := record.total_steps) is None:

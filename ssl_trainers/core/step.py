@@ -1,12 +1,13 @@
 """One training step, as a pure function of the state and the inputs. Engines compile it whole."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ssl_trainers.core.batch import Batch, Outcome, to_unit_range
+from ssl_trainers.core.batch import ANNOTATIONS, Batch, Outcome, to_unit_range, with_prefix
 from ssl_trainers.core.networks import Networks, average_name, slot_name, teacher_name
 from ssl_trainers.core.optimizers import LARC
 from ssl_trainers.core.parts import Part, Phase
@@ -16,7 +17,7 @@ from ssl_trainers.errors import UserError
 from ssl_trainers.preprocess.random import Random
 
 HISTOGRAM_SAMPLES = 2048
-ANNOTATIONS, _RECORDS = "annotations/", "records/"  # prefixes
+_RECORDS = "records/"
 _AVERAGE_DECAY = 0.9999
 
 
@@ -65,7 +66,7 @@ class TrainingStep:
         return state, self._as_row(scalars, tower), details
 
     def _as_row(self, scalars: Tensors, tower: TrainingTower) -> Tensor:
-        records = _under(_RECORDS, scalars)
+        records = with_prefix(_RECORDS, scalars)
         self.scalar_tags = sorted(tag for tag in scalars if not tag.startswith(_RECORDS))
         self.record_shapes = {
             name: (values.shape[0] * values.shape[1], *values.shape[2:])
@@ -91,6 +92,8 @@ class TrainingStep:
         first = one_pass(state, 0)
         if passes == 1:
             return first
+        if self.networks.trainer.weighs_groups:
+            return self._weighed(first, lambda new, number: one_pass(state | new, number), tower)
 
         def add_pass(done: Tensor, sums: tuple[Tensors, ...]) -> tuple[Tensors, ...]:
             gradients, statistics, scalars, _ = one_pass(state | sums[1], done + 1)
@@ -100,21 +103,46 @@ class TrainingStep:
         gradients, scalars = ({k: v / passes for k, v in s.items()} for s in (gradients, scalars))
         return gradients, statistics, scalars, first[3]
 
+    def _weighed(self, first: Any, one_pass: Callable[..., Any], tower: TrainingTower) -> Any:
+        """Σ wᵢ·gᵢ / Σ |wᵢ| over the later passes. With --batch-norm tower, w is per tower."""
+        trainer, passes = self.networks.trainer, self.networks.trainer.config.passes
+        spans_towers = trainer.config.batch_norm == "global"
+        pooled = partial(self._shared_mean, tower=tower) if spans_towers else dict
+        held_out = pooled(first[0])
+
+        def add_pass(done: Tensor, sums: tuple[Any, ...]) -> tuple[Any, ...]:
+            gradients, statistics, scalars, _ = one_pass(sums[1], done + 1)
+            w = trainer.group_weight(held_out, gradients := pooled(gradients))
+            total = {name: sums[0][name] + w * gradients[name] for name in gradients}
+            weights = sums[3] + w * ops.one_hot(done, passes - 1)
+            return total, sums[1] | statistics, _added(sums[2], scalars), weights
+
+        nothing = {name: ops.zeros_like(gradient) for name, gradient in held_out.items()}
+        start = nothing, first[1], first[2], ops.zeros((passes - 1,))
+        total, statistics, scalars, w = tower.repeat(passes - 1, add_pass, start)
+        scale = 1 / ops.maximum(ops.sum(ops.abs(w)), 1e-20)
+        gradients = {name: scale * values for name, values in total.items()}
+        means = {tag: value / passes for tag, value in scalars.items()}
+        return gradients, statistics, means, first[3] | {"w": w}
+
     def _batch(self, state: Tensors, inputs: Tensors, index: int, pass_: Tensor) -> Batch:
         draw = int(self.batch_of_phase[index])
         if "rows" in inputs:
             pixels = ops.take(inputs["pixels"], inputs["rows"][draw][pass_], axis=0)
-        else:
-            pixels = inputs["images"][draw][pass_]
+        else:  # with a precomputation, there are none
+            pixels = inputs["images"][draw][pass_] if "images" in inputs else None
         return Batch(
-            to_unit_range(pixels, self._white),
+            None if pixels is None else to_unit_range(pixels, self._white),
             inputs["labels"][draw][pass_],
             Random(inputs["keys"][index][pass_]),
             inputs["step"],
             self.phases[index].name,
             inputs["progress"],
             partial(self.networks.bound_to_teachers, state),
-            {name: values[draw][pass_] for name, values in _under(ANNOTATIONS, inputs).items()},
+            {
+                name: values[draw][pass_]
+                for name, values in with_prefix(ANNOTATIONS, inputs).items()
+            },
         )
 
     def _differentiate(
@@ -226,10 +254,6 @@ def _with_penalties(
 
 def total_tag(part: Part) -> str:
     return f"total/{part.name}"
-
-
-def _under(prefix: str, values: Tensors) -> Tensors:
-    return {n.removeprefix(prefix): values[n] for n in sorted(values) if n.startswith(prefix)}
 
 
 def _added(first: Tensors, second: Tensors) -> Tensors:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar, get_args
 
@@ -17,7 +17,7 @@ from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.loading import open_images
 from ssl_trainers.datasets.sampling import Sampler, batch_positions
 from ssl_trainers.deferred import Tensor, keras
-from ssl_trainers.engines.base import Arrays
+from ssl_trainers.engines.base import Arrays, Tensors
 from ssl_trainers.files import PathLike
 
 ConfigT = TypeVar("ConfigT", bound=Config)
@@ -30,6 +30,7 @@ class Trainer(ABC, Generic[ConfigT]):
     needs_labels: ClassVar[bool] = False
     starts_from: ClassVar[str | None] = None  # the method whose run --init must name
     own_layers: ClassVar[tuple[str, ...]] = ()  # what `feature_maps` adds; `embed` takes the first
+    weighs_groups: ClassVar[bool] = False  # see `group_weight`
     gains_by_cpu_bfloat16: ClassVar[bool] = False  # many operations are slower in it
     trial_settings: ClassVar[Mapping[str, Any]] = {}  # what else makes its networks tiny
 
@@ -73,6 +74,10 @@ class Trainer(ABC, Generic[ConfigT]):
         """For each variable that is to be loaded, its name among those of --init."""
         return {name: name for name in wanted if name in stored}
 
+    def starting_weights(self, fresh: Arrays, loaded: Arrays) -> Arrays:
+        """What replaces some of the `fresh` weights of a new run, given those of --init."""
+        return loaded
+
     @classmethod
     def batch_multiple(cls, config: ConfigT) -> int:
         """What one tower's batch must be divisible by."""
@@ -114,6 +119,19 @@ class Trainer(ABC, Generic[ConfigT]):
     def phases(self, parts: Sequence[Part]) -> Sequence[Phase]:
         """By default one forward pass updates all parts, from the same weights."""
         return [Phase("train", tuple(part.name for part in parts if part.optimizer))]
+
+    def group_weight(self, held_out: Tensors, own: Tensors) -> Tensor:
+        """With `weighs_groups`, each pass but the first counts by this, from its gradients and the
+        first's. The weights are scaled so that their magnitudes add up to one.
+        """
+        raise NotImplementedError
+
+    def precomputation(self) -> tuple[Callable[[Batch], Mapping[str, Tensor]], object] | None:
+        """A function of frozen networks, and the method's settings that it depends on.
+
+        It is run once on each image, and steps get its results as annotations, with no images.
+        """
+        return None
 
     def chance_levels(self) -> Mapping[str, float]:
         """By tag, what guessing would score on the pretext task, where solving it scores one."""
@@ -162,7 +180,7 @@ class Trainer(ABC, Generic[ConfigT]):
             name,
             networks,
             config.make_optimizer(),
-            with_warmup(config.make_schedule(), config.warmup),
+            with_warmup(config.make_schedule(self.data.count), config.warmup),
             WeightDecay(config.weight_decay, config.decay_kind, decayed),
             {"*/bias": config.bias_gradient},
             average=config.average_weights,

@@ -19,7 +19,7 @@ def warm_start(weights: Arrays, trainer: "Trainer[Any]") -> Arrays:
     """`weights`, with those replaced that --init has and its filters let through."""
     config = trainer.config
     if not config.init:
-        return weights
+        return weights | trainer.starting_weights(weights, {})
     source = open_init(config.init)
     require_matches(config.init_scopes, weights, "--init-scopes")
     require_matches(config.init_exclude, weights, "--init-exclude")
@@ -40,6 +40,7 @@ def warm_start(weights: Arrays, trainer: "Trainer[Any]") -> Arrays:
             f"--init {config.init} has none of the wanted variables; it holds "
             f"{scopes_of(sorted(source.names))}. Check --model and the --init-* filters."
         )
+    loaded = trainer.starting_weights(weights, loaded)
     for name, value in loaded.items():
         if value.shape != weights[name].shape:
             raise UserError(
@@ -55,7 +56,8 @@ def warm_start(weights: Arrays, trainer: "Trainer[Any]") -> Arrays:
 def _require_its_architecture(source: InitSource, trainer: "Trainer[Any]") -> None:
     """Variants share their shapes, so the wrong one would load, and give wrong features."""
     ours = architecture(trainer.config)
-    for name in ("model", "resnet_variant"):
+    is_deliberate = ours.resnet_variant == "posefix"  # its authors start it from slim's weights
+    for name in ("model",) if is_deliberate else ("model", "resnet_variant"):
         if (theirs := source.settings[name]) != getattr(ours, name):
             raise UserError(
                 f"--init {source.origin} is for {flag(name)} {theirs}, not {getattr(ours, name)}. "

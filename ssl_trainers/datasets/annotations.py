@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from ssl_trainers.console import log
-from ssl_trainers.datasets.coco import JOINTS, read_people
+from ssl_trainers.datasets.coco import read_annotations
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.listing import NO_CLASS, Listing, digest
 from ssl_trainers.datasets.loading import open_listing
+from ssl_trainers.datasets.skeletons import COCO
 from ssl_trainers.datasets.sources import list_source
 from ssl_trainers.errors import UserError, first_few
 
@@ -24,14 +25,15 @@ def keypoints_for(images: ImageSet, path: Path) -> np.ndarray:
 
     Of several people in an image, the one with the most marked joints counts.
     """
-    by_joints = sorted(read_people(path), key=lambda person: np.sum(person.joints[:, 2] > 0))
-    people = {person.file_name: person for person in by_joints}
+    _, pictures, everyone = read_annotations(path, len(COCO))
+    by_joints = sorted(everyone, key=lambda person: person.joints[:, 2].sum())
+    people = {pictures[person.image_id].file_name: person for person in by_joints}
     listed, found = list(people.values()), _matches(images.names, list(people))
-    keypoints = np.zeros((len(images.names), JOINTS, 3), np.float32)
+    keypoints = np.zeros((len(images.names), len(COCO), 3), np.float32)
     for row in np.flatnonzero(found >= 0):
         person = listed[found[row]]
-        keypoints[row, :, :2] = (person.joints[:, 1::-1] + 0.5) / person.image_size
-        keypoints[row, :, 2] = person.joints[:, 2] > 0
+        keypoints[row, :, :2] = (person.joints[:, 1::-1] + 0.5) / pictures[person.image_id].size
+        keypoints[row, :, 2] = person.joints[:, 2]
     bare = [images.names[row] for row in images.rows if not keypoints[row, :, 2].any()]
     if len(bare) == len(images):
         raise UserError(

@@ -26,17 +26,31 @@ class Original(NamedTuple):
     mode: str
 
 
+class Region(NamedTuple):
+    """Part of a picture. It may reach beyond the border, where it is black."""
+
+    edges: tuple[float, ...]  # left, top, right, bottom
+    picture: Size  # as it was when the region was marked
+
+
 def decode(
-    content: bytes, size: Size, channels: int = 3, stretch: bool = False
+    content: bytes,
+    size: Size,
+    channels: int = 3,
+    stretch: bool = False,
+    region: Region | None = None,
 ) -> tuple[np.ndarray, Original]:
     """Return uint8 [height, width, channels]."""
     try:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(f"larger than {MAX_PIXELS:,} pixels")
-            original = _decode_reduced(image, size)
-            ImageOps.exif_transpose(image, in_place=True)
-            picture = fit(_eight_bit(image).convert("L" if channels == 1 else "RGB"), size, stretch)
+            original = _decode_reduced(image, None if region else size)
+            # Some tools mark a picture as it is stored, and only its size tells.
+            if not (region and image.size[::-1] == region.picture != original[:2]):
+                ImageOps.exif_transpose(image, in_place=True)
+            whole = _eight_bit(image).convert("L" if channels == 1 else "RGB")
+            picture = _cut(whole, region, size) if region else fit(whole, size, stretch)
             return np.asarray(picture).reshape(*size, channels), original
     except UnidentifiedImageError:
         raise UnreadableImage("not in a known image format" if content else "empty file") from None
@@ -53,13 +67,25 @@ def fit(image: Image.Image, size: Size, stretch: bool = False) -> Image.Image:
     return ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
 
 
-def _decode_reduced(image: Image.Image, size: Size) -> Original:
+def _cut(image: Image.Image, region: Region, size: Size) -> Image.Image:
+    if image.size != (marked := region.picture[::-1]):
+        raise UnreadableImage("{}x{} pixels, but annotated as {}x{}".format(*image.size, *marked))
+    shrinking = (region.edges[2] - region.edges[0]) / size[1]
+    factor = min(max(round(shrinking), 1), max(image.size))  # `transform` does not smooth
+    edges = tuple(edge / factor for edge in region.edges)
+    return image.reduce(factor).transform(
+        size[::-1], Image.Transform.EXTENT, edges, Image.Resampling.BILINEAR
+    )
+
+
+def _decode_reduced(image: Image.Image, size: Size | None) -> Original:
     """Have a JPEG decode at 1/2, 1/4 or 1/8 scale if that still covers `size`."""
     stored = image.size
     sideways = image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
     height, width = stored if sideways else stored[::-1]
     original = Original(height, width, image.format or "", image.mode)
-    image.draft(None, size if sideways else size[::-1])
+    if size:
+        image.draft(None, size if sideways else size[::-1])
     return original
 
 

@@ -85,6 +85,10 @@ class ImageSet:
         """Pixels as stored: [*positions.shape, H, W, C]."""
         return np.asarray(self.pixels[self.rows[positions]])
 
+    def annotations_at(self, positions: np.ndarray) -> dict[str, np.ndarray]:
+        rows = self.rows[positions]
+        return {name: np.asarray(values[rows]) for name, values in self.annotations.items()}
+
     @property
     def example_shape(self) -> tuple[int, ...]:
         return self.pixels.shape[1:]

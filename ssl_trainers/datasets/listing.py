@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
+from ssl_trainers.datasets.decode import Original, Region, decode
 from ssl_trainers.errors import UserError
 
 IMAGE_SUFFIXES = (
@@ -35,6 +38,12 @@ class Listing:
     read: Callable[[int], bytes]  # by position; called from several threads
     stamp: str  # changes whenever a file does, and needs no file to be read
     stretch: bool = False  # images of another shape are stretched, not cropped
+    regions: Sequence[Region] = ()  # if there are any, each image is that part of its file
+
+    def decode(self, row: int, content: bytes, shape: Sequence[int]) -> tuple[np.ndarray, Original]:
+        height, width, channels = shape
+        region = self.regions[row] if self.regions else None
+        return decode(content, (height, width), channels, self.stretch, region)
 
 
 def is_clutter(component: str) -> bool:

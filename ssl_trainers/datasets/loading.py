@@ -59,7 +59,7 @@ def open_images(
 def open_listing(source: str, listing: Listing, shape: Shape, cache_gb: float) -> ImageSet:
     found = survey(source, listing, shape if _fits(source, listing, shape, cache_gb) else None)
     image_set = file_set(source, listing, found, shape)
-    report_skipped(source, image_set.skipped, len(listing.names))
+    report_skipped(source, image_set.skipped, len(set(listing.names)))
     return image_set
 
 

@@ -30,11 +30,16 @@ IsPath = Callable[[str], bool]
 
 
 def list_manifest(path: Path, image_root: Path | None) -> Listing:
-    """`image_root` may be an archive, or a folder inside one."""
+    return list_named(path, image_root, *manifest_rows(path, is_image_name))
+
+
+def list_named(
+    path: Path, image_root: Path | None, names: list[str], classes: list[str]
+) -> Listing:
+    """The files that `path` names. `image_root` may be an archive, or a folder inside one."""
     if not (image_root and (place := find_archive(image_root))):
-        names, classes = read_manifest(path, image_root, is_image_name)
+        _require_files(path, image_root, names)
         return list_files(image_root or path.parent, names, classes)
-    names, classes = manifest_rows(path, is_image_name)
     members = list_members(*place)
     positions = {name: position for position, name in enumerate(members.names)}
     found = [positions.get(posixpath.normpath(name), -1) for name in names]
@@ -48,8 +53,7 @@ def read_manifest(
 ) -> tuple[list[str], list[str]]:
     """Its rows, whose files must all exist."""
     names, classes = manifest_rows(path, is_path)
-    root = image_root or path.parent
-    _require_all(path, root, names, [os.path.isfile(root / name) for name in names])
+    _require_files(path, image_root, names)
     return names, classes
 
 
@@ -83,10 +87,16 @@ def manifest_rows(path: Path, is_path: IsPath) -> tuple[list[str], list[str]]:
     return names, classes
 
 
+def _require_files(path: Path, image_root: Path | None, names: list[str]) -> None:
+    root = image_root or path.parent
+    _require_all(path, root, names, [os.path.isfile(root / name) for name in names])
+
+
 def _require_all(path: Path, root: Path, names: list[str], found: list[bool]) -> None:
-    if missing := [name for name, is_there in zip(names, found, strict=True) if not is_there]:
+    files = dict(zip(names, found, strict=True))
+    if missing := [name for name, is_there in files.items() if not is_there]:
         raise UserError(
-            f"{len(missing)} of the {len(names)} files in {path} are not under {root}: "
+            f"{len(missing)} of the {len(files)} files in {path} are not under {root}: "
             f"{first_few(missing)}. Correct the paths, or set --image-root."
         )
 

@@ -27,6 +27,8 @@ class Purpose(IntEnum):
     LATENTS = 7
     CLIPS = 8
     IDENTITIES = 9
+    NOISE = 10
+    QUEUES = 11
 
 
 def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:
@@ -37,7 +39,7 @@ def batch_positions(count: int, batch_size: int, seed: int, draw: int) -> np.nda
     """Batch number `draw` of an endless series of shuffled passes. Every batch is full."""
     passes, offsets = np.divmod(draw * batch_size + np.arange(batch_size), count)
     return np.concatenate(
-        [_shuffled(count, seed, int(one))[offsets[passes == one]] for one in np.unique(passes)]
+        [shuffled(count, seed, int(one))[offsets[passes == one]] for one in np.unique(passes)]
     )
 
 
@@ -97,7 +99,7 @@ def stratified_folds(
 
 
 @lru_cache(maxsize=4)
-def _shuffled(count: int, seed: int, pass_number: int) -> np.ndarray:
+def shuffled(count: int, seed: int, pass_number: int) -> np.ndarray:
     return generator(seed, Purpose.ORDER, pass_number).permutation(count)
 
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ssl_trainers.datasets.decode import UnreadableImage, decode
+from ssl_trainers.datasets.decode import UnreadableImage
 from ssl_trainers.datasets.listing import Listing
 from ssl_trainers.datasets.survey import Shape, read_file, usable_cores
 from ssl_trainers.errors import DataChanged
@@ -39,7 +39,7 @@ class StreamedPixels:
             content = read_file(self._listing, row)
             if zlib.crc32(content) != self._checksums[row]:
                 raise UnreadableImage("its content differs")
-            return decode(content, self.shape[1:3], self.shape[3], self._listing.stretch)[0]
+            return self._listing.decode(row, content, self.shape[1:])[0]
         except UnreadableImage as error:
             raise DataChanged(
                 f"{self._listing.names[row]} changed while it was in use ({error}). "

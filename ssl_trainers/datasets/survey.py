@@ -104,9 +104,7 @@ def _write_survey(listing: Listing, shape: Shape | None, entry: Path) -> None:
         for position, row in enumerate(rows):
             try:
                 content = read_file(listing, row)
-                pixels[position], original = decode(
-                    content, (height, width), channels, listing.stretch
-                )
+                pixels[position], original = listing.decode(row, content, pixels.shape[1:])
             except UnreadableImage as error:
                 problems[row] = str(error)
                 continue

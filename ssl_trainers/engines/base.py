@@ -93,8 +93,10 @@ class Engine(ABC):
         """`resident` arrays stay on every device and join the inputs of each step."""
 
     @abstractmethod
-    def inference(self, function: Callable[[Tensors, Tensors], Tensors]) -> Compiled:
-        """Compile `function(weights, inputs)` for this worker's first device."""
+    def inference(
+        self, function: Callable[[Tensors, Tensors], Tensors], tower: int = 0
+    ) -> Compiled:
+        """Compile `function(weights, inputs)` for one of this worker's devices."""
 
     @abstractmethod
     def _gather(self, values: np.ndarray) -> np.ndarray: ...

@@ -67,13 +67,15 @@ class JaxEngine(Engine):
     def program(self, step: Step, steps_per_call: int, resident: Arrays) -> Program:
         return _Program(self, step, steps_per_call, resident)
 
-    def inference(self, function: Callable[[Tensors, Tensors], Tensors]) -> Compiled:
+    def inference(
+        self, function: Callable[[Tensors, Tensors], Tensors], tower: int = 0
+    ) -> Compiled:
         compiled = jax.jit(function)
 
         def infer(weights: Tensors, inputs: Arrays) -> Arrays:
             return jax.device_get(compiled(weights, inputs))
 
-        return lambda weights: partial(infer, jax.device_put(weights, self.devices[0]))
+        return lambda weights: partial(infer, jax.device_put(weights, self.devices[tower]))
 
     def _gather(self, values: np.ndarray) -> np.ndarray:
         return np.asarray(multihost_utils.process_allgather(values))

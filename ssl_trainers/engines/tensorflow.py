@@ -76,9 +76,11 @@ class TensorFlowEngine(Engine):
     def program(self, step: Step, steps_per_call: int, resident: Arrays) -> Program:
         return _Program(self, step, steps_per_call, resident)
 
-    def inference(self, function: Callable[[Tensors, Tensors], Tensors]) -> Compiled:
+    def inference(
+        self, function: Callable[[Tensors, Tensors], Tensors], tower: int = 0
+    ) -> Compiled:
         compiled = tf.function(function, autograph=False, jit_compile=self.xla)
-        device = self.devices[0]
+        device = self.devices[tower]
 
         def infer(weights: Tensors, inputs: Arrays) -> Arrays:
             with tf.device(device):

@@ -14,7 +14,10 @@ from ssl_trainers.evaluation.stored import LoadedRun
 
 def require_backbone(networks: Networks) -> Any:
     if networks.trainer.backbone is None:
-        raise UserError("The run's method has no backbone. Call build_backbone in build_model.")
+        raise UserError(
+            "The run's method has no backbone to take features from. If the method is your own, "
+            "call build_backbone in build_model."
+        )
     return networks.trainer.backbone
 
 

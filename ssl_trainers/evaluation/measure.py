@@ -15,7 +15,7 @@ from ssl_trainers.evaluation.stored import LoadedRun
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
 from ssl_trainers.trainers.metric import EMB, Metric
 
-_MONITORED = {"images": 256, "videos": 32}
+_MONITORED = {"images": 256, "people": 128, "videos": 32}
 
 
 def measure(run: LoadedRun, images: ImageSet) -> dict[str, float]:

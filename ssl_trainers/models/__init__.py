@@ -28,13 +28,18 @@ if TYPE_CHECKING:
     from ssl_trainers.models.inpainting import inpainter as inpainter
     from ssl_trainers.models.inpainting import patch_discriminator as patch_discriminator
     from ssl_trainers.models.layers import BatchNorm as BatchNorm
+    from ssl_trainers.models.pose import pose_head as pose_head
     from ssl_trainers.models.prototypes import Prototypes as Prototypes
     from ssl_trainers.models.transformer import PixelDecoder as PixelDecoder
+    from ssl_trainers.models.variational import AttributeClassifier as AttributeClassifier
+    from ssl_trainers.models.variational import feature_decoder as feature_decoder
+    from ssl_trainers.models.variational import feature_encoder as feature_encoder
     from ssl_trainers.models.video import video_backbone as video_backbone
     from ssl_trainers.models.video import video_head as video_head
     from ssl_trainers.models.video import video_neck as video_neck
 
 _MODULES = {
+    "AttributeClassifier": "variational",
     "BatchNorm": "layers",
     "Fusion": "embedding",
     "PixelDecoder": "transformer",
@@ -44,6 +49,8 @@ _MODULES = {
     "classifier_head": "heads",
     "decoder": "autoencoder",
     "embedding_head": "embedding",
+    "feature_decoder": "variational",
+    "feature_encoder": "variational",
     "generator": "gan",
     "image_decoder": "auxiliary",
     "inpainter": "inpainting",
@@ -51,6 +58,7 @@ _MODULES = {
     "map_head": "auxiliary",
     "mask_head": "artifacts",
     "patch_discriminator": "inpainting",
+    "pose_head": "pose",
     "probe_head": "heads",
     "probe_pooling": "heads",
     "projector": "heads",

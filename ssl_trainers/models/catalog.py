@@ -16,6 +16,7 @@ BackboneName = Literal[
     "resnet152",
     "mobilenet",
     "inception-v3",
+    "inception-small",
     "encoder5",
     "dcgan",
     "sngan",
@@ -24,8 +25,8 @@ BackboneName = Literal[
 ]
 TransformerName = Literal["vit4", "vit12"]
 VideoBackboneName = Literal["motion4", "c3d", "c3d-large", "r3d18", "r2plus1d18"]
-ResNetVariant = Literal["small", "torchvision", "slim"]
-InputScaling = Literal["imagenet", "vgg", "unit", "signed"]
+ResNetVariant = Literal["small", "torchvision", "slim", "posefix"]
+InputScaling = Literal["imagenet", "vgg", "unit", "signed", "per-image"]
 
 RESNETS = {  # units in each stage, and whether they are bottlenecks
     "resnet18": ((2, 2, 2, 2), False),
@@ -40,7 +41,7 @@ DISCRIMINATORS = ("dcgan", "sngan")  # their depth follows the size of the image
 TRANSFORMERS = {"vit4": 4, "vit12": 12}  # and their numbers of blocks
 FEATURES = "features"  # the global mean of a backbone's last layer
 SMALL_STEM_UP_TO = 64  # pixels
-_STRIDES = {"convnet4": 8, "resnet20": 4, "mobilenet": 32, "inception-v3": 32}
+_STRIDES = {"convnet4": 8, "resnet20": 4, "mobilenet": 32, "inception-v3": 32, "inception-small": 4}
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Architecture:
         if blocks := TRANSFORMERS.get(self.model):
             return ["patches", *(f"block{number}" for number in range(1, blocks + 1))]
         halvings = self.halvings or 0
-        depths = {"convnet4": 4, "motion4": 4, "resnet20": 4}
+        depths = {"convnet4": 4, "motion4": 4, "resnet20": 4, "inception-small": 4}
         depths |= {"dcgan": halvings + 1, "sngan": 2 * halvings + 1}
         return [f"conv{number}" for number in range(1, depths.get(self.model, 5) + 1)]
 

@@ -10,6 +10,7 @@ from ssl_trainers.preprocess.resample import Size, crop, crop_and_resize
 
 _ASPECT_RANGE = (0.75, 1.33)
 _BRIGHTNESS = 2 * 32 / 255  # ±32 of 255, on a scale from -1 to 1
+_PADDING = 4  # pixels
 _SATURATION_RANGE = (0.5, 1.5)
 
 
@@ -44,6 +45,14 @@ def colour_jitter(images: Tensor, random: Random) -> Tensor:
         images = saturate(images, random.uniform((1, 1, 1), *_SATURATION_RANGE))
         shift = shift - early
     return ops.clip(images + shift, -1.0, 1.0)
+
+
+def padded_crop(images: Tensor, random: Random, size: Size) -> Tensor:
+    """The usual recipe for CIFAR: a crop after black padding, then brightness and contrast."""
+    padded = ops.pad(images, ((0, 0), (_PADDING,) * 2, (_PADDING,) * 2, (0, 0)), constant_values=-1)
+    x = random_crop(padded, random, size) + random.uniform((1, 1, 1), -63 / 127.5, 63 / 127.5)
+    level = ops.mean(x, axis=(1, 2), keepdims=True)
+    return level + (x - level) * random.uniform((1, 1, 1), 0.2, 1.8)
 
 
 def saturate(images: Tensor, factor: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ssl_trainers.datasets.arrays import LUMA
-from ssl_trainers.datasets.coco import MIRRORED_JOINTS
+from ssl_trainers.datasets.skeletons import COCO
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.preprocess import warps
 from ssl_trainers.preprocess.distortions import gaussian_blurring
@@ -42,7 +42,7 @@ def some_of(random: Random, options: int, most: int) -> Tensor:
 
 def heat_maps(keypoints: Tensor, warp: Warp, size: Size) -> Tensor:
     """[B, h, w, 17] from `keypoints` [B, 17, 3]. In a mirrored picture, left and right swap."""
-    swapped = ops.take(keypoints, np.array(MIRRORED_JOINTS, np.int32), axis=1)
+    swapped = ops.take(keypoints, np.array(COCO.mirrored, np.int32), axis=1)
     joints = ops.reshape(choose(warp.mirrors, swapped, keypoints), (-1, 1, 1, *keypoints.shape[1:]))
     *places, is_marked = ops.unstack(joints, axis=-1)
     deviation = _JOINT_DEVIATION * math.sqrt(math.prod(size))

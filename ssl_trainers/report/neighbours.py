@@ -10,7 +10,7 @@ import numpy as np
 from ssl_trainers.core.montage import displayable
 from ssl_trainers.datasets.embeddings import Embeddings, pictures_of
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.report.figures import save_figure, shortened
+from ssl_trainers.report.figures import picture_grid, shortened
 
 _QUERIES, _NEIGHBOURS = 8, 5
 _LONGEST_NAME, _HEIGHT = 14, 128
@@ -65,21 +65,10 @@ def _spread(labels: np.ndarray) -> list[int]:
 
 
 def _plot(path: Path, rows: list[list[_Cell]]) -> None:
-    from matplotlib.figure import Figure  # slow to import
+    def captioned(cell: _Cell, query: _Cell) -> tuple[np.ndarray, str, str]:
+        is_judged = cell is not query and min(cell.label, query.label) >= 0
+        mark, colour = _VERDICTS[bool(cell.label == query.label) if is_judged else None]
+        return displayable(cell.pixels), mark + shortened(cell.title, _LONGEST_NAME), colour
 
-    columns, height = max(map(len, rows)), 0.4 + 1.4 * len(rows)
-    figure = Figure((1.3 * max(columns, 3), height))
-    figure.suptitle("query, then its nearest neighbours", y=1 - 0.1 / height)
-    # Placed by hand: a layout engine takes seconds over so many axes.
-    margins = {"left": 0.01, "right": 0.99, "bottom": 0.01, "top": 1 - 0.65 / height}
-    grid = figure.add_gridspec(len(rows), columns, wspace=0.08, hspace=0.25, **margins)
-    for line, row in enumerate(rows):
-        for column, (pixels, title, label) in enumerate(row):
-            is_judged = column and min(label, row[0].label) >= 0
-            mark, colour = _VERDICTS[bool(label == row[0].label) if is_judged else None]
-            axes = figure.add_subplot(grid[line, column])
-            axes.imshow(displayable(pixels))
-            title = mark + shortened(title, _LONGEST_NAME)
-            axes.set_title(title, color=colour, size=9, parse_math=False, y=1)
-            axes.set_axis_off()
-    save_figure(figure, path)
+    cells = [[captioned(cell, row[0]) for cell in row] for row in rows]
+    picture_grid(path, "query, then its nearest neighbours", cells)

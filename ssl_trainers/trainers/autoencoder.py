@@ -6,7 +6,7 @@ from typing import Literal
 
 from ssl_trainers import models
 from ssl_trainers.core.batch import Batch, Montage, Outcome
-from ssl_trainers.core.config import architecture
+from ssl_trainers.core.config import Config, architecture
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.schedules import ScheduleName
 from ssl_trainers.core.trainer import Trainer
@@ -17,6 +17,14 @@ from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.trainers.shared import AugmentedConfig, last_layer
 
 ERROR_WEIGHT = 30.0
+
+
+def require_padded(config: Config) -> None:
+    if config.model.startswith("inception"):
+        raise UserError(
+            f"{config.model} trims the borders of its maps, so they do not line up with the image. "
+            "Give this method another --model."
+        )
 
 
 class ArtifactsRecipe(AugmentedConfig):
@@ -40,6 +48,7 @@ class Autoencoder(Trainer[AutoencoderConfig]):
 
     @classmethod
     def side_multiple(cls, config: AutoencoderConfig) -> int:
+        require_padded(config)
         if (stride := architecture(config).stride).bit_count() > 1:
             raise UserError("The decoder doubles its map, so --vit-patch must be a power of two.")
         return stride

@@ -154,7 +154,7 @@ class MetricConfig(Config):
             raise UserError(f"--pre-crop-size is below the input's {size[0]} {size[1]}. Raise it.")
         return larger
 
-    def make_schedule(self) -> Schedule:
+    def make_schedule(self, examples: int) -> Schedule:
         factor, steps, start = self.lr_decay_factor, self.lr_decay_steps, self.decay_start_iteration
         if self.schedule == "piecewise":
             return schedules.drops(factor, steps)
@@ -164,7 +164,7 @@ class MetricConfig(Config):
             "ramp": schedules.ramp(_LAST_RATE / self.learning_rate),
         }
         if (decay := decays.get(self.schedule)) is None:
-            return super().make_schedule()
+            return super().make_schedule(examples)
         return lambda step, total: schedules.delayed(
             decay, round(_DECAY_START * total) if start is None else start
         )(step, total)

@@ -9,7 +9,7 @@ from ssl_trainers import models
 from ssl_trainers.core.batch import Batch, Montage, Outcome
 from ssl_trainers.core.config import architecture
 from ssl_trainers.datasets.annotations import FOREGROUND
-from ssl_trainers.datasets.coco import JOINTS
+from ssl_trainers.datasets.skeletons import COCO
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.errors import UserError
 from ssl_trainers.losses import mean_squared_error
@@ -106,7 +106,7 @@ class Keypoints:
         keypoints, predicted = batch.annotations["keypoints"], self.predict(seen.last_map, True)
         target = heat_maps(keypoints, seen.warp, predicted.shape[1:3])
         is_annotated = ops.reshape(ops.max(keypoints[..., 2], axis=1), (-1, 1, 1, 1))
-        weights = is_annotated * (np.array(_JOINT_GROUPS, np.float32) / JOINTS).repeat(
+        weights = is_annotated * (np.array(_JOINT_GROUPS, np.float32) / len(COCO)).repeat(
             _JOINT_GROUPS
         )
         loss = _half_sum(weights * ops.square(predicted - target), self._config.rows)

@@ -8,6 +8,7 @@ from typing import Any
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.errors import UserError
 from ssl_trainers.trainers.autoencoder import Autoencoder
+from ssl_trainers.trainers.bilevel import Bilevel
 from ssl_trainers.trainers.byol import BYOL
 from ssl_trainers.trainers.dfgan import DFGAN
 from ssl_trainers.trainers.dino import DINO
@@ -16,6 +17,7 @@ from ssl_trainers.trainers.lci import LCI
 from ssl_trainers.trainers.linear_probe import LinearProbe
 from ssl_trainers.trainers.mae import MAE
 from ssl_trainers.trainers.metric import Metric
+from ssl_trainers.trainers.posefix import PoseFix
 from ssl_trainers.trainers.rotation import Rotation
 from ssl_trainers.trainers.simclr import SimCLR
 from ssl_trainers.trainers.spot_artifacts import SpotArtifacts
@@ -23,6 +25,7 @@ from ssl_trainers.trainers.supervised import Supervised
 from ssl_trainers.trainers.vicreg import VICReg
 from ssl_trainers.trainers.video_speed import VideoSpeed
 from ssl_trainers.trainers.video_supervised import VideoSupervised
+from ssl_trainers.trainers.wsci import WSCI
 
 Method = type[Trainer[Any]]
 
@@ -42,6 +45,9 @@ METHODS: dict[str, Method] = {
     "dino": DINO,
     "mae": MAE,
     "metric": Metric,
+    "bilevel": Bilevel,
+    "wsci": WSCI,
+    "posefix": PoseFix,
 }
 # Runs that `transfer` starts, and classes passed from Python, which may have no import path.
 _unlisted: dict[str, Method] = {"linear-probe": LinearProbe}

@@ -1,12 +1,14 @@
 """What several methods do alike."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ssl_trainers import models
 from ssl_trainers.core.config import Config, architecture
+from ssl_trainers.core.schedules import Schedule, ScheduleName, drops, staircase
 from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.label_noise import with_label_noise
 from ssl_trainers.datasets.sampling import FOLDS, few_per_class, without_fold
 from ssl_trainers.deferred import Tensor
 from ssl_trainers.preprocess.augment import colour_jitter, random_mirror, random_resized_crop
@@ -30,15 +32,35 @@ class AugmentedConfig(Config):
         return colour_jitter(images, random) if self.colour_jitter else images
 
 
+class EpochDecayConfig(Config):
+    schedule: Literal[ScheduleName, "staircase", "piecewise"] = "cosine"  # type: ignore[assignment]
+    lr_decay_factor: float = setting(0.1, "of staircase and piecewise", above=0, at_most=1)
+    lr_decay_epochs: tuple[float, ...] = setting(
+        (1.0,), "staircase's period, or the epochs at which piecewise drops", above=0
+    )
+
+    def make_schedule(self, examples: int) -> Schedule:
+        steps = [int(epochs * examples / self.batch_size) for epochs in self.lr_decay_epochs]
+        if self.schedule == "staircase":
+            return staircase(self.lr_decay_factor, min(steps, default=examples))
+        if self.schedule == "piecewise":
+            return drops(self.lr_decay_factor, steps)
+        return super().make_schedule(examples)
+
+
 class LabelsConfig(Config):
     labels_per_class: int | None = setting(None, "train on so many of each class", at_least=1)
     held_out_fold: int | None = setting(
         None, "leave out this fifth of each class, to cross-validate", at_least=1, at_most=FOLDS
     )
+    label_noise: float = setting(
+        0.0, "give this share of each class a wrong label, as a test", at_least=0, at_most=1
+    )
 
     def chosen_from(self, images: ImageSet) -> ImageSet:
         kept = without_fold(images.labelled(), self.held_out_fold, self.seed)
-        return few_per_class(kept, self.labels_per_class, self.seed)
+        few = few_per_class(kept, self.labels_per_class, self.seed)
+        return with_label_noise(few, self.label_noise, self.seed)
 
 
 def last_layer(config: Config) -> str:

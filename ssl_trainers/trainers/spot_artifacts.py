@@ -25,7 +25,7 @@ from ssl_trainers.losses import correct, cross_entropy, mean_squared_error, sigm
 from ssl_trainers.models.catalog import Architecture, BackboneName, InputScaling, ResNetVariant
 from ssl_trainers.preprocess.damage import damage, enlarge
 from ssl_trainers.preprocess.random import Random
-from ssl_trainers.trainers.autoencoder import ERROR_WEIGHT, ArtifactsRecipe
+from ssl_trainers.trainers.autoencoder import ERROR_WEIGHT, ArtifactsRecipe, require_padded
 from ssl_trainers.trainers.shared import last_layer
 
 MASK_WEIGHT = 0.1
@@ -84,6 +84,7 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
 
     @classmethod
     def side_multiple(cls, config: SpotArtifactsConfig) -> int:
+        require_padded(config)
         return config.encoder.stride
 
     @classmethod

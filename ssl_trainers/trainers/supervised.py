@@ -10,12 +10,20 @@ from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.errors import UserError
 from ssl_trainers.losses import correct, cross_entropy
-from ssl_trainers.preprocess.views import fixed_views, resize
-from ssl_trainers.trainers.shared import AugmentedConfig, LabelsConfig, last_layer, standard_head
+from ssl_trainers.preprocess.augment import padded_crop, random_mirror
+from ssl_trainers.preprocess.views import View, fixed_views, resize
+from ssl_trainers.trainers.shared import (
+    AugmentedConfig,
+    EpochDecayConfig,
+    LabelsConfig,
+    last_layer,
+    standard_head,
+)
 
 
-class SupervisedConfig(LabelsConfig, AugmentedConfig):
+class SupervisedConfig(EpochDecayConfig, LabelsConfig, AugmentedConfig):
     learning_rate: float = 3e-3
     warmup: float = 0.05
     weight_decay: float = 1e-4
@@ -24,6 +32,12 @@ class SupervisedConfig(LabelsConfig, AugmentedConfig):
         "standard", "the backbone's usual head, or one dense layer on its mean or its whole map"
     )
     test_crop: float = setting(1.0, "central share of each side that is tested", above=0, at_most=1)
+    dropout: float = setting(
+        0.0, "share of the head's inputs that are dropped", at_least=0, below=1
+    )
+    padded_crop: int | None = setting(
+        None, "augment by crops of this side after padding, and by wide contrast", at_least=8
+    )
 
 
 class Supervised(Trainer[SupervisedConfig]):
@@ -38,6 +52,10 @@ class Supervised(Trainer[SupervisedConfig]):
     def build_model(self) -> list[Part]:
         config, classes = self.config, len(self.data.classes)
         self.size = self.data.height, self.data.width
+        if side := config.padded_crop:
+            if side > min(self.size):
+                raise UserError(f"--padded-crop is larger than the images' {min(self.size)} px.")
+            self.size = side, side
         self.build_backbone()
         if config.head == "standard":
             self.head = standard_head(self, "head", self.size, classes)
@@ -48,9 +66,14 @@ class Supervised(Trainer[SupervisedConfig]):
         return [self.main_part("classifier", self.backbone, self.head)]
 
     def compute_losses(self, batch: Batch) -> Outcome:
-        x = self.config.augment(batch.images, batch.random)
+        config, x = self.config, self.augmented(batch)
         maps = self.backbone(x, training=True)
-        logits = self.head(maps[last_layer(self.config)], training=True)
+        h = maps[last_layer(config)]
+        if config.dropout:
+            is_mean = self.head.input_shape[1] is None  # which is then what is dropped
+            h = ops.mean(h, axis=(1, 2), keepdims=True) if is_mean else h
+            h = batch.random.dropout(h, config.dropout)
+        logits = self.head(h, training=True)
         loss = cross_entropy(logits, batch.labels)
         accuracy = ops.mean(correct(logits, batch.labels))
         return Outcome(
@@ -58,16 +81,29 @@ class Supervised(Trainer[SupervisedConfig]):
             {"losses/softmax_loss": loss, "accuracy/train_accuracy": accuracy},
             {"imgs/train": Montage(x)},
             maps,
+            {"labels": batch.labels, "predictions": ops.argmax(logits, axis=-1)},
         )
 
+    def augmented(self, batch: Batch) -> Tensor:
+        if not self.config.padded_crop:
+            return self.config.augment(batch.images, batch.random)
+        x = padded_crop(batch.images, batch.random, self.size)
+        return random_mirror(x, batch.random) if self.config.mirror else x
+
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        (centre,) = fixed_views(self.size, self.config.test_crop)
+        return {"accuracy": correct(self.probabilities(batch), batch.labels)}
+
+    def probabilities(self, batch: Batch) -> Tensor:
+        (centre,) = fixed_views(batch.images.shape[1:3], self.config.test_crop)
         (probabilities,) = self.classify(replace(batch, images=centre.cut(batch.images))).values()
-        return {"accuracy": correct(probabilities, batch.labels)}
+        return probabilities
 
     def classify(self, batch: Batch) -> dict[str, Tensor]:
         """Class probabilities for a crop of any size, under the name of the layer they read."""
-        layer = last_layer(self.config)
-        return {
-            layer: ops.softmax(self.head(self.backbone(resize(batch.images, self.size))[layer]))
-        }
+        layer, x = (
+            last_layer(self.config),
+            resize(batch.images, (self.data.height, self.data.width)),
+        )
+        top, left = ((whole - own) // 2 for whole, own in zip(x.shape[1:3], self.size, strict=True))
+        x = View(top, left, *self.size).cut(x)  # all of it, but for --padded-crop
+        return {layer: ops.softmax(self.head(self.backbone(x)[layer]))}

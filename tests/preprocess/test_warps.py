@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ssl_trainers.datasets.coco import MIRRORED_JOINTS
+from ssl_trainers.datasets.skeletons import COCO
 from ssl_trainers.preprocess import warps
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.preprocess.reidentification import heat_maps, heavy_augment, some_of
@@ -65,7 +65,7 @@ def test_heat_maps_follow_the_image_and_swap_sides_in_a_mirror(channels):
     maps, mirrors = numpy(heat_maps(tensor(keypoints), warp, (24, 16))), numpy(warp.mirrors)
     assert 0 < mirrors.sum() < 16
     for image, joints, is_mirrored in zip(numpy(x), maps, mirrors, strict=True):
-        joint = MIRRORED_JOINTS[5] if is_mirrored else 5
+        joint = COCO.mirrored[5] if is_mirrored else 5
         assert np.flatnonzero(joints.max(axis=(0, 1))).tolist() == [joint]
         spot = np.argwhere(image[..., 0] > (image.max() + image.min()) / 2).mean(axis=0)
         peak = np.unravel_index(joints[..., joint].argmax(), (24, 16))

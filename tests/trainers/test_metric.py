@@ -187,7 +187,7 @@ def test_a_collapse_is_reported_and_lone_images_are_named(tmp_path, messages):
     ],
 )
 def test_schedules(settings, multipliers):
-    schedule = MetricConfig.parse(settings).make_schedule()
+    schedule = MetricConfig.parse(settings).make_schedule(1)
     assert [schedule(step, 100) for step in (0, 60, 80, 99)] == pytest.approx(multipliers)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from ssl_trainers import Batch, UserError
+from ssl_trainers import Batch, UserError, train
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.datasets.image_set import DataInfo
@@ -94,3 +94,9 @@ def test_only_a_whole_autoencoder_will_do(built, pretrained):
         trainer.inherited_names(wanted, RunFolder(pretrained).checkpoint().names)
     with pytest.raises(UserError, match="coarser grid"):
         build(model="alexnet-lrn", autoencoder_model="convnet4")
+
+
+@pytest.mark.parametrize("model", ["inception-v3", "inception-small"])
+def test_maps_that_do_not_line_up_with_the_image_are_refused(data, tmp_path, model):
+    with pytest.raises(UserError, match="trims the borders"):
+        train("autoencoder", data / "train", tmp_path / "run", model=model)

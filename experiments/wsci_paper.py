@@ -1,0 +1,37 @@
+"""wsci as published: tf-slim's Inception-v3, raw features, and Adam with an epsilon of 1.
+
+    python experiments/wsci_paper.py TRAIN_DATA TEST_DATA ATTRIBUTES.txt INCEPTION_V3.ckpt OUT
+
+It has not been run to its end: there is no figure to expect yet.
+"""
+
+import sys
+
+from ssl_trainers import evaluate, train
+
+if len(sys.argv) != 6:
+    sys.exit(__doc__)
+train_data, test_data, attributes, inception, out = sys.argv[1:]
+
+train(
+    "wsci",
+    train_data,
+    f"{out}/run",
+    init=inception,
+    attributes=attributes,
+    stretch=True,
+    test_crop=0.875,
+    normalise=False,
+    kernel_deviation=1e-3,
+    beta=1e-3,
+    weight_gradient=True,
+    epochs=100,
+    batch_size=64,
+    learning_rate=1e-3,
+    epsilon=1,
+    schedule="staircase",
+    lr_decay_factor=0.94,
+    lr_decay_epochs=2,
+)
+results = evaluate(f"{out}/run", test_data, f"{out}/scores")
+print(f"accuracy {results['accuracy']:.3f}")

@@ -1,0 +1,26 @@
+"""Weights by which doubtful examples count less."""
+
+import math
+from collections.abc import Mapping
+
+from ssl_trainers.deferred import Tensor, ops
+
+_FLOOR, _SOFTENING = 1e-30, 0.01  # together, they keep ω above a half
+
+
+def agreement(held_out: Mapping[str, Tensor], own: Mapping[str, Tensor], mu: float) -> Tensor:
+    """w = ⟨g₀, g⟩ / (‖g‖² + μ), over all variables as one vector."""
+    along = sum(ops.sum(held_out[name] * g) for name, g in own.items())
+    length = sum(ops.sum(ops.square(g)) for g in own.values())
+    return along / ops.maximum(length + mu, 1e-30)
+
+
+def log_likelihood(x: Tensor, x_hat: Tensor) -> Tensor:
+    """ℓ [B], under a normal distribution of unit variance."""
+    return -(ops.sum(ops.square(x - x_hat), axis=1) + x.shape[1] * math.log(2 * math.pi)) / 2
+
+
+def inlier_weights(ell: Tensor, best: Tensor) -> Tensor:
+    """ω = (exp(ℓ − max ℓ) + 1e-30)^0.01, in a form that cannot underflow."""
+    floor = math.log(_FLOOR)
+    return ops.exp(_SOFTENING * (floor + ops.softplus(ell - best - floor)))

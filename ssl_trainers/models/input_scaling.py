@@ -1,0 +1,45 @@
+"""From pixels in [-1, 1] to what a backbone's weights expect."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from ssl_trainers.deferred import Tensor
+
+_SCALINGS: dict[str, tuple[Any, Any]] = {  # mean and deviation
+    "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "vgg": ((123.68, 116.78, 103.94), 1),
+    "unit": (0, 255),
+    "signed": (127.5, 127.5),
+}
+
+
+class InputScaling(keras.layers.Layer):
+    """(RGB − mean)/deviation, on a scale to 255. Grey becomes three channels, and any beyond the
+    third have a mean of zero. `per-image` takes each image's own mean and deviation.
+    """
+
+    def __init__(self, scaling: str) -> None:
+        super().__init__(dtype="float32")
+        self._scaling = scaling
+
+    def call(self, images: Tensor) -> Tensor:
+        if self._scaling == "per-image":
+            centred = images - ops.mean(images, axis=(1, 2, 3), keepdims=True)
+            variance = ops.mean(ops.square(centred), axis=(1, 2, 3), keepdims=True)
+            return centred * ops.rsqrt(
+                ops.maximum(variance, 127.5**-2 / math.prod(images.shape[1:]))
+            )
+        mean, deviation = (
+            np.broadcast_to(v, 3).astype(np.float32) for v in _SCALINGS[self._scaling]
+        )
+        further = (0, max(images.shape[-1] - 3, 0))
+        mean, deviation = np.pad(mean, further), np.pad(deviation, further, "mean")
+        return images * (127.5 / deviation) + (127.5 - mean) / deviation
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        channels = input_shape[-1]
+        return *input_shape[:-1], channels if self._scaling == "per-image" else max(channels, 3)

@@ -1,0 +1,136 @@
+"""Errors of the kinds that pose estimators make, and as often (Moon et al., CVPR 2019).
+
+A joint's anchors are itself, its mirror joint, and those two of each neighbour. Candidates are
+drawn in rings around the anchors, all at once, and one of those that are accepted is taken.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ssl_trainers.datasets.skeletons import Skeleton
+from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.preprocess.poses import with_sides_swapped
+from ssl_trainers.preprocess.random import Random
+
+TYPES = GOOD, JITTER, INVERSION, SWAP, MISS = range(5)
+TRIES = 16  # in each ring
+# By the kind of joint. Jitter: with up to 10 labelled joints, and with more. Miss: with up to 5, up
+# to 10, and more. Inversion. Swap: in a crowd, and otherwise.
+_FREQUENCIES = {
+    "nose":     (.15, .10,   .15, .10, .02,   .01,   .02, .01),
+    "face":     (.20, .15,   .15, .10, .02,   .01,   .02, .01),
+    "shoulder": (.20, .15,   .20, .13, .05,   .03,   .15, .06),
+    "arm":      (.20, .15,   .25, .15, .10,   .03,   .15, .06),
+    "hip":      (.25, .20,   .25, .15, .10,   .06,   .10, .03),
+    "knee":     (.15, .10,   .25, .15, .10,   .06,   .10, .03),
+    "ankle":    (.15, .10,   .20, .13, .05,   .06,   .10, .03),
+    "ignored":  (0,) * 8,
+}  # fmt: skip
+
+
+class Ring(NamedTuple):
+    type: int
+    anchor: int
+    similarities: tuple[float, float]  # at its inner and its outer edge
+    rivals: list[int]  # the anchors that a candidate must keep away from
+    weight: float = 1  # among the candidates of its type
+
+
+class Flawed(NamedTuple):
+    pose: Tensor  # [B, J, 3]
+    types: Tensor  # [B, J]; meaningless where the joint is absent
+
+
+def with_errors(
+    poses: Tensor, area: Tensor, overlap: Tensor, random: Random, skeleton: Skeleton
+) -> Flawed:
+    """`poses` [B, 2 + neighbours, J, 3] are the true one, an estimate, and the neighbours'."""
+    joints, anchors = len(skeleton), _anchors(poses, skeleton)
+    rings = _rings(anchors.shape[2])
+    ring_types, own, similarities, _, ring_weights = zip(*rings, strict=True)
+    shape = joints, len(rings), TRIES  # of what follows, after the batch
+
+    unit = (
+        ops.reshape(ops.sqrt(area), (-1, 1, 1, 1))
+        * np.array(skeleton.sigmas, np.float32)[:, None, None]
+    )
+    inner, outer = (_radius(np.array(similarities)).T[..., None]).astype(np.float32)
+    rho = unit * (inner + (outer - inner) * random.uniform(shape))
+    angle = random.uniform(shape, 0, 2 * math.pi)
+    x, y, accepted = ops.split(ops.take(anchors, np.array(own, np.int32), axis=2), 3, axis=3)
+    x, y = x + rho * ops.cos(angle), y + rho * ops.sin(angle)
+
+    is_miss = (np.array(ring_types) == MISS)[:, None]
+    clearance = ops.square(ops.where(is_miss, unit * float(_radius(0.5)), rho))
+    for number, anchor in enumerate(ops.split(anchors, anchors.shape[2], axis=2)):
+        anchor_x, anchor_y, labelled = ops.split(anchor, 3, axis=3)
+        is_rival = labelled * np.array([[number in ring.rivals] for ring in rings], np.float32)
+        too_close = ops.square(x - anchor_x) + ops.square(y - anchor_y) <= clearance
+        accepted = accepted * (1 - is_rival * ops.cast(too_close, "float32"))
+
+    # A type's frequency is shared among its accepted candidates, and drops out if it has none.
+    weights = accepted * np.array(ring_weights, np.float32)[:, None]
+    membership = np.eye(len(TYPES), dtype=np.float32)[list(ring_types)]  # [rings, types]
+    totals = ops.matmul(ops.sum(weights, axis=3), membership)
+    shares = frequencies(ops.sum(poses[:, 0, :, 2], axis=1), overlap, skeleton) / ops.maximum(
+        totals, 1e-6
+    )
+    chances = ops.reshape(
+        weights * ops.matmul(shares, membership.T)[..., None], (-1, joints, len(rings) * TRIES)
+    )
+    cumulative = ops.cumsum(chances, axis=2)
+    total = ops.max(cumulative, axis=2, keepdims=True)
+    reached = (cumulative >= total * random.uniform((joints, 1))) & (chances > 0)
+    chosen = ops.argmax(ops.cast(reached, "float32"), axis=2)
+
+    picks = ops.reshape(ops.one_hot(chosen, len(rings) * TRIES), (-1, *shape))
+    present = anchors[:, :, 0, 2] * ops.cast(ops.any(reached, axis=2), "float32")
+    pose = ops.stack(
+        [ops.sum(picks * x, axis=(2, 3)), ops.sum(picks * y, axis=(2, 3)), present], axis=2
+    )
+    return Flawed(pose, ops.take(np.array(ring_types, np.int32), chosen // TRIES))
+
+
+def frequencies(labelled: Tensor, overlap: Tensor, skeleton: Skeleton) -> Tensor:
+    """[B, J, types], from the numbers [B] of labelled joints and of neighbours."""
+    table = np.array([_FREQUENCIES[kind] for kind in skeleton.kinds], np.float32).T
+    n, overlap = ops.reshape(labelled, (-1, 1)), ops.reshape(overlap, (-1, 1))
+    is_crowded = ((n <= 10) & (overlap >= 1)) | ((n <= 15) & (overlap >= 3))
+    jitter = ops.where(n <= 10, table[0], table[1])
+    miss = ops.where(n <= 5, table[2], ops.where(n <= 10, table[3], table[4]))
+    inversion = ops.zeros_like(jitter) + table[5]
+    swap = ops.where(is_crowded, table[6], table[7])
+    return ops.stack([1 - jitter - inversion - swap - miss, jitter, inversion, swap, miss], axis=2)
+
+
+def _anchors(poses: Tensor, skeleton: Skeleton) -> Tensor:
+    """[B, J, 2 + 2·neighbours, 3]. Each keeps its place, whether it is labelled or not."""
+    true, estimate, neighbours = ops.split(poses, [1, 2], axis=1)
+    base = ops.where(true[..., 2:] > 0, true, estimate)
+    is_paired = (np.array(skeleton.mirrored) != np.arange(len(skeleton))).astype(np.float32)[
+        :, None
+    ]
+    own_mirror, their_mirrors = (
+        is_paired * with_sides_swapped(p, skeleton) for p in (true, neighbours)
+    )
+    return ops.transpose(
+        ops.concatenate([base, own_mirror, neighbours, their_mirrors], axis=1), (0, 2, 1, 3)
+    )
+
+
+def _rings(anchors: int) -> list[Ring]:
+    others = [[other for other in range(anchors) if other != own] for own in range(anchors)]
+    return [
+        Ring(GOOD, 0, (1, 0.85), others[0]),
+        Ring(JITTER, 0, (0.85, 0.5), others[0]),
+        Ring(INVERSION, 1, (1, 0.5), others[1]),
+        *(Ring(SWAP, own, (1, 0.5), [0, 1]) for own in range(2, anchors)),
+        *(Ring(MISS, own, (0.5, 0.1), others[own], 0.25 if own else 1) for own in range(anchors)),
+    ]
+
+
+def _radius(similarity: np.ndarray | float) -> np.ndarray:
+    """At which a joint has this keypoint similarity, in units of σ·√area."""
+    return 2 * np.sqrt(-2 * np.log(similarity))

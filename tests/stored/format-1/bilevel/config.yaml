@@ -1,0 +1,93 @@
+format_version: 1
+method: bilevel
+settings:
+  model: convnet4
+  width: 0.0625
+  resnet_variant: null
+  halvings: null
+  vit_patch: null
+  input_scaling: null
+  image_size:
+  - 16
+  - 16
+  stretch: false
+  batch_size: 8
+  accumulate: 1
+  steps: 1
+  epochs: null
+  minutes: null
+  seed: 0
+  optimizer: momentum
+  learning_rate: 0.1
+  schedule: cosine
+  warmup: 0.05
+  momentum: 0.9
+  beta2: 0.999
+  epsilon: 1.0e-08
+  weight_decay: 0.0005
+  decay_kind: gradient
+  bias_gradient: 1.0
+  average_weights: false
+  batch_norm: global
+  train_scopes: []
+  init: null
+  init_scopes: []
+  init_exclude: []
+  init_exclude_keywords: []
+  min_crop_area: 0.6
+  mirror: true
+  colour_jitter: true
+  labels_per_class: null
+  held_out_fold: null
+  label_noise: 0.0
+  lr_decay_factor: 0.1
+  lr_decay_epochs:
+  - 1.0
+  head: standard
+  test_crop: 1.0
+  dropout: 0.0
+  padded_crop: null
+  groups: 2
+  damping: 0.01
+runtime:
+  backend: tensorflow
+  devices: null
+  precision: null
+  cache_gb: 8.0
+  towers: 1
+  threads: 2
+  deterministic: false
+  steps_per_call: null
+  data_on_device: null
+  checkpoint_every: null
+  summary_every: null
+  log_every: null
+  monitor_every: null
+  monitor_images: 0
+  score_images: 512
+sources:
+  data: data.npz
+  val_data: null
+  image_root: null
+  labelled_data: null
+  val_image_root: null
+data:
+  count: 6
+  height: 16
+  width: 16
+  channels: 3
+  classes:
+  - '0'
+  - '1'
+  - '2'
+  fingerprint: 3de3915bb7d8fcb756ff7edb620dacf9
+  frame_rate: null
+total_steps: 1
+history: []
+versions:
+  ssl-trainers: 0.1.0
+  keras: 3.16.0
+  tensorflow: 2.22.1
+  jax: 0.10.2
+  numpy: 2.4.6
+  pillow: 13.0.0

@@ -1,0 +1,111 @@
+format_version: 1
+method: metric
+settings:
+  model: convnet4
+  width: 0.0625
+  resnet_variant: null
+  halvings: null
+  vit_patch: null
+  input_scaling: null
+  image_size:
+  - 16
+  - 16
+  stretch: true
+  batch_size: 8
+  accumulate: 1
+  steps: 1
+  epochs: null
+  minutes: null
+  seed: 0
+  optimizer: muon
+  learning_rate: 0.01
+  schedule: cosine
+  warmup: 0.03
+  momentum: 0.9
+  beta2: 0.999
+  epsilon: 1.0e-08
+  weight_decay: 0.001
+  decay_kind: decoupled
+  bias_gradient: 1.0
+  average_weights: false
+  batch_norm: global
+  train_scopes: []
+  init: null
+  init_scopes: []
+  init_exclude: []
+  init_exclude_keywords: []
+  batch_p: null
+  batch_k: 4
+  hard_pool_size: 0
+  train_embeddings: null
+  validation_share: 0.0
+  validation_batches: 10
+  loss: batch_all
+  metric: euclidean
+  margin: 0.1
+  temperature: 1.0
+  only_active: false
+  head: direct_normalize
+  grid: 2
+  embedding_dim: 4
+  flip_augment: false
+  crop_augment: false
+  pre_crop_size: null
+  augment: false
+  warp: 1.0
+  invent: turn
+  later_loss: null
+  switch_at: 3000
+  multi_branch: false
+  reconstruction: 0.0
+  keypoints: null
+  masks: null
+  keypoint_weight: 1.0e-07
+  mask_weight: 6.0e-08
+  detailed_logs: false
+  decay_start_iteration: null
+  lr_decay_factor: 0.1
+  lr_decay_steps:
+  - 4000
+runtime:
+  backend: tensorflow
+  devices: null
+  precision: null
+  cache_gb: 8.0
+  towers: 1
+  threads: 2
+  deterministic: false
+  steps_per_call: null
+  data_on_device: null
+  checkpoint_every: null
+  summary_every: null
+  log_every: null
+  monitor_every: null
+  monitor_images: 0
+  score_images: 512
+sources:
+  data: data.npz
+  val_data: null
+  image_root: null
+  labelled_data: null
+  val_image_root: null
+data:
+  count: 6
+  height: 16
+  width: 16
+  channels: 3
+  classes:
+  - '0'
+  - '1'
+  - '2'
+  fingerprint: c06485fb45852fe2e341a5aa6abdcf76
+  frame_rate: null
+total_steps: 1
+history: []
+versions:
+  ssl-trainers: 0.1.0
+  keras: 3.16.0
+  tensorflow: 2.22.1
+  jax: 0.10.2
+  numpy: 2.4.6
+  pillow: 13.0.0

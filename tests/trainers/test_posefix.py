@@ -1,0 +1,163 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from benchmarks.figures import write_scenes
+from ssl_trainers import UserError, embed, evaluate, refine, resume, train
+from ssl_trainers.cli.main import main
+from ssl_trainers.core.inference import Inference
+from ssl_trainers.core.runtime import Compute, Runtime
+from ssl_trainers.datasets.coco import Pose, read_annotations, read_results
+from ssl_trainers.datasets.skeletons import COCO
+from ssl_trainers.deferred import ops
+from ssl_trainers.evaluation.poses import average_precision, survivors
+from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.preprocess.poses import central_crop, mirrored
+from tests.helpers import pixels_of, state
+
+SMALL = {"model": "convnet4", "width": 0.25, "image_size": (48, 32), "batch_size": 8}
+
+
+@pytest.fixture(scope="module")
+def scenes(tmp_path_factory):
+    root = tmp_path_factory.mktemp("scenes")
+    return write_scenes(root / "train", 40, seed=0, side=96), write_scenes(
+        root / "val", 12, seed=1, side=96
+    )
+
+
+@pytest.fixture(scope="module")
+def run(scenes, tmp_path_factory):
+    out = tmp_path_factory.mktemp("posefix") / "run"
+    train("posefix", scenes[0], out, val_data=scenes[1], steps=300, **SMALL | {"width": 0.5})
+    return out
+
+
+def write_poses(path, annotations, deviation=0.0):
+    random, poses = np.random.default_rng(0), []
+    for person in json.loads(annotations.read_text())["annotations"]:
+        joints = np.reshape(person["keypoints"], (-1, 3)) + random.normal(0, deviation, (17, 3))
+        entry = {"image_id": person["image_id"], "category_id": 1, "score": random.uniform(0.1, 1)}
+        poses.append(entry | {"keypoints": joints.ravel().tolist()})
+    path.write_text(json.dumps(poses))
+    return path
+
+
+def test_it_learns_and_draws_three_rows_of_skeletons(run, scenes, tmp_path):
+    figures = evaluate(run, scenes[1], tmp_path)
+    assert figures["refined_oks"] > figures["input_oks"] + 0.05
+    assert pixels_of(run / "images" / "imgs-poses-0000300.png").shape[:2] == (3 * 192, 8 * 128)
+    with pytest.raises(UserError, match="no backbone"):
+        embed(run, scenes[1], tmp_path / "features.h5")
+
+
+def test_refine_raises_ap_and_writes_what_pycocotools_scores_alike(run, scenes, tmp_path, capsys):
+    from pycocotools.coco import COCO as Truth
+    from pycocotools.cocoeval import COCOeval
+
+    poses, out = write_poses(tmp_path / "poses.json", scenes[1], 2.5), tmp_path / "out.json"
+    given = json.loads(poses.read_text())
+    strays = [
+        given[0] | change
+        for change in ({"image_id": 999}, {"category_id": 2}, {"score": 0}, {"score": 0.01})
+    ]
+    poses.write_text(json.dumps(given + strays))
+    flags = "--data", scenes[1], "--poses", poses, "--out", out, "--montage", tmp_path / "m.png"
+    assert main(["refine", str(run), *map(str, flags)]) == 0
+    line = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("AP "))
+    before, after = map(float, line.split()[1:])
+    assert after > before + 0.1
+
+    written = json.loads(out.read_text())
+    assert [p["score"] for p in written] == [round(p["score"], 4) for p in given]
+    assert set(written[0]["keypoints"][2::3]) == {1}
+    assert pixels_of(tmp_path / "m.png").shape == (3 * 192, 8 * 128, 3)
+    truth = Truth(scenes[1])
+    truth.dataset["info"] = {}
+    scoring = COCOeval(truth, truth.loadRes(str(out)), "keypoints")
+    scoring.evaluate(), scoring.accumulate(), scoring.summarize()
+    assert after == pytest.approx(scoring.stats[0], abs=5e-5)
+
+
+def test_true_poses_score_one_and_duplicates_go(scenes, tmp_path):
+    truth = read_results(write_poses(tmp_path / "true.json", scenes[1]), 17)
+    figures = average_precision(read_annotations(scenes[1], 17), truth, COCO)
+    assert (figures["AP"], figures["AR"], figures["AP_large"]) == (1, 1, None)
+    poses = [
+        Pose(image, truth[0].joints + shift, truth[0].box, {"score": score})
+        for image, shift, score in [(1, 0, 0.5), (1, 0.2, 0.9), (1, 9, 0.1), (2, 0, 0.1)]
+    ]
+    assert survivors(poses, np.full(4, 3000), COCO, 0.9) == [1, 2, 3]
+    assert survivors(poses, np.full(4, 3000), COCO, 1) == [0, 1, 2, 3]
+
+
+def test_the_flip_test_is_symmetric_and_towers_change_nothing(run, scenes):
+    source = StoredRun(run, Compute(), None)
+    loaded, people, trainer = source.load(), source.open_data(scenes[1], None), source.trainer
+
+    def both_ways(batch):
+        x, pose = central_crop(batch.images, (48, 32)), batch.annotations["poses"][:, 0]
+        other = trainer.refined(ops.flip(x, 2), mirrored(pose, 32, COCO), flip_test=True)
+        return {"own": trainer.refined(x, pose, flip_test=True), "other": mirrored(other, 32, COCO)}
+
+    alone = Inference(loaded.engine, loaded.networks, both_ways, 8)(loaded.weights, people)
+    np.testing.assert_allclose(alone["own"], alone["other"], atol=1e-3)
+
+    shared = Inference(Runtime(towers=2).start(), loaded.networks, both_ways, 3, towers=2)
+    untouched = people.annotations["poses"].copy()
+    for count in range(1, 6):
+        found = shared(loaded.weights, people.subset(np.arange(count)))["own"]
+        np.testing.assert_allclose(found, alone["own"][:count], atol=1e-3)
+    assert (people.annotations["poses"] == untouched).all()
+
+
+def test_refine_refuses_what_would_lose_work(run, scenes, pretrained, tmp_path):
+    poses, out = write_poses(tmp_path / "poses.json", scenes[1]), tmp_path / "out.json"
+    with pytest.raises(UserError, match="would be overwritten"):
+        refine(run, scenes[1], poses, poses)
+    with pytest.raises(UserError, match="Name a run of posefix"):
+        refine(pretrained, scenes[1], poses, out)
+    with pytest.raises(UserError, match="step"):
+        refine(run, scenes[1], poses, out, checkpoint=7)
+    images = shutil.copytree(scenes[1].parent, tmp_path / "images")
+    (images / "3.png").write_bytes(b"broken")
+    with pytest.raises(UserError, match=r"cannot be read: 3\.png"):
+        refine(run, scenes[1], poses, out, image_root=images)
+    assert not out.exists()
+
+
+@pytest.mark.usefixtures("_unoptimised_graphs")
+def test_own_skeleton_on_the_papers_head_from_an_images_backbone(scenes, pretrained, tmp_path):
+    joints = ["l: {kind: arm, sigma: 0.07, mirror: r}", "r: {kind: arm, sigma: 0.07, mirror: l}"]
+    (skeleton := tmp_path / "arms.yaml").write_text(
+        "\n".join([*joints, "x: {kind: ignored, sigma: 1}"])
+    )
+    settings = SMALL | {"skeleton": skeleton, "init": pretrained, "image_root": scenes[0].parent}
+    settings |= {"steps": 1, "skips": False, "prior": False}
+    with pytest.raises(UserError, match="51 keypoint values, where the skeleton's 3 joints have 9"):
+        train("posefix", scenes[0], tmp_path / "run", **settings)
+
+    content = json.loads(scenes[0].read_text())
+    people = [
+        person | {"keypoints": person["keypoints"][21:30]} for person in content["annotations"]
+    ]
+    (data := tmp_path / "arms.json").write_text(json.dumps(content | {"annotations": people}))
+    (poses := tmp_path / "poses.json").write_text(json.dumps(people[:3]))
+    train("posefix", data, tmp_path / "run", estimates=poses, **settings)
+    kernel, start = "backbone/conv1/conv/kernel", state(tmp_path / "run", 0)
+    assert (start[kernel][:, :, :3] == state(pretrained)[kernel]).all()
+    assert start[kernel][:, :, 3:].all()
+
+    skeleton.unlink()
+    assert resume(tmp_path / "run")["step"] == 1
+    data.write_text(json.dumps({"images": content["images"]}))
+    results = refine(
+        tmp_path / "run", data, poses, tmp_path / "out.json", image_root=scenes[0].parent
+    )
+    assert "after" not in results
+    assert (
+        json.loads((tmp_path / "out.json").read_text())[0]["keypoints"][6:8]
+        == people[0]["keypoints"][6:8]
+    )
