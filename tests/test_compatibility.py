@@ -20,13 +20,19 @@ STORED = ROOT / "tests" / "stored"
 RELEASED = json.loads((STORED / "public.json").read_text())
 
 
+def parameters_of(value):
+    """No caller can depend on what the dictionary of further keywords is called."""
+    parameters = inspect.signature(value).parameters.values()
+    return " ".join("**" if own.kind is own.VAR_KEYWORD else own.name for own in parameters)
+
+
 def public_surface(read_output):
     """Parameters by function or class, and flags by command."""
     surface = {}
     for name in ssl_trainers.__all__:
         value = getattr(ssl_trainers, name)
         is_error = isinstance(value, type) and issubclass(value, BaseException)
-        surface[name] = "" if is_error else " ".join(inspect.signature(value).parameters)
+        surface[name] = "" if is_error else parameters_of(value)
     for command in [*COMMANDS, *(f"train {method}" for method in METHODS)]:
         with pytest.raises(SystemExit):
             main([*command.split(), "--help"])
