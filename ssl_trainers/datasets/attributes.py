@@ -2,37 +2,40 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ssl_trainers.console import log
-from ssl_trainers.datasets.listing import class_name
 from ssl_trainers.errors import UserError, first_few
+
+Row = list[str]
 
 
 def read_attributes(path: Path, classes: Sequence[str]) -> np.ndarray:
-    """[attributes, classes], from text or CSV. A header of class names gives the columns' order,
+    """[attributes, classes], from text or CSV. A header of class names says which column is which,
     and rows may begin with a name.
     """
-    rows, names = _read_rows(path), [name.casefold() for name in classes]
-    header = next((n for n, row in enumerate(rows) if _names_classes(row, names)), None)
-    order = None if header is None else _folded(rows[header][-len(classes) :])
-    rows = rows if header is None else rows[header + 1 :]
-    start = next((n for n, row in enumerate(rows) if _are_numbers(row[1:] or row)), len(rows))
+    rows, names = _read_rows(path), _folded(classes)
+    headers = (n for n, row in enumerate(rows) if _is_header(_folded(row), names))
+    if (header := next(headers, None)) is not None:
+        headings, rows = _folded(rows[header]), rows[header + 1 :]
+        if rows and len(rows[0]) == len(headings) + 1:  # the rows' names have no heading
+            headings.insert(0, "")
+        return _matrix(path, rows, [headings.index(name) for name in names], len(headings))
+
+    start = next((n for n, row in enumerate(rows) if _holds_values(row, len(rows[-1]))), len(rows))
     above, rows = rows[:start], rows[start:]
-    is_named = not _are_numbers([row[0] for row in rows])
-    if not rows or (is_named and len(rows[0]) < 2):
-        raise UserError(f"{path} holds no numbers. Give a row of them for each attribute.")
-    if faulty := [row for row in rows if len(row) != len(rows[0]) or not _are_numbers(row[1:])]:
-        raise UserError(
-            f"{path} has a row that is not {len(rows[0]) - is_named} finite numbers: "
-            f"{first_few(faulty[0])}. Correct it."
-        )
-    matrix = np.array([[_number(cell) for cell in row[is_named:]] for row in rows], np.float32)
-    rows_are_classes = is_named and sorted(_folded([row[0] for row in rows])) == sorted(names)
-    if rows_are_classes or len(matrix) == len(classes) != matrix.shape[1]:
+    width = len(rows[0]) if rows else 0
+    filled = [n for n in range(width) if any(row[n : n + 1] != [""] for row in rows)]
+    firsts = [row[filled[0]] for row in rows if len(row) == width]
+    is_named = not any(map(_is_number, firsts))
+    matrix = _matrix(path, rows, filled[is_named:], width)
+    if (is_named and sorted(_folded(firsts)) == sorted(names)) or len(matrix) == len(
+        classes
+    ) != matrix.shape[1]:
         raise UserError(
             f"{path} has a row for each of the {len(classes)} classes, so it is transposed. Save "
             "it with a column for each class."
@@ -42,10 +45,12 @@ def read_attributes(path: Path, classes: Sequence[str]) -> np.ndarray:
             f"{path} has {matrix.shape[1]} columns, and the data has {len(classes)} classes: "
             f"{first_few(classes)}. Give a column for each."
         )
-    if order:
-        return matrix[:, [order.index(name) for name in names]]
-    if above and len(above[-1]) >= len(classes) and set(_folded(above[-1])) & set(names):
-        missing = [name for name in classes if name.casefold() not in _folded(above[-1])]
+    if (
+        above
+        and len(above[-1]) >= len(classes)
+        and set(headings := _folded(above[-1])) & set(names)
+    ):
+        missing = [own for own, name in zip(classes, names, strict=True) if name not in headings]
         raise UserError(f"The header of {path} lacks the classes {first_few(missing)}. Correct it.")
     if matrix.shape[0] == matrix.shape[1] and (matrix != matrix.T).any():
         log.warning(f"{path} is square, and is read with a column per class. A header would tell.")
@@ -53,30 +58,46 @@ def read_attributes(path: Path, classes: Sequence[str]) -> np.ndarray:
     return matrix
 
 
-def _read_rows(path: Path) -> list[list[str]]:
+def _read_rows(path: Path) -> list[Row]:
     try:
-        lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip(" \t,;")]
+        text = unicodedata.normalize("NFKC", path.read_text("utf-8-sig")).replace("−", "-")
     except OSError as error:
         raise UserError(f"--attributes {path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    separator = next((mark for mark in ";\t," if lines and mark in lines[-1].strip()), " ")
+    lines = [line.rstrip(" \t,;") for line in text.splitlines() if line.strip(" \t,;")]
+    separator = next((mark for mark in ";\t|," if lines and mark in lines[-1]), " ")
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [[cell.strip() for cell in row if cell.strip()] for row in rows]
+    return [[cell.strip() for cell in row] for row in rows]
 
 
-def _names_classes(row: list[str], names: list[str]) -> bool:
-    """Where classes are numbers, only a heading before them tells their row from an attribute."""
-    return sorted(_folded(row[-len(names) :])) == sorted(names) and not _are_numbers(row)
+def _is_header(row: Row, names: Row) -> bool:
+    """Where classes are numbers, only the corner tells their row from that of an attribute."""
+    is_plain = not all(map(_is_number, names)) or row[0] in ("", "attribute", "name", "class")
+    return is_plain and set(names) <= set(row)
 
 
-def _folded(cells: list[str]) -> list[str]:
-    return [class_name(cell).casefold() for cell in cells]
+def _holds_values(row: Row, width: int) -> bool:
+    """A title may have a number in it, and a row of values a fault."""
+    numbers, cells = sum(map(_is_number, row)), sum(map(bool, row))
+    return 2 * numbers > cells or (numbers > 0 and len(row) == width)
 
 
-def _are_numbers(cells: list[str]) -> bool:
-    return all(re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell) for cell in cells)
+def _matrix(path: Path, rows: list[Row], columns: list[int], width: int) -> np.ndarray:
+    if not (rows and columns):
+        raise UserError(f"{path} holds no numbers. Give a row of them for each attribute.")
+    for row in rows:
+        if not max(columns) < len(row) <= width or not all(_is_number(row[n]) for n in columns):
+            raise UserError(
+                f"{path} has a row that is not {len(columns)} finite numbers: {first_few(row)}. "
+                "Correct it."
+            )
+    return np.array([[row[n].replace(",", ".") for n in columns] for row in rows], np.float32)
 
 
-def _number(cell: str) -> float:
-    return float(cell.replace(",", "."))
+def _folded(cells: Sequence[str]) -> Row:
+    return [unicodedata.normalize("NFKC", cell).casefold() for cell in cells]
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell))

@@ -62,6 +62,9 @@ def test_groups_share_labels_and_queues_run_out_before_they_repeat():
         "\ufeffAnimals;;\r\n;;\r\n1;0,5;0\r\n-2;3;4\r\n",
         "Table 1\n,Dog,EEL,cat\nfur,0.5,0,1\nlong tail,3,4,-2\n",
         "eel cat dog\n0 1 .5\n4 -2 3",
+        "eel cat dog\nfur 0 1 .5\ntail 4 −2 3",
+        "cat,name,dog,eel,note\n1,fur,0.5,0,thick\n-2,tail,3,4,",
+        ",1,,0.5,0\n,-2,,3,4",
     ],
 )
 def test_attributes_as_people_save_them(tmp_path, text):
@@ -78,6 +81,9 @@ def test_attributes_as_people_save_them(tmp_path, text):
         ("1,2,3\n4,,6", "not 3 finite numbers"),
         ("1 2 3\n4 nan 6", "not 3 finite numbers"),
         ("cat,dog,emu\n1,2,3", "lacks the classes eel"),
+        ("1,n/a,3\n4,5,6", "not 3 finite numbers: 1, n/a"),
+        ("x,2,3\n4,5,6", "not 3 finite numbers: x"),
+        ("cat,dog,eel\n1,inf,3\n4,5,6", "not 3 finite numbers: 1, inf"),
         ("", "no numbers"),
     ],
 )
@@ -85,3 +91,11 @@ def test_faulty_attributes_are_named(tmp_path, text, cause):
     (path := tmp_path / "a.csv").write_text(text)
     with pytest.raises(UserError, match=cause):
         read_attributes(path, CLASSES)
+
+
+@pytest.mark.parametrize(
+    "text", ["fur,0,1\ntail,1,1", ",1,0\n0,1,0\n1,1,1", "Attribute,1,0\nfur,1,0\ntail,1,1"]
+)
+def test_classes_that_are_numbers_are_not_mistaken_for_values(tmp_path, text):
+    (path := tmp_path / "a.csv").write_text(text)
+    assert read_attributes(path, ("0", "1")).tolist() == [[0, 1], [1, 1]]
