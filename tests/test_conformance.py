@@ -17,8 +17,13 @@ def suite_for(tmp_path_factory):
     return cache(lambda method: Conformance(method, tmp_path_factory.mktemp(method)))
 
 
-@pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize("method", METHODS)
+def case(method, check):
+    """SimCLR's loss spans towers, so it stands for all methods in a quick run."""
+    is_slow = check in ("towers", "engines", "parts") and method != "simclr"
+    return pytest.param(method, check, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize(("method", "check"), [case(m, check) for m in METHODS for check in CHECKS])
 def test_registered_method(suite_for, method, check):
     if check == "engines":
         pytest.importorskip("jax", reason="comparing engines needs the jax extra")

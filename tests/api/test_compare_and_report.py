@@ -158,6 +158,7 @@ def test_without_labels_it_ranks_by_rank_says_so_and_resumes(
     assert printed.splitlines()[-1].startswith("ssl-trainers train ")
 
 
+@pytest.mark.slow
 def test_a_lone_labelled_set_is_cross_validated(unlabelled, tmp_path):
     images, labels = stripes(6, seed=5)
     np.savez(tmp_path / "few.npz", images=images, labels=labels)
@@ -197,7 +198,15 @@ def test_other_peoples_folders_and_total_failure_are_errors(unlabelled, data, tm
 
 def test_a_report_on_plain_runs_even_one_that_is_being_written(data, pretrained, tmp_path):
     probed = tmp_path / "$x^$ <i>_probed"
-    results = train("rotation", data / "train", probed, val_data=data / "val", steps=2, width=0.125)
+    results = train(
+        "rotation",
+        data / "train",
+        probed,
+        val_data=data / "val",
+        steps=2,
+        width=0.125,
+        monitor_images=48,
+    )
     live = shutil.copytree(pretrained, tmp_path / "live")
     (live / "results.json").unlink()
     with (live / "metrics.jsonl").open("a") as metrics:

@@ -28,6 +28,7 @@ def gan(tmp_path_factory):
     return run
 
 
+@pytest.mark.slow
 def test_the_tracked_score_falls_and_the_best_checkpoint_is_kept(gan, light):
     scores = {m["step"]: m["score/light_kid"] for m in metrics(gan) if "score/light_kid" in m}
     assert list(scores) == [1, 100, 200, 300]

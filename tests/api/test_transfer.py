@@ -58,6 +58,7 @@ def test_a_validation_set_with_fewer_classes_keeps_their_names(run_transfer, dat
     assert run_transfer(val_data=tmp_path / "one")["per_class_accuracy"] == {"down": 1}
 
 
+@pytest.mark.slow
 def test_the_finetuned_classifier_is_a_run(run_transfer, pretrained, data, tmp_path):
     settings = {"mode": "finetune", "labels_per_class": 10, **SHORT, "learning_rates": [1e-7, 0.01]}
     results, out = run_transfer(**settings), tmp_path / "out"
@@ -102,6 +103,7 @@ def test_frozen_layers_keep_their_bits_and_statistics(run_transfer, pretrained, 
     np.testing.assert_allclose(by_size[0]["conv4"], by_size[1]["conv4"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_augmented_probes_are_independent_and_leave_the_backbone(
     run_transfer, pretrained, tmp_path
 ):

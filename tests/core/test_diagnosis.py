@@ -7,7 +7,10 @@ from ssl_trainers.core.diagnosis import diagnose
 
 def kinds(scalars, until=1000, total=1000, init=None):
     trainer = SimpleNamespace(
-        config=SimpleNamespace(init=init), starts_from=None, chance_levels=lambda: {"hits": 0.25}
+        config=SimpleNamespace(init=init),
+        starts_from=None,
+        chance_levels=lambda: {"hits": 0.25},
+        own_warnings=lambda means: {},
     )
     lines = [{"step": step, **scalars(step)} for step in range(10, until + 1, 10)]
     return set(diagnose(lines, trainer, total))

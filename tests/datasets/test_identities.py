@@ -99,8 +99,10 @@ def test_faulty_annotations_are_named(people, messages):
         keypoints_with(annotations=[{"image_id": 0, "keypoints": [1] * 6}])
     with pytest.raises(UserError, match="for no image"):
         keypoints_with(annotations=[])
-    with pytest.raises(UserError, match="COCO's format"):
+    with pytest.raises(UserError, match="image 0, which its 'images' lack"):
         keypoints_with(images=[])
+    with pytest.raises(UserError, match="COCO's format"):
+        keypoints_with(images=[{"id": 0}])
     (people / "masks/1/0.png").unlink()  # 0/0.png has the same file name, and must not stand in
     with pytest.raises(UserError, match=r"1 images have no mask .* 1/0\.png"):
         masks_for(images, str(people / "masks"), 1)

@@ -79,6 +79,7 @@ def test_slurm_workers_give_the_update_of_one_and_stop_together(workers, data, t
     require_same_update(RunFolder(one), RunFolder(two), step=1)
 
 
+@pytest.mark.slow
 def test_losing_a_worker_loses_nothing(workers, tmp_path):
     def launch(out):
         flags = ["--steps", 240, "--checkpoint-every", 20, "--log-every", 1]

@@ -36,6 +36,7 @@ def test_a_run_moves_to_jax_and_other_towers_and_back(pretrained, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_jax_embeds_and_transfers_a_tensorflow_run(pretrained, data, tmp_path):
     on_jax("embed", pretrained, "--data", data / "val", "--out", tmp_path / "jax.h5")
     embed(pretrained, data / "val", tmp_path / "tensorflow.h5")
@@ -46,6 +47,7 @@ def test_jax_embeds_and_transfers_a_tensorflow_run(pretrained, data, tmp_path):
     assert json.loads((tmp_path / "linear" / "results.json").read_text())["accuracy"] > 0.8
 
 
+@pytest.mark.slow
 def test_accumulation_agrees_across_towers_and_engines(data, tmp_path):
     train("rotation", data / "train", tmp_path / "one", accumulate=2, **TINY)
     train("rotation", data / "train", tmp_path / "two", accumulate=2, towers=2, **TINY)
@@ -55,6 +57,7 @@ def test_accumulation_agrees_across_towers_and_engines(data, tmp_path):
     require_same_update(RunFolder(tmp_path / "one"), RunFolder(tmp_path / "jax"))
 
 
+@pytest.mark.slow
 def test_per_tower_parts_are_dealt_out_in_turn(data, tmp_path):
     run = tmp_path / "run"
     train("lci", data / "train", run, towers=2, inpainter_width=0.05, **TINY | {"steps": 1})
@@ -67,6 +70,7 @@ def test_per_tower_parts_are_dealt_out_in_turn(data, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["autoencoder", "lci"])
+@pytest.mark.slow
 def test_the_accelerator_path_on_the_cpu(data, tmp_path, monkeypatch, method):
     """XLA, bfloat16, resident data and several steps per call, beside the plain path."""
     settings = TINY | {"width": 0.125, "log_every": 1, "accumulate": 1 if method == "lci" else 2}
@@ -88,6 +92,7 @@ def test_the_accelerator_path_on_the_cpu(data, tmp_path, monkeypatch, method):
     assert {value.dtype for value in state(tmp_path / "fast").values()} == {np.dtype("float32")}
 
 
+@pytest.mark.slow
 def test_bfloat16_on_jax_follows_float32(pretrained, data, tmp_path):
     flags = ["--data", data / "train", "--out", tmp_path, "--precision", "bfloat16"]
     on_jax("train", "rotation", *flags, *TINY_FLAGS)

@@ -73,6 +73,7 @@ def test_labelled_data_without_labels_is_refused(unlabelled, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_real_collapse_is_reported_once_and_kept(unlabelled, tmp_path, messages):
     only_invariance = {"variance_weight": 0, "covariance_weight": 0, "weight_decay": 0.3}
     results = train("vicreg", unlabelled, tmp_path, steps=200, views=2, **only_invariance, **TINY)

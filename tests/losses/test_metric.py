@@ -149,7 +149,7 @@ def test_degenerate_batches_are_finite(loss):
     value, gradient = with_gradient(np.full_like(X, 3), IDS, loss)
     assert np.isfinite([value, *gradient.ravel()]).all()
     if loss in TRIPLET_LOSSES[:4]:
-        assert value == pytest.approx(math.log(2))
+        assert value == pytest.approx(0.1 if loss == "batch_all" else math.log(2))  # its margin
     for ids in (np.zeros(16), np.arange(16)):  # no negative; no positive
         value, gradient = with_gradient(X, ids, loss)
         assert np.isfinite([value, *gradient.ravel()]).all()

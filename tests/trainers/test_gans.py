@@ -146,6 +146,7 @@ def test_sizes_and_augmentation_follow_the_data():
         GAN(small, DataInfo(9, 32, 48, 3))
 
 
+@pytest.mark.slow
 def test_dfgan_learns_two_modes_and_a_high_price_silences_the_noise(tmp_path):
     """Each image is bright on its left or on its right."""
     left = np.repeat(np.uint8([[220] * 4 + [30] * 4]), 8, axis=0)

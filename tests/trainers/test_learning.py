@@ -24,6 +24,7 @@ def test_supervised(learn):
     assert learn("supervised", steps=250, width=0.5, learning_rate=0.01)["accuracy"] > 0.6  # 0.1
 
 
+@pytest.mark.slow
 def test_the_autoencoder_and_then_spot_artifacts(learn, tmp_path):
     results = learn("autoencoder", steps=250, model="convnet4", width=0.125, learning_rate=0.003)
     assert results["mse"] < 0.1  # the mean image scores about 0.27
@@ -35,6 +36,7 @@ def test_the_autoencoder_and_then_spot_artifacts(learn, tmp_path):
         np.testing.assert_array_equal(frozen[name.replace("backbone/", "encoder/")], trained[name])
 
 
+@pytest.mark.slow
 def test_lci(learn, tmp_path):
     results = learn("lci", steps=250, width=0.25, batch_size=8, inpainter_width=0.1)
     assert results["accuracy"] > 0.3  # chance is 0.17
@@ -43,6 +45,7 @@ def test_lci(learn, tmp_path):
     assert last["losses/loss_ae_orig"] < first["losses/loss_ae_orig"] / 2
 
 
+@pytest.mark.slow
 def test_the_autoencoder_overfits_one_batch(tmp_path):
     np.savez(tmp_path / "batch.npz", images=stripes(4, seed=0)[0])
     plain = {"min_crop_area": 1, "mirror": False, "colour_jitter": False}
@@ -60,6 +63,7 @@ def test_the_autoencoder_overfits_one_batch(tmp_path):
         ("supervised", "resnet50", (32, 32, 3), {"resnet_variant": "torchvision"}),
     ],
 )
+@pytest.mark.slow
 def test_other_backbones_shapes_and_channels(tmp_path, method, model, shape, settings):
     images = np.random.default_rng(0).integers(0, 2**16, (6, *shape), np.uint16)
     np.savez(tmp_path / "data.npz", images=images, labels=np.arange(6) % 2)

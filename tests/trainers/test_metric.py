@@ -77,6 +77,7 @@ def test_keypoints_and_masks_are_learned_through_flips_and_crops(people, tmp_pat
 
 
 @pytest.mark.usefixtures("_unoptimised_graphs")
+@pytest.mark.slow
 def test_all_variants_at_once_give_the_same_update_on_two_towers(people, tmp_path):
     settings = TINY | {"steps": 2, "checkpoint_every": 1, "width": 0.125, "image_size": 32}
     settings |= {"keypoints": people / "keypoints.json", "masks": people / "masks", "augment": True}
@@ -95,6 +96,7 @@ def test_all_variants_at_once_give_the_same_update_on_two_towers(people, tmp_pat
     assert {"fusion/alpha", "branch4/emb/kernel", "decoder4/up3/kernel"} <= set(trained)
 
 
+@pytest.mark.slow
 def test_reconstruction_and_fusion_learn(people, tmp_path):
     variants = {"multi_branch": True, "reconstruction": 10, "image_size": 32, "width": 0.125}
     plain = {"warp": 0, "invent": "none", "steps": 150, "log_every": 1}
@@ -154,6 +156,7 @@ def test_a_pretext_run_seeds_it_and_its_embeddings_make_a_hard_pool(people, pret
         train("metric", people / "images", tmp_path / "other", **settings)
 
 
+@pytest.mark.slow
 def test_the_small_image_recipe_sets_some_aside_and_draws_them(data, tmp_path):
     settings = {"model": "resnet20", "width": 0.25, "loss": "random_semi_hard", "embedding_dim": 2}
     settings |= {"batch_p": 4, "validation_share": 0.25, "monitor_every": 2, "steps": 4}

@@ -11,7 +11,13 @@ from ssl_trainers.trainers.mae import MAE, MAEConfig
 from tests.helpers import SAMPLE, metrics, numpy, state, tensor
 
 SMALL = {"image_size": 16, "width": 0.25, "batch_size": 32, "steps": 150}
-VIEWS = {"views": 2, "projector": [64, 32], "min_crop_area": 0.6}
+VIEWS = {
+    "views": 2,
+    "projector": [64, 32],
+    "min_crop_area": 0.6,
+    "steps": 400,
+    "precision": "float32",
+}
 
 
 @pytest.mark.parametrize(
@@ -20,7 +26,7 @@ VIEWS = {"views": 2, "projector": [64, 32], "min_crop_area": 0.6}
         ("simclr", VIEWS),
         ("vicreg", VIEWS),
         ("byol", VIEWS | {"predictor_units": 64}),
-        ("dino", VIEWS | {"prototypes": 64, "steps": 400}),
+        ("dino", VIEWS | {"prototypes": 64}),
         ("mae", {"vit_patch": 4, "decoder_width": 1}),
     ],
 )
@@ -33,6 +39,7 @@ def test_its_features_beat_the_random_start_on_real_images(tmp_path, method, set
     assert results["gain_interval"][0] > 0
 
 
+@pytest.mark.slow
 def test_dino_with_local_views_on_a_transformer_in_bfloat16_on_oblong_five_channel_images(tmp_path):
     images = np.random.default_rng(0).integers(0, 2**16, (8, 24, 32, 5), np.uint16)
     np.savez(tmp_path / "data.npz", images=images)

@@ -86,6 +86,7 @@ def test_bilevel_learns_through_noise_and_names_the_wrong_labels(data, tmp_path)
 
 
 @pytest.mark.usefixtures("_unoptimised_graphs")
+@pytest.mark.slow
 def test_the_papers_network_and_crops_with_a_class_named_like_a_formula(data, tmp_path, messages):
     folder = shutil.copytree(data / "train", tmp_path / "train")
     (folder / "down").rename(folder / "=down")

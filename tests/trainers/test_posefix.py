@@ -129,6 +129,7 @@ def test_refine_refuses_what_would_lose_work(run, scenes, pretrained, tmp_path):
 
 
 @pytest.mark.usefixtures("_unoptimised_graphs")
+@pytest.mark.slow
 def test_own_skeleton_on_the_papers_head_from_an_images_backbone(scenes, pretrained, tmp_path):
     joints = ["l: {kind: arm, sigma: 0.07, mirror: r}", "r: {kind: arm, sigma: 0.07, mirror: l}"]
     (skeleton := tmp_path / "arms.yaml").write_text(

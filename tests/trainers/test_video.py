@@ -100,6 +100,7 @@ def test_video_speed_learns_and_shows_its_clips(speed_run, videos, tmp_path):
     assert "skip_label" in board.Tags()["histograms"]
 
 
+@pytest.mark.slow
 def test_sought_clips_train_to_the_same_bits_as_cached_ones(videos, tmp_path):
     for cache_gb in (0, 1):
         settings = {"steps": 2, "batch_size": 2, "cache_gb": cache_gb, "colour_jitter": True}
@@ -122,6 +123,7 @@ def test_embed_and_transfer(speed_run, videos, tmp_path, capsys):
         transfer(speed_run, videos / "train", videos / "val", tmp_path / "ten", ten_crop=True)
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns_from_both_starts(speed_run, videos, tmp_path):
     settings = {"mode": "finetune", "steps": 150, "batch_size": 8, "learning_rates": 0.005}
     results = transfer(speed_run, videos / "train", videos / "val", tmp_path / "tuned", **settings)
@@ -130,6 +132,7 @@ def test_fine_tuning_learns_from_both_starts(speed_run, videos, tmp_path):
     assert scores["accuracy"] == results["accuracy"]
 
 
+@pytest.mark.slow
 def test_a_warm_start_replaces_the_last_layer_alone(videos, tmp_path):
     tiny = {"steps": 1, "batch_size": 2}
     settings = {"model": "c3d", "width": 1 / 32, "frames": 4} | tiny
