@@ -103,9 +103,8 @@ class PoseFix(Trainer[PoseFixConfig]):
                 raise UserError(
                     f"{config.estimates} has no pose for an image of {source}. Check both."
                 )
-        return Cutter(
-            annotations, skeleton, config.size or _SMALL_CROP, **options
-        ).annotated_people(estimates)
+        cutter = Cutter(annotations, skeleton, config.size or _SMALL_CROP, **options)
+        return cutter.annotated_people(estimates)
 
     @cached_property
     def skeleton(self) -> Skeleton:
@@ -118,8 +117,9 @@ class PoseFix(Trainer[PoseFixConfig]):
         self.trunk = models.backbone(network, 3 + joints)
         maps = self.trunk(keras.Input((*self.size, 3 + joints)))
         by_stride = {height // maps[layer].shape[1]: layer for layer in network.layers}
-        layers = [by_stride[s] for s in sorted(by_stride, reverse=True) if s >= STRIDE]
-        self.read_layers = layers if config.skips else layers[:1]
+        halvings = range((network.stride // STRIDE).bit_length())
+        layers = [by_stride.get(network.stride >> n) for n in halvings]  # slim's lack the finest
+        self.read_layers = [layer for layer in layers if layer][: None if config.skips else 1]
         channels = [
             maps[layer].shape[-1] if layer in self.read_layers else None for layer in layers
         ]
@@ -160,9 +160,8 @@ class PoseFix(Trainer[PoseFixConfig]):
 
     def log_prior(self, pose: Tensor) -> Tensor:
         """Student's t around each input joint, about as wide as a small error or a cell."""
-        scales = np.maximum(
-            np.array(self.skeleton.sigmas) * math.sqrt(math.prod(self.size)), STRIDE
-        )
+        side = math.sqrt(math.prod(self.size))
+        scales = np.maximum(side * np.array(self.skeleton.sigmas), STRIDE)
         down, across, present = squared_offsets(pose, self.size, STRIDE)
         return -3 * present * ops.log1p((down + across) / np.square(scales, dtype=np.float32))
 
@@ -172,9 +171,8 @@ class PoseFix(Trainer[PoseFixConfig]):
         if not flip_test:
             return result
         mirror = self.size[1], self.skeleton
-        return (
-            result + mirrored(self.refined(ops.flip(images, 2), mirrored(pose, *mirror)), *mirror)
-        ) / 2
+        opposite = self.refined(ops.flip(images, 2), mirrored(pose, *mirror))
+        return (result + mirrored(opposite, *mirror)) / 2
 
     def rehearse(self, batch: Batch) -> dict[str, Tensor]:
         """Spoil the true poses of plain crops, and refine them."""

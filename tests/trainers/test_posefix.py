@@ -8,13 +8,16 @@ from benchmarks.figures import write_scenes
 from ssl_trainers import UserError, embed, evaluate, refine, resume, train
 from ssl_trainers.cli.main import main
 from ssl_trainers.core.inference import Inference
+from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.runtime import Compute, Runtime
 from ssl_trainers.datasets.coco import Pose, read_annotations, read_results
+from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.datasets.skeletons import COCO
 from ssl_trainers.deferred import ops
 from ssl_trainers.evaluation.poses import average_precision, survivors
 from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.preprocess.poses import central_crop, mirrored
+from ssl_trainers.trainers.posefix import PoseFix, PoseFixConfig
 from tests.helpers import pixels_of, state
 
 SMALL = {"model": "convnet4", "width": 0.25, "image_size": (48, 32), "batch_size": 8}
@@ -111,6 +114,21 @@ def test_the_flip_test_is_symmetric_and_towers_change_nothing(run, scenes):
         found = shared(loaded.weights, people.subset(np.arange(count)))["own"]
         np.testing.assert_allclose(found, alone["own"][:count], atol=1e-3)
     assert (people.annotations["poses"] == untouched).all()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "mobilenet"},
+        *({"resnet_variant": v} for v in ("torchvision", "slim", "small", "posefix")),
+    ],
+)
+def test_every_backbone_gives_maps_of_a_quarter_of_the_side(settings):
+    trainer = PoseFix(PoseFixConfig(width=0.0625, **settings), DataInfo(1, 96, 64, 3))
+    networks = Networks(trainer)
+    with networks.bound_to(networks.initial_weights(0)):
+        located = trainer.locate(ops.zeros((1, 96, 64, 3)), ops.ones((1, 17, 3)))
+    assert tuple(located.log_q.shape) == (1, 17, 24, 16)
 
 
 def test_refine_refuses_what_would_lose_work(run, scenes, pretrained, tmp_path):
