@@ -1,6 +1,7 @@
 """`rank`."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -61,17 +62,21 @@ def rank(
     rule = options.excluder or ("diagonal" if queries.root == entries.root else "none")
     query_ids, gallery_ids = _identities(queries, entries)
     excluded = excluder(rule, _paths(queries), _paths(entries))
-    ranking = rank_gallery(
-        queries.vectors, query_ids, entries.vectors, gallery_ids, metric, excluded
-    )
+    with ThreadPoolExecutor(1) as pool:  # clustering takes about as long as ranking
+        nmi, known = None, query_ids >= 0
+        if options.nmi and len(np.unique(query_ids[known])) > 1:
+            nmi = pool.submit(cluster_agreement, queries.vectors[known], query_ids[known], metric)
+        ranking = rank_gallery(
+            queries.vectors, query_ids, entries.vectors, gallery_ids, metric, excluded
+        )
 
     results: dict[str, Any] = {"mAP": None, "CMC": None}
     if ranking.matched.any():
         results = ranking.scores()
         results |= {"standard_mAP": results["mAP"]}
         results["mAP"] = results["market_mAP" if options.use_market_ap else "standard_mAP"]
-    if options.nmi and len(np.unique(query_ids[known := query_ids >= 0])) > 1:
-        results["nmi"] = cluster_agreement(queries.vectors[known], query_ids[known], metric)
+    if nmi:
+        results["nmi"] = nmi.result()
     _warn_of_unmatched(queries, entries, ranking)
     closest = ranking.distances[ranking.nearest[:, 0] >= 0, 0]
     aps = ranking.market_ap if options.use_market_ap else ranking.ap

@@ -100,6 +100,7 @@ def cluster_agreement(vectors: np.ndarray, identities: np.ndarray, metric: Metri
     from sklearn.cluster import KMeans  # slow to import
     from sklearn.metrics import normalized_mutual_info_score
 
+    vectors = vectors.astype(np.float64)  # k-means++ would convert them again for every centre
     vectors = unit_rows(vectors) if metric == "cosine" else vectors
     clusters = min(len(np.unique(identities)), len(np.unique(vectors, axis=0)))
     found = KMeans(clusters, n_init=1, random_state=0).fit_predict(vectors)
