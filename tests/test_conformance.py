@@ -19,7 +19,7 @@ def suite_for(tmp_path_factory):
 
 def case(method, check):
     """SimCLR's loss spans towers, so it stands for all methods in a quick run."""
-    is_slow = check in ("towers", "engines", "parts") and method != "simclr"
+    is_slow = check not in ("trains", "montages") and method != "simclr"
     return pytest.param(method, check, marks=[pytest.mark.slow] * is_slow)
 
 

@@ -41,7 +41,7 @@ def slurm_step():
     return [shared | {"SLURM_PROCID": str(rank), "SLURM_LOCALID": str(rank)} for rank in range(2)]
 
 
-@pytest.fixture(params=["tensorflow", "jax"])
+@pytest.fixture(params=["tensorflow", pytest.param("jax", marks=pytest.mark.slow)])
 def backend(request):
     pytest.importorskip(request.param, reason="this engine is not installed")
     return request.param

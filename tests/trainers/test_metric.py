@@ -117,6 +117,7 @@ def detailed(run):
 
 
 @pytest.mark.usefixtures("_unoptimised_graphs")
+@pytest.mark.slow
 def test_the_switch_and_the_detailed_logs_survive_a_resume(people, tmp_path):
     settings = TINY | {"loss": "batch_hard", "later_loss": "batch_all", "switch_at": 3}
     settings |= {"log_every": 1, "steps": 5}

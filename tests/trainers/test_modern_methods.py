@@ -24,9 +24,9 @@ VIEWS = {
     ("method", "settings"),
     [
         ("simclr", VIEWS),
-        ("vicreg", VIEWS),
-        ("byol", VIEWS | {"predictor_units": 64}),
-        ("dino", VIEWS | {"prototypes": 64}),
+        pytest.param("vicreg", VIEWS, marks=pytest.mark.slow),
+        pytest.param("byol", VIEWS | {"predictor_units": 64}, marks=pytest.mark.slow),
+        pytest.param("dino", VIEWS | {"prototypes": 64}, marks=pytest.mark.slow),
         ("mae", {"vit_patch": 4, "decoder_width": 1}),
     ],
 )
