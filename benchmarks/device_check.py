@@ -95,7 +95,7 @@ def twin_of(trainer: Any) -> tuple[str, dict[str, Any]]:
         return "mae", {"patch": trainer.patch, "visible": trainer.visible}
     if name == "Metric":
         head = {"hidden": config.head.startswith("fc1024"), "dimensions": config.embedding_dim}
-        return "metric", {"model": model, **head, "k": config.k}
+        return "metric", {"model": model, **head, "k": config.k, "grid": config.grid}
     if name == "Bilevel":
         return "bilevel", {"model": model, "classes": CLASSES, "groups": config.groups}
     if name == "WSCI":

@@ -236,9 +236,10 @@ def joint_embedding(
     return [nn.ModuleList([encoder, top])], losses
 
 
-def metric(model: str, hidden: bool, dimensions: int, k: int) -> Task:
-    *backbone, last = classifier(model, 1)
-    network = nn.Sequential(*backbone, mlp(last.in_features, *[1024] * hidden, dimensions))
+def metric(model: str, hidden: bool, dimensions: int, k: int, grid: int) -> Task:
+    *backbone, _, flatten, last = classifier(model, 1)
+    head = mlp(grid**2 * last.in_features, *[1024] * hidden, dimensions)
+    network = nn.Sequential(*backbone, nn.AdaptiveAvgPool2d(grid), flatten, head)
 
     def losses(x: Tensor) -> list[Tensor]:
         identities, emb = torch.arange(len(x), device=x.device) // k, network(x).float()
