@@ -20,11 +20,6 @@ class Cropped(NamedTuple):
     zoom: Tensor  # [B]: how much more of the picture each side shows
 
 
-def central_crop(patches: Tensor, size: Size) -> Tensor:
-    top, left = ((whole - own) // 2 for whole, own in zip(patches.shape[1:3], size, strict=True))
-    return patches[:, top : top + size[0], left : left + size[1]]
-
-
 def random_crop(
     patches: Tensor, poses: Tensor, random: Random, size: Size, skeleton: Skeleton
 ) -> Cropped:

@@ -27,6 +27,11 @@ class View(NamedTuple):
         return window[..., ::-1, :] if self.mirrored else window
 
 
+def central_crop(images: Tensor, size: Size) -> Tensor:
+    top, left = ((whole - own) // 2 for whole, own in zip(images.shape[1:3], size, strict=True))
+    return View(top, left, *size).cut(images)
+
+
 def crop_size(size: Sequence[int], fraction: float) -> Size:
     """About `fraction` of each side, leaving even margins so that a centre crop is symmetric."""
     height, width = (

@@ -29,12 +29,12 @@ from ssl_trainers.losses.keypoints import Located, keypoint_similarity, locate, 
 from ssl_trainers.models.catalog import InputScaling, ResNetVariant
 from ssl_trainers.preprocess.pose_errors import with_errors
 from ssl_trainers.preprocess.poses import (
-    central_crop,
     heat_maps,
     mirrored,
     random_crop,
     squared_offsets,
 )
+from ssl_trainers.preprocess.views import central_crop
 from ssl_trainers.trainers.shared import EpochDecayConfig
 
 STRIDE = 4  # of the maps of logits

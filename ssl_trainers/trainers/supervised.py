@@ -13,7 +13,7 @@ from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.errors import UserError
 from ssl_trainers.losses import correct, cross_entropy
 from ssl_trainers.preprocess.augment import padded_crop, random_mirror
-from ssl_trainers.preprocess.views import View, fixed_views, resize
+from ssl_trainers.preprocess.views import central_crop, fixed_views, resize
 from ssl_trainers.trainers.shared import (
     AugmentedConfig,
     EpochDecayConfig,
@@ -100,10 +100,6 @@ class Supervised(Trainer[SupervisedConfig]):
 
     def classify(self, batch: Batch) -> dict[str, Tensor]:
         """Class probabilities for a crop of any size, under the name of the layer they read."""
-        layer, x = (
-            last_layer(self.config),
-            resize(batch.images, (self.data.height, self.data.width)),
-        )
-        top, left = ((whole - own) // 2 for whole, own in zip(x.shape[1:3], self.size, strict=True))
-        x = View(top, left, *self.size).cut(x)  # all of it, but for --padded-crop
+        layer, whole = last_layer(self.config), (self.data.height, self.data.width)
+        x = central_crop(resize(batch.images, whole), self.size)  # all, but for --padded-crop
         return {layer: ops.softmax(self.head(self.backbone(x)[layer]))}

@@ -16,7 +16,8 @@ from ssl_trainers.datasets.skeletons import COCO
 from ssl_trainers.deferred import ops
 from ssl_trainers.evaluation.poses import average_precision, survivors
 from ssl_trainers.evaluation.stored import StoredRun
-from ssl_trainers.preprocess.poses import central_crop, mirrored
+from ssl_trainers.preprocess.poses import mirrored
+from ssl_trainers.preprocess.views import central_crop
 from ssl_trainers.trainers.posefix import PoseFix, PoseFixConfig
 from tests.helpers import pixels_of, state
 
