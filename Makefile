@@ -29,5 +29,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev,jax]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,jax,onnx]'
 	touch $@

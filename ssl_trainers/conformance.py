@@ -1,10 +1,14 @@
 """The checks that every method must pass, on tiny networks. A failure raises AssertionError."""
 
+import importlib.util
 import json
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,31 +18,63 @@ import yaml
 from PIL import Image
 
 from ssl_trainers.api.training import resume, train
-from ssl_trainers.console import quietly
+from ssl_trainers.console import log, quietly
 from ssl_trainers.core.checkpoints import tower_name
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.parts import in_scopes
 from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.runtime import Compute, Runtime
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.errors import first_few
+from ssl_trainers.engines.startup import choose_backend, prepare
+from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.trainers.posefix import PoseFix
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.video import VideoTrainer
 
-CHECKS = ("trains", "resumes", "towers", "engines", "parts", "montages")
+CHECKS = ("trains", "resumes", "towers", "engines", "parts", "montages", "channels")
 STEPS = 3
 _COMPARED_STEP = 2  # the second uses the optimizers' memory; later, rounding has grown
 _TOLERANCE = 0.02  # of the size of the update
 
 
+class _Inapplicable(Exception):
+    """The message says why."""
+
+
+def check(
+    method: str | Method, *, checks: Sequence[str] = CHECKS, **settings: Any
+) -> dict[str, str]:
+    """Run the conformance suite on `method`, with any `settings` of `train`.
+
+    Returns `passed` or `skipped: why` for each check. Raises AssertionError with all that failed.
+    """
+    if unknown := [name for name in checks if name not in CHECKS]:
+        raise UserError(f"--checks {unknown[0]} is unknown. Choose from {', '.join(CHECKS)}.")
+    prepare(choose_backend(settings.get("backend")))  # a user's method may import Keras
+    verdicts, failures = {}, []
+    with tempfile.TemporaryDirectory(prefix="ssl-trainers-") as folder:
+        suite = Conformance(method, Path(folder), **settings)
+        for name in checks:
+            try:
+                verdicts[name] = suite.check(name)
+            except AssertionError as error:
+                verdicts[name] = "failed"
+                failures.append(f"{name}: {error}")
+            log.info(f"{name}: {verdicts[name]}")
+    if failures:
+        raise AssertionError("\n".join(failures))
+    return verdicts
+
+
 class Conformance:
     """`runtime` picks the engine and devices under test."""
 
-    def __init__(self, method: str | Method, folder: Path, **runtime: Any) -> None:
+    def __init__(
+        self, method: str | Method, folder: Path, channels: int = 3, **runtime: Any
+    ) -> None:
         self.method, trainer_class = find_method(method)
-        self._starts_from = trainer_class.starts_from
+        self._class, self._starts_from = trainer_class, trainer_class.starts_from
         self.folder, self._runtime = folder, runtime
         self.settings = {
             "width": 0.125,
@@ -55,23 +91,29 @@ class Conformance:
         self.data = folder / "data.npz"
         folder.mkdir(parents=True, exist_ok=True)
         random = np.random.default_rng(0)
-        blocks = random.integers(0, 192, (20, 4, 4, 3)).repeat(4, axis=1).repeat(4, axis=2)
+        blocks = random.integers(0, 192, (20, 4, 4, channels)).repeat(4, axis=1).repeat(4, axis=2)
         images = (blocks + random.integers(0, 64, blocks.shape)).astype(np.uint8)
-        np.savez(self.data, images=images, labels=np.arange(len(images)) % 3)
+        stored = images if channels == 3 else images * np.uint16(16)  # measurements of 12 bits
+        np.savez(self.data, images=stored, labels=np.arange(len(images)) % 3)
         if issubclass(trainer_class, VideoTrainer):
             self.data = _write_panning_shots(images[:9], folder / "videos")
         elif issubclass(trainer_class, PoseFix):
             self.data = _write_pairs_of_people(images[:5], random, folder / "people")
 
-    def check(self, name: str) -> None:
-        with quietly():
-            assert self._reference.exists()  # first, because it settles --init
-            getattr(self, f"_check_{name}")()
+    def check(self, name: str) -> str:
+        try:
+            with quietly():
+                assert self._reference.exists()  # first, because it settles --init
+                getattr(self, f"_check_{name}")()
+        except _Inapplicable as reason:
+            return f"skipped: {reason}"
+        return "passed"
 
     @cached_property
     def _reference(self) -> RunFolder:
         if self._starts_from:
             source = self.folder / self._starts_from
+            runtime = {k: v for k, v in self._runtime.items() if k in Runtime.fields()}
             common = {key: self.settings[key] for key in ("width", "batch_size", "towers")}
             train(
                 self._starts_from,
@@ -79,7 +121,7 @@ class Conformance:
                 source,
                 steps=1,
                 model="dcgan",
-                **common | self._runtime,
+                **common | runtime,
             )
             self.settings["init"] = str(source)
         return self._train("reference")
@@ -115,6 +157,10 @@ class Conformance:
 
     def _check_engines(self) -> None:
         """The other engine starts from the same weights, and agrees within rounding."""
+        if not importlib.util.find_spec("jax"):
+            raise _Inapplicable("it needs the jax extra")
+        if self._class.__module__ == "__main__" or "<locals>" in self.method:
+            raise _Inapplicable("another process cannot import the class; put it in a module")
         own = self._reference.read().runtime["backend"]
         other = RunFolder(self.folder / "other-engine")
         settings = self.settings | {"backend": "jax" if own == "tensorflow" else "tensorflow"}
@@ -122,7 +168,8 @@ class Conformance:
         config.write_text(yaml.safe_dump(settings))
         flags = ["--data", self.data, "--out", other.path, "--config", config]
         command = [sys.executable, "-m", "ssl_trainers", "train", self.method, *map(str, flags)]
-        done = subprocess.run(command, capture_output=True, text=True)
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        done = subprocess.run(command, capture_output=True, text=True, env=environment)
         if done.returncode:
             raise AssertionError(f"Training on {settings['backend']} failed:\n{done.stderr}")
         require_same_update(self._reference, other)
@@ -148,6 +195,20 @@ class Conformance:
             raise AssertionError("compute_losses returned no Montage in Outcome.images.")
         blank = [path.name for path in own if np.ptp(np.asarray(Image.open(path))) == 0]
         _require_none(blank, "Montages are blank")
+
+    def _check_channels(self) -> None:
+        """It also trains on, and shows, measurements with one channel and with five."""
+        if issubclass(self._class, VideoTrainer | PoseFix):
+            raise _Inapplicable("videos and people are read as RGB")
+        for count in (1, 5):
+            suite = Conformance(
+                self._class, self.folder / f"{count}-channels", count, **self._runtime
+            )
+            try:
+                suite.check("trains")
+                suite.check("montages")
+            except Exception as error:  # a fixed count of channels fails in many ways
+                raise AssertionError(f"With {count} channels: {error}") from error
 
     def _train(self, name: str, **changes: Any) -> RunFolder:
         train(self.method, self.data, self.folder / name, **self.settings | changes)

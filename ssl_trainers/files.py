@@ -1,5 +1,6 @@
 """Writing files so that a reader sees the old content or the new, never a part."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -7,8 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ssl_trainers.errors import UserError
+
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
+DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 @contextmanager
@@ -28,6 +32,19 @@ def atomic_path(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+@contextmanager
+def explaining_full_disk(place: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        raise UserError(
+            f"{place} cannot be written ({error.strerror}). What was saved before is intact: "
+            "make room, then give the same command again."
+        ) from None
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
@@ -35,3 +52,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def write_png(path: Path, pixels: Any, **options: Any) -> None:
+    """Uint8 [H, W, C], with 1, 3 or 4 channels."""
+    from PIL import Image  # `--help` does without it
+
+    with atomic_path(path) as scratch:
+        picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+        picture.save(scratch, "PNG", **options)

@@ -14,6 +14,8 @@ from safetensors.numpy import load_file
 from ssl_trainers.core.hub import WeightsUnavailable
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute
+from ssl_trainers.datasets.reading import PICTURES
+from ssl_trainers.datasets.sets import array_checksums, array_set
 from ssl_trainers.evaluation.extractors import open_extractor
 
 ROOT = Path(__file__).parents[1]
@@ -124,3 +126,11 @@ def wait_until(condition, process):
 
 def saved_beyond(run, step):
     return lambda: max(RunFolder(run).checkpoints.steps(), default=-1) >= step
+
+
+def in_memory(pixels, classes=None):
+    """An ImageSet of these uint8 images."""
+    classes = [""] * len(pixels) if classes is None else list(map(str, classes))
+    return array_set(
+        "arrays", pixels, array_checksums(pixels), classes, pixels.shape[1:3], PICTURES
+    )

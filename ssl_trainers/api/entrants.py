@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shlex
+import shutil
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -10,28 +11,32 @@ from typing import Any, Literal, NamedTuple
 
 from ssl_trainers.api.training import train
 from ssl_trainers.console import log
-from ssl_trainers.core.config import architecture
+from ssl_trainers.core.config import Preset, architecture
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Compute, Runtime
-from ssl_trainers.core.settings import Settings, flag, setting
+from ssl_trainers.core.settings import flag, setting
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.listing import digest
 from ssl_trainers.datasets.sampling import random_subset
-from ssl_trainers.evaluation.contest import Score, Split, score_features, splits_of
-from ssl_trainers.evaluation.features import feature_extractor
+from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.contest import Score, score_features
+from ssl_trainers.evaluation.imported import open_run_or_weights
+from ssl_trainers.evaluation.protocol import Protocol
+from ssl_trainers.evaluation.splits import LabelledSets, Split, Trials
 from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.evaluation.transfer import probes_of
 from ssl_trainers.files import write_json
-from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.trainers.registry import Method
 
 _PREREQUISITE_SHARE = 0.2  # of a method's time, for the run that it starts from
 _PREREQUISITE = {"model": "convnet4", "width": 0.25, "learning_rate": 3e-3}
 _RANKED_EXAMPLES = {"images": 5000, "videos": 500}
 _LONGER = 10
+_OF_THE_PROTOCOL = (*Trials.fields(), "mode", "learning_rates")
 
 
-class Comparison(Settings):
-    minutes: float = setting(2.0, "of training, for each method", above=0)
+class Comparison(Trials):
+    minutes: float = setting(2.0, "of training, for each method and repeat", above=0)
     model: str | None = setting(
         None, "the backbone of every method that can take it; by default convnet4, or motion4"
     )
@@ -39,9 +44,21 @@ class Comparison(Settings):
     image_size: tuple[int, ...] | None = setting(
         None, "a side, or a height and a width; by default as in train", at_least=8, at_most=4096
     )
+    preset: Preset | None = setting(None, "of the augmentation, as in train")
     seed: int = setting(0, "decides the weights, the order and the labels drawn", at_least=0)
-    mode: Literal["knn", "linear"] = setting("linear", "the classifier on the frozen features")
-    labels_per_class: int | None = setting(None, "use so many of each class", at_least=1)
+    mode: Literal["knn", "linear", "finetune"] = setting("linear", "what is learned from labels")
+    learning_rates: tuple[float, ...] = setting(
+        (), "finetune: rates to try, for each start", above=0
+    )
+    finetune_steps: int | None = setting(None, "by default 300 to 2000", at_least=1)
+
+    @property
+    def protocol(self) -> Protocol:
+        if self.finetune_steps and self.mode != "finetune":
+            raise UserError("--finetune-steps is for --mode finetune. Leave it out.")
+        return Protocol(
+            **{n: getattr(self, n) for n in _OF_THE_PROTOCOL}, steps=self.finetune_steps
+        )
 
 
 class Labels(NamedTuple):
@@ -49,6 +66,7 @@ class Labels(NamedTuple):
 
     known: str
     validation: str | None
+    test: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,65 +75,93 @@ class Entrants:
     sources: Sources
     labels: Labels | None
     comparison: Comparison
+    reading: dict[str, Any]  # the image settings that were given
     runtime: Runtime
 
-    def train(self, name: str, method: Method) -> None:
-        minutes, settings = self.comparison.minutes, self._settings(method)
-        if method.starts_from:
-            start = self.folder / f"{name}.{method.starts_from}"
-            first = settings | _PREREQUISITE | {"minutes": minutes * _PREREQUISITE_SHARE}
-            self._train(method.starts_from, self.sources.data, start, first)
-            settings, minutes = settings | {"init": start}, minutes * (1 - _PREREQUISITE_SHARE)
-        settings |= {"val_data": self.sources.val_data, "labelled_data": self.sources.labelled_data}
-        self._train(method, self.sources.data, self.folder / name, settings | {"minutes": minutes})
+    def run_name(self, method: str, seed: int, fold: int | None = None) -> str:
+        return (
+            method + f"-seed{seed}" * (seed != self.comparison.seed) + f"-fold{fold}" * bool(fold)
+        )
+
+    def train(self, name: str, method: Method) -> list[str]:
+        """A run for each repeat. Returns their names."""
+        for seed in self.comparison.seeds:
+            run, minutes = self.folder / self.run_name(name, seed), self.comparison.minutes
+            settings = self._settings(method, seed)
+            if method.starts_from:
+                start = run.with_name(f"{run.name}.{method.starts_from}")
+                first = settings | _PREREQUISITE | {"minutes": minutes * _PREREQUISITE_SHARE}
+                self._train(method.starts_from, self.sources.data, start, first)
+                settings, minutes = settings | {"init": start}, minutes * (1 - _PREREQUISITE_SHARE)
+            watched = {
+                "val_data": self.sources.val_data,
+                "labelled_data": self.sources.labelled_data,
+            }
+            self._train(method, self.sources.data, run, settings | watched | {"minutes": minutes})
+        return [self.run_name(name, seed) for seed in self.comparison.seeds]
 
     def train_supervised(self, method: Method, splits: Sequence[Split]) -> list[str]:
-        """A run for each fold, which share the time. Returns their names."""
+        """A run for each split. The folds of a repeat share its time. Returns their names."""
         assert self.labels
-        names = ["supervised" + (f"-fold{split.fold}" if split.fold else "") for split in splits]
+        comparison = self.comparison
+        names = [self.run_name("supervised", split.seed, split.fold) for split in splits]
         for name, split in zip(names, splits, strict=True):
-            settings = self._settings(method) | {
-                "minutes": self.comparison.minutes / len(splits),
-                "labels_per_class": self.comparison.labels_per_class,
-                "held_out_fold": split.fold,
+            settings = self._settings(method, split.seed) | {
+                "minutes": comparison.minutes * comparison.repeats / len(splits),
+                "labels_per_class": comparison.labels_per_class,
+                "class_weights": comparison.class_weights,
                 "val_data": self.labels.validation,
             }
+            if split.fold:
+                settings |= {"held_out_fold": split.fold, "folds": comparison.folds}
+                settings |= {"group_by": comparison.group_by}
             self._train(method, self.labels.known, self.folder / name, settings)
         return names
 
-    def splits(self, open_data: Callable[[str], ImageSet]) -> list[Split]:
+    def sets(self, open_data: Callable[[str], ImageSet]) -> LabelledSets | None:
         if self.labels is None:
-            return []
-        known, validation = (open_data(path) if path else None for path in self.labels)
+            return None
+        known, validation, test = (open_data(path) if path else None for path in self.labels)
         assert known
-        comparison = self.comparison
-        return splits_of(known.labelled(), validation, comparison.labels_per_class, comparison.seed)
+        return LabelledSets.of(known, validation, test, self.comparison)
 
-    def score(self, name: str, *, untrained: bool = False, fold: int | None = None) -> Score:
-        """Of the run `name` or of its random start; on one `fold`, or on all."""
+    def source(self, run: str) -> StoredRun:
+        """One of this folder's runs or, if it has a slash, other weights."""
         compute = Compute(**{key: getattr(self.runtime, key) for key in Compute.fields()})
-        source = StoredRun(self.folder / name, compute, None)
-        open_data = cache(lambda path: source.open_data(path, self.sources.image_root))
-        images = open_data(self.sources.data)
-        splits = [split for split in self.splits(open_data) if fold in (None, split.fold)]
-        mode, seed = self.comparison.mode, self.comparison.seed
-        network = self.network(name) if untrained else (name, source.checkpoint.seconds)
-        sets = [images, *(part for split in splits for part in split[:2])]
-        subject = digest([network, mode, *(part.info().fingerprint for part in sets)])
+        if "/" not in run:
+            return StoredRun(self.folder / run, compute, None)
+        data = dataclasses.replace(self.sources, data=(self.labels or [self.sources.data])[0])
+        return open_run_or_weights(run, compute, None, data, self.reading)
+
+    def score(self, run: str, wanted: Sequence[Split], start: int | None = None) -> Score:
+        """On the `wanted` splits, as this run reads them. `start` seeds the untrained weights."""
+        source, protocol = self.source(run), self.comparison.protocol
+        weights: list[Any] = [source.as_init, source.is_imported or source.checkpoint.seconds]
+        if start is not None:
+            weights = [self.network(run), start]
+        sets = [images.info().fingerprint for split in wanted for images in split[:2]]
+        subject = digest([weights, protocol, *sets])
         memo = self.folder / ".scores" / f"{subject}.json"
         if not memo.exists():
-            log.info(f"Scoring {'the random start of ' if untrained else ''}{name}")
-            run = source.load()
-            weights = run.networks.initial_weights(seed) if untrained else run.weights
-            sample = random_subset(images, _RANKED_EXAMPLES[images.noun])
-            extract = feature_extractor(run, [FEATURES])
-            write_json(memo, vars(score_features(extract, weights, sample, splits, mode, seed)))
+            log.info(f"Scoring {'' if start is None else 'the random start of '}{run}")
+            open_data = cache(lambda path: source.open_data(path, self.sources.image_root))
+            sample = None
+            if not (wanted and source.is_imported):  # it would take as long as all the rest
+                images = open_data(self.sources.data).each_tile()
+                sample = random_subset(images, _RANKED_EXAMPLES[images.noun])
+                sample = dataclasses.replace(sample, source=f"a sample of {images.source}")
+            scratch = memo.with_suffix("")  # for fine-tuning's runs
+            own = protocol.replace(seed=wanted[0].seed) if wanted else protocol
+            probes = probes_of(source, own, self.sources, scratch)
+            splits = [self._as_read(split, open_data) for split in wanted]
+            write_json(memo, vars(score_features(probes, sample, splits, start)))
+            shutil.rmtree(scratch, ignore_errors=True)
         return Score(**json.loads(memo.read_text()))
 
-    def network(self, name: str) -> tuple[Any, ...]:
+    def network(self, run: str) -> tuple[Any, ...]:
         """Runs that agree in this share a random start."""
-        source = StoredRun(self.folder / name, Compute(), None)
-        return architecture(source.config), source.config.size
+        config = self.source(run).config
+        return architecture(config), config.size
 
     def facts(self, names: Sequence[str]) -> dict[str, Any]:
         runs = [RunFolder(self.folder / name) for name in names]
@@ -135,7 +181,8 @@ class Entrants:
             **vars(self.sources),
             "out": self.folder / f"{name}-longer",
             "minutes": f"{_LONGER * self.comparison.minutes:g}",
-            **{key: record.settings[key] for key in shared},
+            **{key: record.settings[key] for key in (*shared, *self.reading)},
+            "preset": self.comparison.preset,
             **{key: getattr(self.runtime, key) for key in ("backend", "devices", "towers")},
         }
         words = ["ssl-trainers", "train", name]
@@ -144,15 +191,27 @@ class Entrants:
                 words += [flag(key), *map(str, value if isinstance(value, list) else [value])]
         return shlex.join(words)
 
-    def _settings(self, method: Method) -> dict[str, Any]:
+    def _as_read(self, split: Split, open_data: Callable[[str], ImageSet]) -> Split:
+        """The same files and labels, at another run's size."""
+
+        def reread(images: ImageSet) -> ImageSet:
+            own = open_data(images.source)
+            if not set(images.rows.tolist()) <= set(own.rows.tolist()):
+                raise UserError(f"It cannot read the same files of {own.source} as the others.")
+            kept = {name: getattr(images, name) for name in ("rows", "labels", "classes", "groups")}
+            return dataclasses.replace(own, **kept)
+
+        return split._replace(known=reread(split.known), tested=reread(split.tested))
+
+    def _settings(self, method: Method, seed: int) -> dict[str, Any]:
         """The shared backbone, unless the method cannot take it."""
         comparison, field = self.comparison, method.config_class.fields()["model"]
-        settings = {"image_size": comparison.image_size, "seed": comparison.seed}
         model = comparison.model or ("convnet4" if "convnet4" in field.choices else field.default)
-        if field.choices and model not in field.choices:
+        if not field.accepts(model):
             log.info(f"This method cannot take {model}, and uses {field.default}.")
             model = field.default
-        return settings | {"model": model, "width": comparison.width}
+        shared = {name: getattr(comparison, name) for name in ("image_size", "width", "preset")}
+        return self.reading | shared | {"model": model, "seed": seed}
 
     def _train(self, method: str | Method, data: str, run: Path, settings: dict[str, Any]) -> None:
         if not RunFolder(run).results_file.exists():

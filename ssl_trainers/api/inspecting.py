@@ -1,100 +1,152 @@
 """`inspect`."""
 
 import math
-import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ssl_trainers.api.outputs import results_folder
-from ssl_trainers.core.montage import displayable, image_montage, to_bytes
+from ssl_trainers.core.config import Config, as_size
+from ssl_trainers.core.image_settings import ImageSettings
+from ssl_trainers.core.montage import image_montage
+from ssl_trainers.core.own_data import Data, as_source, own_data
+from ssl_trainers.core.settings import setting
 from ssl_trainers.datasets.arrays import read_npz
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
 from ssl_trainers.datasets.loading import (
     DEFAULT_CACHE_GB,
-    array_set,
-    default_size,
-    file_set,
+    choose_decoder,
     is_npz,
+    large_pictures_allowed,
+    open_images,
+    raw_sample,
+    with_levels,
 )
-from ssl_trainers.datasets.sampling import random_subset
+from ssl_trainers.datasets.orientation import shows_an_up
+from ssl_trainers.datasets.sampling import evenly_spaced, random_subset
+from ssl_trainers.datasets.sets import file_set
+from ssl_trainers.datasets.sounding import Sounding
 from ssl_trainers.datasets.sources import list_source
-from ssl_trainers.datasets.survey import survey, typical_size
+from ssl_trainers.datasets.survey import survey
 from ssl_trainers.datasets.video.loading import CLIP_FRAMES, scan_videos
 from ssl_trainers.datasets.video.sources import names_videos
 from ssl_trainers.datasets.video.video_set import VideoSet
-from ssl_trainers.files import PathLike, atomic_path, write_json
+from ssl_trainers.files import PathLike, write_json, write_png
 
 _ROWS, _COLUMNS = 12, 12
+Found = tuple[ImageSet, np.ndarray, dict[str, Any]]  # with each file's size, and further results
+
+
+class Inspection(ImageSettings):
+    image_size: tuple[int, ...] | None = setting(None, "as in train", at_least=8, at_most=4096)
+    show_channels: tuple[int, ...] = setting((), "up to three for the montage", at_least=1)
 
 
 def inspect(
-    data: PathLike,
+    data: Data,
     out: PathLike | None = None,
     *,
     image_root: PathLike | None = None,
     videos: bool = False,
+    **settings: Any,
 ) -> dict[str, Any]:
-    """Count the images or videos, classes, sizes and unreadable files of `data`.
+    """Count the images or videos, classes, sizes, channels and unreadable files of `data`.
 
     With `out`, also write results.json and montage.png there. `videos` takes `data` as videos
     where it could also be images, as with folders of frames.
     """
-    source = os.fspath(data)
+    options = Inspection.parse(settings)
+    keys = Config(image_key=options.image_key, label_key=options.label_key)
+    source = str(own_data(as_source(data, settings), keys))
     folder = None if out is None else results_folder(out)
-    timing: dict[str, Any] = {}
-    images: ImageSet
-    if videos or names_videos(source):
-        images = clips = scan_videos(source, None, CLIP_FRAMES, None, image_root, DEFAULT_CACHE_GB)
-        notes = [clips.pixels.notes[row] for row in clips.rows]
-        sizes = np.array([(note["height"], note["width"]) for note in notes]).reshape(-1, 2)
-        size, formats, modes = clips.size, dict(Counter(note["codec"] for note in notes)), {}
-        timing = _timing(clips, notes)
-    elif is_npz(source):
-        pixels, classes = read_npz(Path(source))
-        images = array_set(source, pixels, classes, pixels.shape[1:])
-        sizes, size = np.array([pixels.shape[1:3]]), default_size(pixels.shape[1:3])
-        formats, modes = {"NPZ": len(pixels)}, {f"{pixels.shape[-1]} x {pixels.dtype}": len(pixels)}
-    else:
-        listing = list_source(source, image_root)
-        found, size = survey(source, listing, None), default_size(typical_size(listing))
-        images = file_set(source, listing, found, (*size, 3))
-        sizes, formats, modes = found.sizes[images.rows], found.formats, found.modes
-    counts = np.bincount(images.labels[images.labels != UNLABELLED], minlength=len(images.classes))
-    results = {
-        "images": len(images),
-        "classes": dict(zip(images.classes, counts.tolist(), strict=True)),
-        "unlabelled": len(images) - int(counts.sum()),
-        "heights": _spread(sizes[:, 0]),
-        "widths": _spread(sizes[:, 1]),
-        "default_image_size": size[0],
-        "formats": formats,
-        "modes": modes,
-        "skipped": images.skipped,
-    } | timing
-    if folder:
-        write_json(folder / "results.json", results)
-        if len(images):
-            with atomic_path(folder / "montage.png") as scratch:
-                Image.fromarray(_montage(images)).save(scratch, "PNG")
+    with large_pictures_allowed():
+        if videos or names_videos(source):
+            images, sizes, further = _videos(source, options, image_root)
+        else:
+            opened = (
+                _arrays(source, options) if is_npz(source) else _files(source, options, image_root)
+            )
+            images, sizes, further = opened
+            images = images.showing(options.show_channels)
+            further |= _pixels(images) if len(images) else {}
+        counts = np.bincount(
+            images.labels[images.labels != UNLABELLED], minlength=len(images.classes)
+        )
+        results = {
+            "images": len(images),
+            "classes": dict(zip(images.classes, counts.tolist(), strict=True)),
+            "unlabelled": len(images) - int(counts.sum()),
+            "heights": _extent(sizes[:, 0]),
+            "widths": _extent(sizes[:, 1]),
+            "default_image_size": images.size[0],
+            **further,
+            "skipped": images.skipped,
+        }
+        if folder:
+            write_json(folder / "results.json", results)
+        if folder and len(images):
+            write_png(folder / "montage.png", _montage(images))
     return results
 
 
-def _timing(videos: VideoSet, notes: list[dict[str, Any]]) -> dict[str, Any]:
+def _files(source: str, options: Inspection, image_root: PathLike | None) -> Found:
+    sounding = Sounding.of(listing := list_source(source, image_root))
+    decoder = choose_decoder(source, sounding, as_size(options.image_size), None, options.reading)
+    largest = 0 if decoder.reading.fit == "scale" else sounding.largest
+    found = survey(source, listing, decoder, False, largest)
+    images = file_set(source, listing, decoder, found)
+    images = with_levels(images, options.reading.levels) if len(images) else images
+    return images, found.sizes[images.rows], {"formats": found.formats, "modes": found.modes}
+
+
+def _arrays(source: str, options: Inspection) -> Found:
+    pixels, _ = read_npz(Path(source))
+    images = open_images(source, as_size(options.image_size), reading=options.reading)
+    modes = {f"{pixels.shape[-1]} x {pixels.dtype}": len(pixels)}
+    return images, np.array([pixels.shape[1:3]]), {"formats": {"NPZ": len(pixels)}, "modes": modes}
+
+
+def _videos(source: str, options: Inspection, image_root: PathLike | None) -> Found:
+    options.refuse_for("Videos")
+    size = as_size(options.image_size)
+    videos = scan_videos(source, size, CLIP_FRAMES, None, image_root, DEFAULT_CACHE_GB)
+    notes = [videos.pixels.notes[row] for row in videos.rows]
     lengths, rate = videos.pixels.lengths[videos.rows], videos.pixels.rate
-    return {
+    further = {
+        "formats": dict(Counter(note["codec"] for note in notes)),
+        "modes": {},
         "videos": len(videos),
-        "frames": _spread(lengths),
+        "frames": _extent(lengths),
         "seconds": float(lengths.sum() / rate),
         "frame_rates": dict(Counter(f"{note['rate']:.4g}" for note in notes if note["rate"])),
         "default_frame_rate": rate,
     }
+    return videos, np.array([(n["height"], n["width"]) for n in notes]).reshape(-1, 2), further
 
 
-def _spread(values: np.ndarray) -> dict[str, int]:
+def _pixels(images: ImageSet) -> dict[str, Any]:
+    """As they will be read. The ranges are those of a sample."""
+    sample, reading = raw_sample(images), images.reading
+    lows, highs = (ends(axis=(0, 1, 2)).tolist() for ends in (sample.min, sample.max))
+    is_counted = reading.is_measured and sample.dtype.kind != "f" and min(lows) >= 0
+    has_up = shows_an_up(sample) is not False
+    presets = ("measured-no-up", "measured") if reading.is_measured else ("no-up", "photo")
+    return {
+        "channels": sample.shape[-1],
+        "dtype": sample.dtype.name,
+        "bits": max(highs).bit_length() if is_counted else 8 * sample.itemsize,
+        "ranges": list(map(list, zip(lows, highs, strict=True))),
+        "image_kind": reading.pixels,
+        "image_fit": reading.fit,
+        "image_levels": list(reading.levels) or None,
+        "tiles": len(images.each_tile()),
+        "suggested_preset": presets[has_up],
+    }
+
+
+def _extent(values: np.ndarray) -> dict[str, int]:
     if not len(values):
         return {}
     return {"min": int(values.min()), "median": int(np.median(values)), "max": int(values.max())}
@@ -104,25 +156,24 @@ def _montage(images: ImageSet) -> np.ndarray:
     """A row for each of the first classes, or a random choice if there are no classes."""
     if isinstance(images, VideoSet):
         return _film_strips(images)
+    images = images.each_tile()
     groups = [np.flatnonzero(images.labels == n) for n in range(min(len(images.classes), _ROWS))]
-    if len(groups) < 2:
-        chosen = [
-            (random_subset(images, _ROWS * _COLUMNS), math.ceil(min(len(images) / _COLUMNS, _ROWS)))
-        ]
-    else:
-        chosen = [(random_subset(images.subset(group), _COLUMNS), 1) for group in groups]
-    strips = [
-        image_montage(
-            to_bytes(displayable(part.take(np.arange(len(part)))), 0, images.white), rows, _COLUMNS
-        )
-        for part, rows in chosen
-    ]
-    return np.concatenate(strips)
+    parts = [random_subset(images.subset(group), _COLUMNS) for group in groups]
+    if len(parts) < 2:
+        parts = [random_subset(images, _ROWS * _COLUMNS)]
+    # Stretched together, so that the classes compare.
+    pixels = np.concatenate([part.take(np.arange(len(part))) for part in parts])
+    strips = np.split(
+        images.display(pixels, 0, images.white), np.cumsum(list(map(len, parts)))[:-1]
+    )
+    return np.concatenate(
+        [image_montage(s, math.ceil(len(s) / _COLUMNS), _COLUMNS) for s in strips]
+    )
 
 
 def _film_strips(videos: VideoSet) -> np.ndarray:
     """A row for each of a spread of videos, from its first frame to its last."""
     footage = videos.pixels
-    rows = videos.rows[np.unique(np.linspace(0, len(videos) - 1, _ROWS).astype(int))]
+    rows = videos.rows[evenly_spaced(len(videos), _ROWS)]
     numbers = (np.linspace(0, footage.lengths[row] - 1, _COLUMNS).astype(int) for row in rows)
     return image_montage(np.concatenate([*map(footage.frames, rows, numbers)]), len(rows), _COLUMNS)

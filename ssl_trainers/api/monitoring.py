@@ -9,6 +9,7 @@ from ssl_trainers.core.launch import Plan
 from ssl_trainers.core.monitors import Monitor
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.overlap import warn_of_overlap
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.identities import IdentityMonitor
@@ -41,6 +42,8 @@ class Monitoring:
         validation = set_aside
         if sources.val_data:
             validation = open_data(sources.val_data, root=sources.val_image_root)
+        is_given = sources.val_data and not isinstance(trainer, PoseFix)
+        self.warnings = warn_of_overlap(training, validation) if is_given and validation else []
         self.held_out = None if validation is None else trainer.measured_examples(validation)
         self._learns_features = not isinstance(trainer, PoseFix) and not trainer.precomputation()
         if not self._learns_features:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ssl_trainers.api.outputs import results_file
 from ssl_trainers.console import log
@@ -19,13 +18,14 @@ from ssl_trainers.core.settings import setting
 from ssl_trainers.datasets.coco import PERSON, Annotations, Pose, read_annotations, read_results
 from ssl_trainers.datasets.people import Crops, Cutter, PersonSet
 from ssl_trainers.datasets.pose_matching import by_image, closest, usable_people
+from ssl_trainers.datasets.sampling import evenly_spaced
 from ssl_trainers.datasets.skeletons import Skeleton
 from ssl_trainers.deferred import Tensor
 from ssl_trainers.engines.base import Hardware
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.evaluation.poses import average_precision, survivors
 from ssl_trainers.evaluation.stored import StoredRun
-from ssl_trainers.files import PathLike, atomic_path, write_text
+from ssl_trainers.files import PathLike, write_png, write_text
 from ssl_trainers.report.skeletons import SHOWN, skeleton_montage
 from ssl_trainers.trainers.posefix import PoseFix
 
@@ -66,9 +66,8 @@ def refine(
     source = StoredRun(run, options, checkpoint)
     if not isinstance(trainer := source.trainer, PoseFix):
         raise UserError(f"{run} is a run of {source.record.method}. Name a run of posefix.")
-    for path in (results_file(own) for own in (out, montage) if own is not None):
-        if path.exists() and any(Path(p).exists() and path.samefile(p) for p in (data, poses)):
-            raise UserError(f"{path} is an input, and would be overwritten. Name another file.")
+    for path in filter(None, (out, montage)):
+        results_file(path, inputs=[data, poses])
     skeleton, size = trainer.skeleton, (trainer.data.height, trainer.data.width)
     annotations = read_annotations(Path(data), len(skeleton))
     known = _of_known_people(Path(poses), annotations, skeleton)
@@ -144,7 +143,7 @@ def _write_montage(
     skeleton: Skeleton,
 ) -> None:
     """Of an even spread of the poses."""
-    rows = np.unique(np.linspace(0, len(given) - 1, SHOWN).astype(int))
+    rows = evenly_spaced(len(given), SHOWN)
     crops = Crops(*(values[rows] for values in people.crops))
     shown = {"input": [given[r].joints for r in rows], "refined": [refined[r].joints for r in rows]}
     if truth := by_image(usable_people(annotations)):
@@ -152,5 +151,4 @@ def _write_montage(
         shown["true"] = [p.joints if p else np.zeros((len(skeleton), 3)) for p in nearest]
     poses = {name: crops.inside(np.array(joints)) for name, joints in shown.items()}
     cells, *grid = skeleton_montage(people.take(rows), poses, skeleton)
-    with atomic_path(path) as scratch:
-        Image.fromarray(image_montage(to_bytes(cells), *grid)).save(scratch, "png")
+    write_png(path, image_montage(to_bytes(cells), *grid))

@@ -2,22 +2,23 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from PIL import Image
 
 from ssl_trainers.api.outputs import results_file, results_folder
-from ssl_trainers.console import with_progress
-from ssl_trainers.core.montage import displayable, image_montage, to_bytes
+from ssl_trainers.console import log, with_progress
+from ssl_trainers.core.montage import image_montage
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.core.settings import Settings, divide, setting
+from ssl_trainers.datasets.display import Display
 from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.levels import restored
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.evaluation.generation import Sampler, interpolate, require_generator
 from ssl_trainers.evaluation.nearest import nearest_images
 from ssl_trainers.evaluation.stored import StoredRun
-from ssl_trainers.files import PathLike, atomic_path, write_json
+from ssl_trainers.files import PathLike, atomic_path, write_json, write_png
 
 _MOST_IN_GRID, _MOST_SEARCHED, _NEIGHBOURS = 256, 64, 5
 _INTERPOLATIONS, _INTERPOLATION_STEPS = 8, 10
@@ -25,8 +26,9 @@ _AT_ONCE = 256
 
 
 class Sampling(Settings):
-    count: int = setting(64, "PNG files to write", at_least=1, at_most=1_000_000)
+    count: int = setting(64, "files to write", at_least=1, at_most=1_000_000)
     seed: int = setting(0, "decides the latents; 0 gives those of the run's montage", at_least=0)
+    format: Literal["png", "tiff"] = setting("png", "tiff has every channel, in the data's units")
 
 
 def sample(
@@ -50,7 +52,7 @@ def sample(
     sampling, source = Sampling.parse(own), StoredRun(run, Compute.parse(compute), checkpoint)
     require_generator(source)
     folder = results_folder(out)
-    paths = [folder / f"{number:06d}.png" for number in range(sampling.count)]
+    paths = [folder / f"{number:06d}.{sampling.format}" for number in range(sampling.count)]
     _require_no_other_samples(folder, paths)
     grid, interpolation, nearest = (p and _png_file(p) for p in (grid, interpolation, nearest))
     if data and not nearest:
@@ -62,32 +64,45 @@ def sample(
     sampler = Sampler(loaded.engine, loaded.networks)
     generate = sampler.with_weights(loaded.weights)
     samples = sampler.image_set(generate, sampling.count, sampling.seed)
+    levels = source.record.data.levels
+    display = Display(stretch=bool(levels))
+    if sampling.format == "tiff":
+        exact = sampler.with_weights(loaded.weights, rounded=False)
+    elif levels:
+        log.info("PNG files keep 8 bits of up to three channels. --format tiff keeps everything.")
     starts = range(0, len(paths), _AT_ONCE)
     for start in with_progress(starts, "Writing samples", len(starts)):
-        numbers = np.arange(start, min(start + _AT_ONCE, len(paths)))
-        for number, pixels in zip(numbers, samples.take(numbers), strict=True):
-            _save(pixels, paths[number])
+        latents = sampler.latents(sampling.seed, np.arange(len(paths))[start : start + _AT_ONCE])
+        if sampling.format == "tiff":
+            white = source.record.data.white
+            images, write = restored((exact(latents) + 1) / 2, levels or (0, white)), _write_tiff
+        else:
+            images, write = generate(latents), write_png
+            images = images if images.shape[-1] == 1 else Display()(images, 0, 255)
+        for pixels, path in zip(images, paths[start:], strict=False):
+            write(path, pixels)
     if grid:
-        shown = samples.take(np.arange(min(len(samples), _MOST_IN_GRID)))
+        shown = display(samples.take(np.arange(min(len(samples), _MOST_IN_GRID))), 0, 255)
         columns = math.ceil(math.sqrt(len(shown)))
-        _save(image_montage(shown, math.ceil(len(shown) / columns), columns), Path(grid))
+        write_png(Path(grid), image_montage(shown, math.ceil(len(shown) / columns), columns))
     if interpolation:
         ends = sampler.latents(sampling.seed, np.arange(_INTERPOLATIONS + 1))
         frames = generate(np.concatenate(interpolate(ends[:-1], ends[1:], _INTERPOLATION_STEPS)))
-        _save(image_montage(frames, _INTERPOLATIONS, _INTERPOLATION_STEPS), Path(interpolation))
+        walks = image_montage(display(frames, 0, 255), _INTERPOLATIONS, _INTERPOLATION_STEPS)
+        write_png(Path(interpolation), walks)
     if nearest and isinstance(training, ImageSet):
-        _write_nearest(samples, training, getattr(source.config, "mirror", False), Path(nearest))
+        mirrored = getattr(source.config, "mirror", False)
+        _write_nearest(samples, training.each_tile(), mirrored, Path(nearest))
     return paths
 
 
 def _write_nearest(samples: ImageSet, training: ImageSet, mirrored: bool, path: Path) -> None:
     """A row for each sample, followed by its neighbours; their names and distances go beside it."""
-    queries = samples.take(np.arange(min(len(samples), _MOST_SEARCHED)))
-    positions, distances = nearest_images(queries / 255, training, _NEIGHBOURS, mirrored)
-    neighbours = to_bytes(training.take(positions), 0, training.white)
-    rows = np.concatenate([queries[:, None], neighbours], axis=1)
-    picture = image_montage(np.concatenate(rows), *rows.shape[:2])
-    _save(np.insert(picture, [queries.shape[2]] * 4, 255, axis=1), path)
+    queries = samples.take(np.arange(min(len(samples), _MOST_SEARCHED))) / 255
+    positions, distances = nearest_images(queries, training, _NEIGHBOURS, mirrored)
+    rows = np.concatenate([queries[:, None], training.take(positions) / training.white], axis=1)
+    picture = image_montage(training.display(np.concatenate(rows)), *rows.shape[:2])
+    write_png(path, np.insert(picture, [queries.shape[2]] * 4, 255, axis=1))
     names = training.paths
     listed = {
         sample: [{"path": names[p], "distance": float(d)} for p, d in zip(*found, strict=True)]
@@ -98,7 +113,8 @@ def _write_nearest(samples: ImageSet, training: ImageSet, mirrored: bool, path: 
 
 def _require_no_other_samples(folder: Path, paths: list[Path]) -> None:
     """They would be scored with the new ones."""
-    others = sorted(path.name for path in set(folder.glob("[0-9]" * 6 + ".png")) - set(paths))
+    found = {path for ending in (".png", ".tiff") for path in folder.glob("[0-9]" * 6 + ending)}
+    others = sorted(path.name for path in found - set(paths))
     if others:
         raise UserError(
             f"{folder} holds earlier samples that would stay among the new ones: "
@@ -112,7 +128,9 @@ def _png_file(path: PathLike) -> Path:
     return results_file(path)
 
 
-def _save(pixels: np.ndarray, path: Path) -> None:
+def _write_tiff(path: Path, pixels: Any, **options: Any) -> None:
+    import tifffile  # slow to import
+
     with atomic_path(path) as scratch:
-        picture = pixels[..., 0] if pixels.shape[-1] == 1 else displayable(pixels)
-        Image.fromarray(picture).save(scratch, "PNG")
+        planes = np.moveaxis(pixels, -1, 0)
+        tifffile.imwrite(scratch, planes, photometric="minisblack", metadata={"axes": "CYX"})

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from ssl_trainers.api.outputs import results_folder
-from ssl_trainers.core.config import as_size
+from ssl_trainers.core.config import Config, as_size
+from ssl_trainers.core.own_data import Data, as_source, own_data
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.core.settings import Settings, divide, setting
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading import native_shape, open_images
+from ssl_trainers.datasets.reading import PICTURES
 from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
@@ -42,8 +44,8 @@ class Scoring(Settings):
 
 
 def score(
-    real: PathLike,
-    fake: PathLike,
+    real: Data,
+    fake: Data,
     out: PathLike,
     *,
     checkpoint: int | PathLike | None = None,
@@ -58,6 +60,7 @@ def score(
     own, machine = divide(settings, Scoring, Compute)
     scoring, compute = Scoring.parse(own), Compute.parse(machine)
     folder = results_folder(out)
+    real, fake = (str(own_data(as_source(one, {}), Config())) for one in (real, fake))
     run = StoredRun(fake, compute, checkpoint) if RunFolder(fake).is_run() else None
     if run:
         require_generator(run)
@@ -73,6 +76,9 @@ def score(
     exact = compute.replace(backend=choose_backend(compute.backend), precision="float32")
     prepare(exact.backend or "")
     extractor = open_extractor(scoring.extractor, exact)
+    reading = run.config.reading if run else PICTURES
+    if not run and extractor.reading.is_measured:
+        reading, size, channels = extractor.reading, extractor.size, extractor.channels
     extractor.require_channels(channels)
 
     def read(source: PathLike) -> ImageSet:
@@ -80,9 +86,12 @@ def score(
             source,
             as_size(scoring.image_size) or size,
             channels=channels,
+            reading=reading,
             image_root=image_root,
-            cache_gb=min(compute.cache_gb, _MOST_CACHED_GB),
-        )
+            cache_gb=min(compute.cache_gb, _MOST_CACHED_GB)
+            if reading.fit != "tile"
+            else compute.cache_gb,
+        ).each_tile()
         if len(images) < 2:
             raise UserError(f"{source} holds one image, and a score compares sets. Give more.")
         return random_subset(images, scoring.count or len(images), scoring.seed)

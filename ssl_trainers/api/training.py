@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,14 +15,17 @@ from ssl_trainers.api.outputs import absolute
 from ssl_trainers.console import quietly
 from ssl_trainers.core import launch
 from ssl_trainers.core.checkpoints import BEST
-from ssl_trainers.core.config import LENGTHS
+from ssl_trainers.core.config import LENGTHS, Config
 from ssl_trainers.core.diagnosis import diagnose
 from ssl_trainers.core.init_sources import open_init, stored_form
 from ssl_trainers.core.launch import Plan
+from ssl_trainers.core.layering import layered
+from ssl_trainers.core.own_data import Data, as_source
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
-from ssl_trainers.core.settings import divide, read_settings_file
+from ssl_trainers.core.settings import divide, flag
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
@@ -34,53 +39,75 @@ from ssl_trainers.trainers.gan import Adversarial
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.wsci import WSCI
 
+_SETS = ("data", "val_data", "labelled_data")
+_PLACES = ("method", "out", *_SETS, "image_root", "val_image_root")
+_OF_MEASUREMENTS = ("image_kind", "image_channels", "image_levels")
+_NOT_RETRAINED = ("debug", "init_scopes", "init_exclude", "init_exclude_keywords")
+_DEBUG_RUNS = Path("runs", "debug")
+
 
 def train(
-    method: str | Method,
-    data: PathLike,
-    out: PathLike,
+    method: str | Method | None = None,
+    data: Data = None,
+    out: PathLike | None = None,
     *,
-    val_data: PathLike | None = None,
-    labelled_data: PathLike | None = None,
+    val_data: Data = None,
+    labelled_data: Data = None,
     image_root: PathLike | None = None,
     val_image_root: PathLike | None = None,
-    config: PathLike | None = None,
+    config: PathLike | Sequence[PathLike] | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train `method` on `data` in the run folder `out`, or carry on the run that is there.
 
     `settings` are the flags of `ssl-trainers train METHOD`, with underscores. They override the
-    YAML file `config`. Returns the content of the run's results.json.
+    YAML files `config`, which may state the other arguments too. Returns the run's results.json.
     """
-    settings = _layered(read_settings_file(Path(config)) if config else {}, settings)
-    run = RunFolder(out)
+    arguments = method, out, data, val_data, labelled_data, image_root, val_image_root
+    given: dict[str, Any] = {
+        name: value for name, value in zip(_PLACES, arguments, strict=True) if value is not None
+    }
+    # Python's own values are neither searched for references nor copied.
+    objects = {name: given.pop(name) for name in _SETS if not isinstance(given.get(name, ""), str)}
+    settings, referred_to = layered(config, given | settings)
+    places = {name: settings.pop(name, None) for name in _PLACES} | objects
+    places["out"] = run_folder_of(settings | places)
+    for name in ("method", "data", "out"):
+        if places[name] is None:
+            wanted = "METHOD" if name == "method" else flag(name)
+            raise UserError(f"{wanted} is required. Give it, or state '{name}' in --config.")
+
+    run = RunFolder(places["out"])
     run.require_run_or_empty()
-    stored_runtime = run.read().runtime if run.exists() else {}
-    backend = _choose_backend(settings, stored_runtime)
-    name, trainer_class = find_method(method)
-    own, runtime = divide(settings, trainer_class.config_class, Runtime)
-    if init := own.get("init", trainer_class.config_class.init):
-        own = _with_init(own | {"init": init}, run, trainer_class)
-    plan = Plan(
-        run,
-        name,
-        trainer_class,
-        trainer_class.config_class.parse(own),
-        Runtime.parse(runtime | {"backend": backend}),
-        Sources(
-            os.path.abspath(data) if os.fspath(data) else "",
-            absolute(val_data),
-            absolute(image_root),
-            absolute(labelled_data),
-            absolute(val_image_root),
-        ),
-        find_cluster(),
+    backend = _choose_backend(settings, run.read().runtime if run.exists() else {})
+    name, trainer_class = find_method(places["method"])
+    hooks, config_class = _take_hook_objects(settings), trainer_class.config_class
+    helpers = referred_to - {*config_class.fields(), *Runtime.fields()}
+    own, runtime = divide(
+        {k: v for k, v in settings.items() if k not in helpers}, config_class, Runtime
     )
-    return _carry_out(plan)
+    if init := own.get("init", config_class.init):
+        own = _with_init(own | {"init": init}, run, trainer_class)
+    parsed, running = config_class.parse(own), Runtime.parse(runtime | {"backend": backend})
+    sources = Sources(
+        **{name: as_source(places[name], own) for name in _SETS},
+        image_root=absolute(places["image_root"]),
+        val_image_root=absolute(places["val_image_root"]),
+    )
+    return _carry_out(
+        Plan(run, name, trainer_class, parsed, running, sources, find_cluster(), hooks=hooks)
+    )
+
+
+def run_folder_of(settings: dict[str, Any]) -> PathLike | None:
+    """A trial needs no --out."""
+    if settings.get("out") is None and Config.fields()["debug"].parse(settings.get("debug", False)):
+        return _DEBUG_RUNS / time.strftime("%Y-%m-%dT%H-%M-%S")
+    return settings.get("out")
 
 
 def resume(
-    run: PathLike, *, steps: int | None = None, data: PathLike | None = None, **runtime: Any
+    run: PathLike, *, steps: int | None = None, data: Data = None, **runtime: Any
 ) -> dict[str, Any]:
     """Carry on `run` with its stored settings. Returns the content of its results.json.
 
@@ -97,16 +124,17 @@ def resume(
             raise UserError(
                 f"{run} is {record.total_steps} steps long. --steps can only lengthen it."
             )
-    stored = record.sources
+    stored, hooks = record.sources, _take_hook_objects(runtime)
     plan = Plan(
         folder,
         name,
         trainer_class,
         trainer_class.config_class.parse(record.settings),
         Runtime.parse(record.runtime | runtime | {"backend": backend}),
-        replace(stored, data=absolute(data) or stored.data),
+        replace(stored, data=as_source(data, record.settings) or stored.data),
         find_cluster(),
         steps,
+        hooks,
     )
     return _carry_out(plan)
 
@@ -115,12 +143,12 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
     with launch.writing(plan), nullcontext() if plan.cluster.is_chief else quietly():
         plan = launch.agreed_with_run(plan)
         opened = _open(plan, plan.sources.data)
-        images = plan.trainer_class.select_examples(plan.config, opened)
+        images = _for_trial(plan, plan.trainer_class.select_examples(plan.config, opened))
         trainer = launch.make_trainer(plan, images)
         # A pretext task may cut its examples in its own way; a classifier only leaves some out.
         watched = images if trainer.needs_labels else opened
         set_aside = plan.trainer_class.held_out_examples(plan.config, opened)
-        open_like = partial(_open, plan, like=trainer.data)
+        open_like = partial(_open, replace(plan, config=trainer.config), like=trainer.data)
         monitoring = Monitoring(plan, trainer, watched, set_aside, open_like)
         engine = plan.runtime.start(plan.cluster)
         networks = launch.train(plan, trainer, images, engine, monitoring.monitors(engine))
@@ -130,7 +158,7 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
         last = lines[-1] if lines else {}
         results = {key: value for key, value in last.items() if not key.startswith("validation/")}
         warnings = diagnose(lines, trainer, checkpoint.step)
-        results |= {"step": checkpoint.step, "warnings": list(warnings.values())}
+        results |= {"step": checkpoint.step, "warnings": [*monitoring.warnings, *warnings.values()]}
         if isinstance(trainer, Adversarial):
             results |= _best_checkpoint(plan.run)
         elif monitoring.held_out:
@@ -149,7 +177,13 @@ def _open(
     plan: Plan, source: str, like: DataInfo | None = None, root: str | None = None
 ) -> ImageSet:
     options = {"image_root": root or plan.sources.image_root, "cache_gb": plan.runtime.cache_gb}
-    return plan.trainer_class.open_data(plan.config, source, like, **options)
+    images = plan.trainer_class.open_data(plan.config, source, like, **options)
+    return _for_trial(plan, images.showing(plan.runtime.show_channels))
+
+
+def _for_trial(plan: Plan, images: ImageSet) -> ImageSet:
+    most = plan.config.most_examples
+    return random_subset(images, most) if most and most < len(images) else images
 
 
 def _suspects(run: RunFolder, finished: LoadedRun, images: ImageSet) -> dict[str, Any]:
@@ -173,11 +207,15 @@ def _choose_backend(settings: dict[str, Any], stored: dict[str, Any]) -> str:
     return backend
 
 
-def _layered(from_file: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    """A length that is given replaces the file's, whichever way each is stated."""
-    if any(given.get(name) is not None for name in LENGTHS):
-        from_file = {name: value for name, value in from_file.items() if name not in LENGTHS}
-    return from_file | given
+def _take_hook_objects(settings: dict[str, Any]) -> list[Any]:
+    """Dotted paths stay among the settings, which the run stores."""
+    if "hooks" not in settings:
+        return []
+    named = (
+        settings["hooks"] if isinstance(settings["hooks"], list | tuple) else [settings["hooks"]]
+    )
+    settings["hooks"] = [hook for hook in named if isinstance(hook, str)]
+    return [hook for hook in named if hook is not None and not isinstance(hook, str)]
 
 
 def _with_init(settings: dict[str, Any], run: RunFolder, trainer_class: Method) -> dict[str, Any]:
@@ -187,4 +225,16 @@ def _with_init(settings: dict[str, Any], run: RunFolder, trainer_class: Method) 
     stored = run.read().settings if is_resumed else open_init(init).settings
     if is_resumed and stored.get("init") == os.path.abspath(init):  # its folder has since gone
         settings["init"] = stored["init"]
-    return (trainer_class.inherited_settings(stored, settings) if stored else {}) | settings
+    if not stored:
+        return settings
+    inherited = trainer_class.inherited_settings(stored, settings)
+    if stored.get("image_kind") == "measured" and settings.get("image_kind") != "picture":
+        inherited |= {name: stored[name] for name in _OF_MEASUREMENTS}  # the weights expect them
+    if trainer_class.config_class.fields()["retrain"].parse(settings.get("retrain", False)):
+        has_length = any(settings.get(name) for name in LENGTHS)
+        known = trainer_class.config_class.fields().keys() - {
+            *_NOT_RETRAINED,
+            *LENGTHS * has_length,
+        }
+        inherited |= {name: value for name, value in stored.items() if name in known}
+    return inherited | settings

@@ -1,74 +1,107 @@
 """`transfer`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ssl_trainers.api.outputs import absolute, results_folder
+import numpy as np
+
+from ssl_trainers.api.outputs import absolute, note_test_use, results_folder
+from ssl_trainers.console import log, quietly
 from ssl_trainers.core.config import as_size
+from ssl_trainers.core.image_settings import ImageSettings
+from ssl_trainers.core.own_data import Data, as_source
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.core.settings import divide
-from ssl_trainers.datasets.sampling import few_per_class
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.frozen import FrozenProbes
+from ssl_trainers.evaluation.imported import open_run_or_weights
 from ssl_trainers.evaluation.protocol import Protocol
 from ssl_trainers.evaluation.retrieval import retrieve_both
 from ssl_trainers.evaluation.scores import confusion_counts
+from ssl_trainers.evaluation.splits import LabelledSets, described
 from ssl_trainers.evaluation.stored import StoredRun
-from ssl_trainers.evaluation.transfer import attempt_both, transfer_results
+from ssl_trainers.evaluation.trained import TrainedProbes
+from ssl_trainers.evaluation.transfer import (
+    Probes,
+    Tested,
+    attempt_both,
+    probes_of,
+    transfer_results,
+)
 from ssl_trainers.files import PathLike, write_json
 from ssl_trainers.report.confusion import plot_confusion
 from ssl_trainers.report.neighbours import plot_neighbours
 
+_MOST_SEARCHED = 100_000  # pretraining images that are opened again, to look for test images
+
 
 def transfer(
     run: PathLike,
-    data: PathLike,
-    val_data: PathLike,
-    out: PathLike,
+    data: Data,
+    val_data: Data = None,
+    out: PathLike | None = None,
     *,
+    test_data: Data = None,
     checkpoint: int | PathLike | None = None,
     image_root: PathLike | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     """Learn the classes of `data` from the run's backbone and from a random one; test both.
 
+    `run` may be a name on Hugging Face. Without `val_data`, `data` is cross-validated.
     `settings` are the flags of `ssl-trainers transfer`, such as `mode` and `labels_per_class`.
     Returns the content of `out`/results.json, with `accuracy` and `baseline_accuracy`.
     """
-    own, compute = divide(settings, Protocol, Compute)
+    if out is None:
+        raise UserError("transfer needs a folder for its results. Give it as out.")
+    own, reading, compute = divide(settings, Protocol, ImageSettings, Compute)
     protocol = Protocol.parse(own)
-    source = StoredRun(run, Compute.parse(compute), checkpoint)
+    folder = Path(out) if protocol.mode == "finetune" else results_folder(out)
+    paths = [as_source(one, reading) for one in (data, val_data, test_data)]
+    sources = Sources(paths[0], paths[1], absolute(image_root))
+    size = as_size(protocol.image_size)
+    source = open_run_or_weights(run, Compute.parse(compute), checkpoint, sources, reading, size)
     protocol = protocol.replace(layers=_named_layers(source, protocol))
     if source.takes_videos:
         protocol.require_fit_for_videos()
-    folder = Path(out) if protocol.mode == "finetune" else results_folder(out)
+    labelled = source.open_data(paths[0], image_root, size)
+    validation, test = (
+        None if p is None else source.open_data(p, image_root, size) for p in paths[1:]
+    )
+    sets = LabelledSets.of(labelled, validation, test, protocol)
+    warnings = sets.warn_of_leaks(None if size else _pretraining_images(source, sets))
+    splits = sets.splits()
 
-    size = as_size(protocol.image_size)
-    labelled = source.open_data(data, image_root, size).labelled()
-    test = source.open_data(val_data, image_root, size).labelled_like(labelled.classes)
-    training = few_per_class(labelled, protocol.labels_per_class, protocol.seed)
-    sources = Sources(os.path.abspath(data), absolute(val_data), absolute(image_root))
-    pretrained, baseline = attempt_both(source, protocol, training, test, sources, folder)
-
-    results = transfer_results(pretrained, baseline, test) | {
-        "training_images": len(training),
-        "test_images": len(test),
-        "run": os.path.abspath(run),
-        "checkpoint_step": source.checkpoint.step,
+    probes = probes_of(source, protocol, sources, folder)
+    if isinstance(probes, TrainedProbes):
+        first = sets.whole(sets.labelled.subset(np.arange(1)))[0] if splits[0].fold else splits[0]
+        probes.require_free(first)
+        if splits[0].fold:
+            log.info("The classifier to keep, from all the labels")
+            probes.attempt(first, untrained=False)
+    starts = attempt_both(probes, splits)
+    results = transfer_results(*starts) | {
+        "tested": described(splits, protocol),
+        "run": source.name,
+        "checkpoint_step": source.step,
         "protocol": protocol.as_dict(),
     }
+    _plot_confusion(folder / "confusion", starts)
+    if source.takes_videos and sets.validation:
+        results |= _retrieval(source, probes, sets, protocol, folder)
+    if sets.test:
+        log.info("Every choice is made. Now the test set:")
+        warnings += note_test_use(folder, sets.test, [source.as_init, protocol, source.config])
+        finals = attempt_both(probes, whole := sets.whole(sets.test))
+        results["test"] = transfer_results(*finals) | {"tested": described(whole, protocol)}
+        _plot_confusion(folder / "test-confusion", finals)
     if protocol.mode == "finetune":  # tells `resume` that the figures still describe the run
         results["step"] = RunFolder(folder).checkpoint().step
-    if source.takes_videos:
-        figures, ranking = retrieve_both(source.load(), test, labelled, protocol.seed)
-        plot_neighbours(folder / "retrieval.png", test, labelled, ranking)
-        results |= figures
-    counts = {
-        title: confusion_counts(test.labels, attempt.predictions[attempt.layer], len(test.classes))
-        for title, attempt in (("pretrained", pretrained), ("random start", baseline))
-    }
-    write_json(folder / "results.json", results)
-    plot_confusion(folder / "confusion.png", counts, test.classes)
+    write_json(folder / "results.json", results := results | {"warnings": warnings})
     return results
 
 
@@ -79,3 +112,35 @@ def _named_layers(source: StoredRun, protocol: Protocol) -> tuple[str, ...]:
     for layer in protocol.layers:
         source.require_layer(layer, "--layers")
     return tuple(layer for layer in source.layers if layer in protocol.layers)
+
+
+def _pretraining_images(source: StoredRun, sets: LabelledSets) -> ImageSet | None:
+    """If they are still there."""
+    stored = source.record.sources
+    is_wanted = (sets.validation or sets.test) and stored.data != sets.labelled.source
+    if is_wanted and os.path.isabs(stored.data) and source.record.data.count <= _MOST_SEARCHED:
+        with suppress(UserError), quietly():
+            return source.open_data(stored.data, stored.image_root)
+    return None
+
+
+def _plot_confusion(stem: Path, starts: list[Tested]) -> None:
+    classes = starts[0].splits[0].known.classes
+    counts = {
+        title: confusion_counts(verdicts.labels, verdicts.predictions, len(classes))
+        for title, verdicts in zip(
+            ("pretrained", "random start"), map(Tested.verdicts, starts), strict=True
+        )
+    }
+    plot_confusion(stem, counts, classes)
+
+
+def _retrieval(
+    source: StoredRun, probes: Probes, sets: LabelledSets, protocol: Protocol, folder: Path
+) -> dict[str, Any]:
+    assert sets.validation
+    if not (isinstance(probes, FrozenProbes) and Protocol.layers[0] in protocol.layers):
+        probes = FrozenProbes(source, Protocol())
+    figures, ranking = retrieve_both(probes, sets.validation, sets.labelled, protocol.seed)
+    plot_neighbours(folder / "retrieval.png", sets.validation, sets.labelled, ranking)
+    return figures

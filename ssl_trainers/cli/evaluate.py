@@ -1,8 +1,9 @@
 """`ssl-trainers evaluate RUN`."""
 
-from ssl_trainers.api.evaluating import evaluate
+from ssl_trainers.api.evaluating import Evaluation, evaluate
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.cli.score import print_scores
+from ssl_trainers.core.image_settings import ImageSettings
 from ssl_trainers.core.runtime import Compute
 
 
@@ -12,8 +13,13 @@ def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument("--out", required=True, metavar="DIR", help="receives results.json")
     parser.add_image_root()
     parser.add_argument(
-        "--ten-crop", action="store_true", help="for classifiers: average ten crops"
+        "--callbacks",
+        nargs="+",
+        metavar="PATH",
+        help="dotted paths of functions that read --outputs",
     )
+    parser.add_settings("the evaluation", Evaluation)
+    parser.add_settings("how images are read; by default as in the run", ImageSettings)
     parser.add_settings("where it runs", Compute)
     results = evaluate(**parser.given(arguments))
     if "extractor" in results:

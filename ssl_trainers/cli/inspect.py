@@ -1,8 +1,9 @@
 """`ssl-trainers inspect DATA`."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from ssl_trainers.api.inspecting import inspect
+from ssl_trainers.api.inspecting import Inspection, inspect
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.errors import first_few
 
@@ -16,6 +17,7 @@ def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_argument(
         "--videos", action="store_true", help="for frames, manifests, or videos beside images"
     )
+    parser.add_settings("how images are read, as in train", Inspection)
     given = parser.given(arguments)
     found = inspect(**given)
     noun = "videos" if "videos" in found else "images"
@@ -32,11 +34,24 @@ def run(parser: Parser, arguments: list[str]) -> None:
             print(f"read at:    {found['default_frame_rate']:.4g}, unless --frame-rate is given")
         else:
             print(f"modes:      {_counts(found['modes'])}")
+            _print_pixels(found)
     print(f"skipped:    {len(found['skipped']):,}")
     for name, reason in list(found["skipped"].items())[:_MOST_LISTED]:
         print(f"  {name}: {reason}")
     if "out" in given:
         print(f"The whole lists and a montage are in {given['out']}")
+
+
+def _print_pixels(found: dict[str, Any]) -> None:
+    kind = "measurements" if found["image_kind"] == "measured" else "pictures"
+    tiles = f", in {found['tiles']:,} tiles" * (found["tiles"] > found["images"])
+    print(f"read as:    {kind}{tiles}")
+    print("channels:   {channels}, of {dtype}, with {bits} bits in use".format(**found))
+    ranges = ["{:.6g} to {:.6g}".format(*ends) for ends in found["ranges"]]
+    print(f"ranges:     {first_few(ranges, _MOST_LISTED)} (in a sample)")
+    preset = found["suggested_preset"]
+    reason = ", as nothing in the sample tells which way is up" * preset.endswith("no-up")
+    print(f"suggested:  --preset {preset}{reason}")
 
 
 def _counts(counts: Mapping[str, int]) -> str:

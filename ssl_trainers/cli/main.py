@@ -12,21 +12,25 @@ from collections.abc import Sequence
 from ssl_trainers import __version__
 from ssl_trainers.cli.parser import Parser
 from ssl_trainers.errors import Interrupted, TrainingDiverged, UserError, WorkerLost
+from ssl_trainers.files import explaining_full_disk
 
 COMMANDS = {
     "demo": "pretrain on a bundled sample, transfer, and print both accuracies",
-    "inspect": "count the images or videos, classes, sizes and unreadable files of a data set",
+    "inspect": "count the images or videos, classes, sizes, channels and unreadable files",
     "train": "train a method on images or videos; the same command resumes its run",
     "resume": "carry on a run with its stored settings, or lengthen it",
     "transfer": "learn classes from a run's features, beside a random start",
-    "evaluate": "score a run by its method's own measure",
+    "evaluate": "score a run by its method's own measure, also while it trains",
     "compare": "train several methods for the same time, and rank them on your data",
     "report": "write one HTML page with the ranking, curves, montages and settings of runs",
+    "predict": "write a class and its probability for every image or video to a CSV file",
+    "export": "write a backbone, classifier or generator as .keras, SavedModel or ONNX",
     "embed": "write a run's features for every image or video to an HDF5 file",
     "rank": "rank a gallery's embeddings for each query: mAP, CMC, Recall@k and NMI",
     "refine": "correct an estimator's poses with a run of posefix; print AP before and after",
     "sample": "write a generator's images, a grid, an interpolation, the nearest training images",
     "score": "FID, KID, Inception score, precision and recall of images or of a generator",
+    "check": "run the conformance suite on a method of your own",
 }
 
 
@@ -39,7 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         name = _command_parser().parse_args(arguments[:1] or ["--help"]).command
         command = importlib.import_module(f"ssl_trainers.cli.{name}")
-        command.run(Parser(f"ssl-trainers {name}", description=COMMANDS[name]), arguments[1:])
+        with explaining_full_disk("The result"):
+            command.run(Parser(f"ssl-trainers {name}", description=COMMANDS[name]), arguments[1:])
     except UserError as error:
         return _fail(error, 2)
     except MemoryError:

@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -10,7 +11,7 @@ from ssl_trainers.errors import UserError
 if TYPE_CHECKING:
     from ssl_trainers.core.settings import Field, Settings
 
-DATA_HELP = "a folder, a zip or tar file, tar shards, a CSV manifest, a split list or an .npz file"
+DATA_HELP = "a folder, an archive, tar shards, a manifest or list, an .npz file or module.DataSet"
 
 
 class Parser(argparse.ArgumentParser):
@@ -22,6 +23,7 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **options,
         )
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # also -1e3 and -1->1
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See '{self.prog} --help'.")
@@ -46,8 +48,9 @@ class Parser(argparse.ArgumentParser):
             help="where a list's paths start; by default beside it",
         )
 
-    def add_stored_run(self) -> None:
-        self.add_argument("run", metavar="RUN", help="a run folder")
+    def add_stored_run(self, or_weights: bool = False) -> None:
+        others = ", or a ResNet or DINOv2 on Hugging Face, such as facebook/dinov2-small"
+        self.add_argument("run", metavar="RUN", help="a run folder" + others * or_weights)
         self.add_checkpoint()
 
     def add_checkpoint(self) -> None:
@@ -58,7 +61,7 @@ class Parser(argparse.ArgumentParser):
     def add_settings(self, title: str, settings: type["Settings"]) -> None:
         group = self.add_argument_group(title)
         for field in settings.fields().values():
-            flag = "--" + field.name.replace("_", "-")
+            flag = field.flag
             if field.kind is not bool:
                 nargs = "+" if field.is_list else None
                 group.add_argument(flag, nargs=nargs, metavar=_metavar(field), help=_help(field))

@@ -1,6 +1,6 @@
 """`ssl-trainers report RUN..`."""
 
-from ssl_trainers.api.reporting import write_report
+from ssl_trainers.api.reporting import paper_folder, write_report
 from ssl_trainers.cli.parser import Parser
 
 
@@ -9,4 +9,5 @@ def run(parser: Parser, arguments: list[str]) -> None:
         "runs", nargs="+", metavar="RUN", help="or a folder that compare or transfer wrote"
     )
     parser.add_argument("--out", required=True, metavar="FILE.html", help="the page")
-    print(f"Open {write_report(**parser.given(arguments))} in a browser.")
+    page = write_report(**parser.given(arguments))
+    print(f"Open {page} in a browser. Its tables and plots for a paper are in {paper_folder(page)}")

@@ -1,24 +1,32 @@
 """`ssl-trainers train METHOD`."""
 
 import inspect
+import re
 import shlex
 from pathlib import Path
 from typing import Any
 
-from ssl_trainers.api.training import train
+from ssl_trainers.api.training import run_folder_of, train
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.diagnosis import RANK_TAG, SPREAD_TAG
+from ssl_trainers.core.layering import layered, literal
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.engines.startup import BACKENDS, choose_backend, prepare
+from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.watching import PROBE_SIZE_TAG, PROBE_TAG
+from ssl_trainers.plug_ins import is_dotted
 from ssl_trainers.trainers.registry import METHODS, find_method
+
+_NESTED = re.compile(r"--([\w-]+)((?:/[\w-]+)+)(?:=(.*))?", re.DOTALL)
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
     parser.usage = "ssl-trainers train METHOD --data DATA --out RUN [flags]"
-    parser.add_argument("method", metavar="METHOD", help="or the dotted path of a Trainer class")
-    parser.add_data("--data", DATA_HELP)
-    parser.add_argument("--out", required=True, metavar="RUN", help="the run folder")
+    parser.add_argument(
+        "method", nargs="?", metavar="METHOD", help="or the dotted path of a Trainer class"
+    )
+    parser.add_data("--data", DATA_HELP, required=False)
+    parser.add_argument("--out", metavar="RUN", help="the run folder")
     parser.add_data(
         "--val-data",
         "held-out images, for the method's own measure and a kNN probe",
@@ -27,10 +35,10 @@ def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_data("--labelled-data", "the probe's labels, if --data has none", required=False)
     parser.add_image_root()
     parser.add_argument("--val-image-root", metavar="DIR", help="by default --image-root")
-    parser.add_argument("--config", metavar="FILE", help="YAML with any of the settings below")
-    if arguments and not arguments[0].startswith("-"):
-        _prepare_backend(arguments)
-        name, trainer_class = find_method(arguments[0])
+    _add_config(parser)
+    arguments, nested = _without_nested(arguments)
+    if method := _method(arguments):
+        name, trainer_class = find_method(method)
         parser.prog += f" {name}"
         parser.description = inspect.getdoc(trainer_class)
         parser.add_settings(f"settings of {name}", trainer_class.config_class)
@@ -42,8 +50,9 @@ def run(parser: Parser, arguments: list[str]) -> None:
             ["methods ('train METHOD --help' lists the settings):", *summaries]
         )
     parser.add_settings("where and how it runs; these may change on resuming", Runtime)
-    given = parser.given(arguments)
-    print_outcome(given["out"], train(**given))
+    given = parser.given(arguments) | nested
+    given["out"] = run_folder_of(layered(given.get("config"), given).values)
+    print_outcome(str(given["out"]), train(**given))
 
 
 def print_outcome(run: str, results: dict[str, Any]) -> None:
@@ -66,9 +75,35 @@ def print_outcome(run: str, results: dict[str, Any]) -> None:
     print(f"To look at it: tensorboard --logdir {shlex.quote(run)}")
 
 
-def _prepare_backend(arguments: list[str]) -> None:
-    """Importing a user's method may import Keras, which fixes the engine."""
-    if "." in arguments[0]:
-        early = Parser("ssl-trainers train", add_help=False)
-        early.add_argument("--backend", choices=BACKENDS, default=None)
-        prepare(choose_backend(early.parse_known_args(arguments)[0].backend))
+def _add_config(parser: Parser) -> None:
+    purpose = "YAML with any of these flags; a later file lies over an earlier one"
+    parser.add_argument("--config", nargs="+", action="extend", metavar="FILE", help=purpose)
+
+
+def _without_nested(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """The other arguments, and the values of those such as `--options/a/b 1`."""
+    others, nested, words = [], {}, iter(arguments)
+    for word in words:
+        if not (match := _NESTED.fullmatch(word)):
+            others.append(word)
+            continue
+        key = match[1].replace("-", "_") + match[2]
+        value = next(words, "--") if match[3] is None else match[3]
+        if key in nested or value.startswith("--"):
+            raise UserError(f"--{key} needs one value, and may be given once.")
+        nested[key] = literal(value)
+    return others, nested
+
+
+def _method(arguments: list[str]) -> str | None:
+    """The first argument, or what --config states."""
+    early = Parser("ssl-trainers train", add_help=False)
+    early.add_argument("--backend", choices=BACKENDS)
+    _add_config(early)
+    flags = vars(early.parse_known_args(arguments)[0])
+    stated = layered(flags.pop("config", None), flags, resolve=False).values
+    is_first = arguments and not arguments[0].startswith("-")
+    method = arguments[0] if is_first else stated.get("method")
+    if is_dotted(method):  # importing it may import Keras, which fixes the engine
+        prepare(choose_backend(Runtime.fields()["backend"].parse(stated.get("backend"))))
+    return method

@@ -4,18 +4,27 @@ from typing import Any
 
 from ssl_trainers.api.transferring import transfer
 from ssl_trainers.cli.parser import DATA_HELP, Parser
+from ssl_trainers.core.image_settings import ImageSettings
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.evaluation.protocol import Protocol
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.usage = "ssl-trainers transfer RUN --data DATA --val-data DATA --out DIR [flags]"
-    parser.add_stored_run()
+    parser.usage = "ssl-trainers transfer RUN --data DATA [--val-data DATA] --out DIR [flags]"
+    parser.add_stored_run(or_weights=True)
     parser.add_data("--data", f"labelled images to learn from: {DATA_HELP}")
-    parser.add_data("--val-data", "labelled images to test on; no choice is made on them")
+    parser.add_data(
+        "--val-data",
+        "labelled images to test on; by default --data is cross-validated",
+        required=False,
+    )
+    parser.add_data(
+        "--test-data", "for the final figure, once every choice is made", required=False
+    )
     parser.add_argument("--out", required=True, metavar="DIR", help="with finetune, also a run")
     parser.add_image_root()
     parser.add_settings("the protocol, for both starts", Protocol)
+    parser.add_settings("how images are read; by default as in the run", ImageSettings)
     parser.add_settings("where it runs", Compute)
     given = parser.given(arguments)
     print_comparison(transfer(**given))
@@ -23,16 +32,23 @@ def run(parser: Parser, arguments: list[str]) -> None:
 
 
 def print_comparison(results: dict[str, Any]) -> None:
-    noun = "videos" if "retrieval" in results else "images"
-    print(
-        f"{results['protocol']['mode']}, from {results['training_images']:,} labels, "
-        f"on {results['test_images']:,} test {noun} (95% intervals):"
-    )
+    print(f"{results['protocol']['mode']}, {results['tested']} (95% intervals):")
+    _print_starts(results)
+    if "test" in results:
+        print(f"On the test set, {results['test']['tested']}:")
+        _print_starts(results["test"])
+    for warning in results["warnings"]:
+        print(f"warning: {warning}")
+
+
+def _print_starts(results: dict[str, Any]) -> None:
     several_layers = len(results["layer_accuracy"]) > 1
     for title, prefix in (("pretrained", ""), ("random start", "baseline_")):
         accuracy, (low, high) = results[f"{prefix}accuracy"], results[f"{prefix}accuracy_interval"]
         layer = f"  from {results[f'{prefix}layer']}" if several_layers else ""
-        print(f"  {title:13} accuracy {accuracy:.3f} ({low:.3f} to {high:.3f}){layer}")
+        balanced, f1 = results[f"{prefix}balanced_accuracy"], results[f"{prefix}macro_f1"]
+        others = f"balanced {balanced:.3f}  macro-F1 {f1:.3f}"
+        print(f"  {title:13} accuracy {accuracy:.3f} ({low:.3f} to {high:.3f})  {others}{layer}")
     low, high = results["gain_interval"]
     verdict = ", within noise" if low <= 0 <= high else ""
     print(f"  {'gain':21} {results['gain']:+.3f} ({low:+.3f} to {high:+.3f}){verdict}")

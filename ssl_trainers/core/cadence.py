@@ -39,10 +39,10 @@ class Cadence:
         """Everything also happens after the first step and the last."""
         return step in (1, self.total) or step % period == 0
 
-    def calls(self, step: int, longest: int) -> Iterator[range]:
+    def calls(self, step: int, longest: int, *others: int) -> Iterator[range]:
         """The remaining steps, in calls that end wherever the state is needed on the host."""
         while step < self.total:
-            periods = (longest, self.summary, self.monitor, self.checkpoint)
+            periods = (longest, self.summary, self.monitor, self.checkpoint, *others)
             end = min(self.total, *((step // period + 1) * period for period in periods))
             yield range(step, step := end if step else 1)
 

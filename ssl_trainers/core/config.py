@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
+from ssl_trainers.core.image_settings import ImageSettings
 from ssl_trainers.core.optimizers import LARC, SGD, Adam, Muon, Optimizer
 from ssl_trainers.core.schedules import SCHEDULES, Schedule, ScheduleName
-from ssl_trainers.core.settings import Settings, flag, setting
+from ssl_trainers.core.settings import flag, setting
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.deferred import Tensor
 from ssl_trainers.errors import UserError
 from ssl_trainers.models.catalog import (
     DISCRIMINATORS,
@@ -22,11 +24,16 @@ from ssl_trainers.models.catalog import (
     halvings_to_four,
     usual_patch,
 )
+from ssl_trainers.preprocess.augment import random_orientation
+from ssl_trainers.preprocess.random import Random
 
 DEFAULT_STEPS = 2000
 ARCHITECTURE = tuple(field.name for field in dataclasses.fields(Architecture))
 LENGTHS = ("steps", "epochs", "minutes")
 OptimizerName = Literal["adam", "sgd", "momentum", "nesterov", "muon", "larc"]
+Preset = Literal["photo", "no-up", "measured", "measured-no-up"]
+_COLOUR_SETTINGS = ("colour_jitter", "colour_strength", "grey", "solarize")  # of built-in methods
+_DEBUG_BATCHES = 5
 
 
 def as_size(sides: tuple[int, ...] | None) -> Size | None:
@@ -35,8 +42,8 @@ def as_size(sides: tuple[int, ...] | None) -> Size | None:
     return (sides[0], sides[-1]) if sides else None
 
 
-class Config(Settings):
-    model: BackboneName = setting("convnet4", "the backbone")
+class Config(ImageSettings):
+    model: BackboneName = setting("convnet4", "the backbone", plug_in=True)
     width: float = setting(1.0, "multiplies the channels of the backbone's layers", above=0)
     resnet_variant: ResNetVariant | None = setting(
         None, f"stem and strides; by default small up to {SMALL_STEM_UP_TO} px"
@@ -57,6 +64,9 @@ class Config(Settings):
         at_most=4096,
     )
     stretch: bool = setting(False, "stretch images of another shape to that size, not crop them")
+    preset: Preset | None = setting(
+        None, "augmentation: no-up adds flips and turns, measured drops colour; by default by kind"
+    )
     batch_size: int = setting(64, "examples per step, over all towers", at_least=1)
     accumulate: int = setting(1, "split each batch into so many passes, to save memory", at_least=1)
     steps: int | None = setting(None, f"length of the run; by default {DEFAULT_STEPS}", at_least=1)
@@ -81,13 +91,24 @@ class Config(Settings):
     train_scopes: tuple[str, ...] = setting((), "train only these, such as backbone/conv4")
 
     init: str | None = setting(
-        None, "a run or its checkpoint, a ResNet on Hugging Face, or a tf-slim checkpoint"
+        None, "a run or its checkpoint, a ResNet or DINOv2 on Hugging Face, or a tf-slim checkpoint"
     )
     init_scopes: tuple[str, ...] = setting((), "load only these from --init")
     init_exclude: tuple[str, ...] = setting((), "scopes not to load")
     init_exclude_keywords: tuple[str, ...] = setting((), "load no name that contains one of these")
+    retrain: bool = setting(False, "take all state and settings from --init, but start at step 0")
+
+    options: dict[str, Any] | None = setting(None, "for your own code; set one by --options/a/b 1")
+    debug: bool = setting(False, "a trial: few steps, on few examples of every set")
+    debug_steps: int = setting(10, "of that trial; 0 keeps the run's length")
+    debug_examples: int | None = setting(None, f"by default {_DEBUG_BATCHES} batches; 0 keeps all")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.retrain and not self.init:
+            raise UserError("--retrain starts from a run or its checkpoint. Name one as --init.")
+        if self.stretch and self.image_fit in ("crop", "tile"):
+            raise UserError(f"--image-fit {self.image_fit} keeps the scale. Give --no-stretch.")
         if len(given := [flag(name) for name in LENGTHS if getattr(self, name)]) > 1:
             raise UserError(f"{' and '.join(given)} each set the length of the run. Give one.")
         if self.image_size is not None:
@@ -104,13 +125,58 @@ class Config(Settings):
         """Into which a batch is cut, each with a gradient of its own."""
         return self.accumulate
 
+    @property
+    def has_up(self) -> bool:
+        return self.preset not in ("no-up", "measured-no-up")
+
+    @property
+    def varies_colour(self) -> bool:
+        return self.preset not in ("measured", "measured-no-up")
+
+    @property
+    def most_examples(self) -> int | None:
+        """Of each set."""
+        most = (
+            _DEBUG_BATCHES * self.batch_size if self.debug_examples is None else self.debug_examples
+        )
+        return most if self.debug and most > 0 else None
+
+    def reorient(self, images: Tensor, random: Random) -> Tensor:
+        """Flip and turn each image at random, if the preset says that they have no up."""
+        return images if self.has_up else random_orientation(images, random)
+
     def resolved(self, data: DataInfo) -> Self:
         """With the choices made that were left to the data."""
-        if self.input_scaling not in (None, "per-image") and data.channels not in (1, 3):
+        return self._with_architecture(data)._with_images(data)._without_colour()
+
+    def _with_images(self, data: DataInfo) -> Self:
+        return self.replace(
+            image_kind="measured" if data.levels else "picture",
+            image_fit=data.fit,
+            image_levels=data.levels or None,
+            preset=self.preset or ("measured" if data.levels else "photo"),
+        )
+
+    def _without_colour(self) -> Self:
+        if self.varies_colour:
+            return self
+        active = {name: on for name in _COLOUR_SETTINGS if (on := getattr(self, name, None))}
+        if asked := [name for name, value in active.items() if value != getattr(type(self), name)]:
             raise UserError(
-                f"Imported weights and --input-scaling take 1 or 3 channels, not {data.channels}. "
-                "Start at random, or from a run on such images."
+                f"--preset {self.preset} changes no intensity. Leave out {flag(asked[0])}, or "
+                f"give --preset {'photo' if self.has_up else 'no-up'}."
             )
+        return self.replace(**{name: type(value)(0) for name, value in active.items()})
+
+    def _with_architecture(self, data: DataInfo) -> Self:
+        scaling = self.input_scaling
+        if data.channels not in (1, 3) and scaling not in (None, "per-image"):
+            if not scaling.startswith("imagenet"):
+                raise UserError(
+                    f"--input-scaling {scaling} takes 1 or 3 channels, not {data.channels}. "
+                    "Choose three with --image-channels, or start from weights on Hugging Face."
+                )
+            scaling = "imagenet-grey"
         variant, halvings, side = self.resnet_variant, self.halvings, min(data.height, data.width)
         if variant is None and self.model in RESNETS:
             variant = "small" if side <= SMALL_STEM_UP_TO else "torchvision"
@@ -121,7 +187,11 @@ class Config(Settings):
             patch = usual_patch(side)
         size = data.height, data.width
         return self.replace(
-            image_size=size, resnet_variant=variant, halvings=halvings, vit_patch=patch
+            image_size=size,
+            resnet_variant=variant,
+            halvings=halvings,
+            vit_patch=patch,
+            input_scaling=scaling,
         )
 
     def total_steps(self, examples: int) -> int | None:

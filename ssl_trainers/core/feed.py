@@ -34,13 +34,13 @@ class Feed:
         self.precomputed: Arrays = {}  # by position; the loop fills it before the first step
         self._needs_images = step.networks.trainer.precomputation() is None
 
-        image_bytes = int(np.prod(images.example_shape)) * images.pixels.dtype.itemsize
+        image_bytes = int(np.prod(images.example_shape)) * images.dtype.itemsize
         on_device = runtime.data_on_device
-        in_one_array = isinstance(images.pixels, np.ndarray)
+        in_one_array = isinstance(images.pixels, np.ndarray) and not images.is_excerpted
         if on_device and not in_one_array:
             raise UserError(
-                "Streamed data and videos cannot stay on the device. Leave out --data-on-device, "
-                "or raise --cache-gb to hold the images."
+                "Tiles, videos and streamed data cannot stay on the device. Leave out "
+                "--data-on-device, or raise --cache-gb to hold the images."
             )
         if on_device is None:
             fits = in_one_array and len(images) * image_bytes <= _RESIDENT_BYTES

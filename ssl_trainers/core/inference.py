@@ -11,6 +11,7 @@ from ssl_trainers.core.batch import ANNOTATIONS, Batch, to_unit_range, with_pref
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling import Purpose, generator
+from ssl_trainers.datasets.tiled import TiledSet
 from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
@@ -53,7 +54,10 @@ class BatchedFunction:
     def batches(
         self, weights: Arrays, images: ImageSet, view: View | None = None, quiet: bool = False
     ) -> Iterator[Arrays]:
-        """For videos, a row is the mean over the video's test clips."""
+        """A video's row is the mean over its test clips, and a tiled file's over its tiles."""
+        if isinstance(images, TiledSet):
+            tiles = self.batches(weights, images.each_tile(), view, quiet)
+            return _means(tiles, images.tile_counts)
         infer = _shared_out([compiled(weights) for compiled in self._compiled])
         keys = generator(0, Purpose.EVALUATION, 1).integers(
             2**32, size=len(images), dtype=np.uint32
@@ -130,6 +134,26 @@ class Inference(BatchedFunction):
 
         data = networks.trainer.data
         super().__init__(engine, bound, data.height * data.width, batch_size, towers)
+
+
+def _means(batches: Iterator[Arrays], counts: np.ndarray) -> Iterator[Arrays]:
+    """Of runs of `counts` rows, each as soon as it is complete."""
+    ends, start = np.cumsum(counts), 0
+    unfinished: Arrays = {}
+    for outputs in batches:
+        if not outputs:
+            continue
+        rows = np.arange(start, start := start + len(next(iter(outputs.values()))))
+        owners, firsts = np.unique(np.searchsorted(ends, rows, side="right"), return_index=True)
+        done = owners[ends[owners] <= start]
+        means = {}
+        for name, values in outputs.items():
+            sums = np.add.reduceat(values, firsts, dtype=np.float64)
+            sums[0] += unfinished.get(name, 0)
+            unfinished[name] = sums[len(done) :].sum(axis=0)
+            means[name] = (sums[: len(done)].T / counts[done]).T.astype(np.float32)
+        if len(done):
+            yield means
 
 
 def _shared_out(towers: Sequence[Callable[[Arrays], Arrays]]) -> Callable[[Arrays], Arrays]:

@@ -1,10 +1,11 @@
-"""What --init may name: a run, its checkpoint, a PyTorch ResNet or a tf-slim checkpoint."""
+"""What --init may name: a run, its checkpoint, weights from PyTorch or a tf-slim checkpoint."""
 
 import dataclasses
 import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from ssl_trainers.engines.base import Arrays
 from ssl_trainers.engines.tensorflow_checkpoints import checkpoint_variables
 from ssl_trainers.errors import UserError
 from ssl_trainers.models.imported.common import Converted, UnknownNetwork
+from ssl_trainers.models.imported.dinov2 import convert_dinov2, is_dinov2
 from ssl_trainers.models.imported.pytorch import convert_resnet
 from ssl_trainers.models.imported.slim import convert_slim
 
@@ -31,7 +33,11 @@ class InitSource(NamedTuple):
     names: Collection[str]
     read: Callable[[Iterable[str]], Arrays]
     settings: Mapping[str, Any]  # empty for a checkpoint by itself
-    is_imported: bool = False
+    checkpoint: Checkpoint | None = None
+
+    @property
+    def is_imported(self) -> bool:
+        return self.checkpoint is None
 
 
 def stored_form(init: str) -> str:
@@ -46,7 +52,7 @@ def open_init(init: str) -> InitSource:
     if not path.is_absolute():
         remedy = "If you meant a run, check its path; else check the name and the network."
         weights, description = (hub_file(init, name, remedy) for name in (_WEIGHTS, _DESCRIPTION))
-        return _imported(init, lambda: _from_pytorch(weights, description))
+        return _from_hub(init, weights, description)
     if (path / _WEIGHTS).is_file():
         return _imported(init, lambda: _from_pytorch(path / _WEIGHTS, path / _DESCRIPTION))
     if prefix := _slim_prefix(path):
@@ -65,7 +71,19 @@ def open_init(init: str) -> InitSource:
         checkpoint.names,
         lambda names: evaluated_weights(checkpoint, names),
         run.read().settings if run.exists() else {},
+        checkpoint,
     )
+
+
+def names_weights(text: str) -> bool:
+    """Whether `text` is to be imported, and is not a run."""
+    path = Path(stored_form(text))
+    return not path.is_absolute() or (path / _WEIGHTS).is_file() or bool(_slim_prefix(path))
+
+
+@lru_cache(maxsize=1)  # one command asks for their settings, then for the weights
+def _from_hub(name: str, weights: Path, description: Path) -> InitSource:
+    return _imported(name, lambda: _from_pytorch(weights, description))
 
 
 def _slim_prefix(path: Path) -> str | None:
@@ -90,7 +108,8 @@ def _from_slim(prefix: str) -> Converted:
 def _from_pytorch(weights: Path, description: Path) -> Converted:
     try:
         notes = json.loads(description.read_bytes()) if description.exists() else {}
-        return convert_resnet(load_file(weights), notes)
+        stored = load_file(weights)
+        return (convert_dinov2 if is_dinov2(stored) else convert_resnet)(stored, notes)
     except KeyError as error:
         raise UnknownNetwork(f"it lacks {error}") from None
     except (OSError, SafetensorError, TypeError, ValueError) as error:
@@ -101,9 +120,9 @@ def _imported(init: str, convert: Callable[[], Converted]) -> InitSource:
     try:
         architecture, weights = convert()
     except UnknownNetwork as error:
-        raise UserError(f"--init {init} cannot be imported: {error}. Name other weights.") from None
+        raise UserError(f"{init} cannot be imported: {error}. Name other weights.") from None
 
     def read(names: Iterable[str]) -> Arrays:
         return {name: weights[name] for name in names}
 
-    return InitSource(init, weights.keys(), read, dataclasses.asdict(architecture), True)
+    return InitSource(init, weights.keys(), read, dataclasses.asdict(architecture))

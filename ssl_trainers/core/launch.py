@@ -8,6 +8,7 @@ from typing import Any
 
 from ssl_trainers.console import log
 from ssl_trainers.core.config import Config, architecture
+from ssl_trainers.core.hooks import build_hooks
 from ssl_trainers.core.loop import Job
 from ssl_trainers.core.monitors import Monitor
 from ssl_trainers.core.networks import Networks
@@ -20,6 +21,10 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.engines.cluster import Cluster
 from ssl_trainers.errors import TrainingDiverged, UserError, WorkerLost
+from ssl_trainers.files import explaining_full_disk
+from ssl_trainers.plug_ins import import_callable, is_dotted
+
+_TAKEN_FROM_THE_DATA = ("image_size", "image_kind", "image_fit", "image_levels", "frame_rate")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Plan:
     sources: Sources
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
     steps: int | None = None  # a new length for a run that exists
+    hooks: Sequence[Any] = ()  # given as objects, which no run can store
 
 
 @contextmanager
@@ -40,7 +46,7 @@ def writing(plan: Plan) -> Iterator[None]:
     if not plan.cluster.is_chief:
         yield
         return
-    with plan.run.locked(), logging_to(plan.run.log_file):
+    with explaining_full_disk(plan.run.path), plan.run.locked(), logging_to(plan.run.log_file):
         try:
             yield
         except (UserError, TrainingDiverged, WorkerLost) as error:
@@ -58,15 +64,21 @@ def agreed_with_run(plan: Plan) -> Plan:
             f"{plan.run.path} is a run of {record.method}, not {plan.method}. Give another --out."
         )
     stored = plan.trainer_class.config_class.parse(record.settings)
+    resolved = plan.config.resolved(record.data).as_dict()
     left_to_the_data = {
         name
-        for name, value in plan.config.resolved(record.data).as_dict().items()
-        if value is not None and getattr(plan.config, name) is None
+        for name, value in plan.config.as_dict().items()
+        if resolved[name] is not None and value is None and name != "preset"
     }
+    if plan.config.image_levels and record.data.levels == (
+        plan.config.image_levels * record.data.channels
+    ):
+        left_to_the_data.add("image_levels")  # one pair for all channels
     if differences := [
         f"{flag(name)} is {_shown(old)} there and {_shown(new)} here"
         for name, new in plan.config.as_dict().items()
         if (old := stored.as_dict()[name]) != new and name not in left_to_the_data
+        if old != resolved[name] or name in _TAKEN_FROM_THE_DATA
     ]:
         raise UserError(
             f"{plan.run.path} was started with other settings: {'; '.join(differences)}. "
@@ -88,6 +100,8 @@ def make_trainer(plan: Plan, images: ImageSet) -> Trainer[Any]:
         )
     if min(data.height, data.width) < (least := architecture(config).least_side):
         raise UserError(f"{config.model} needs sides of at least {least}. Raise --image-size.")
+    if is_dotted(config.model):
+        import_callable(config.model, "--model")
     _check_batch(plan, plan.runtime.towers or plan.cluster.size)
     if plan.run.exists() and (stored := plan.run.read().data).fingerprint != data.fingerprint:
         raise UserError(
@@ -119,15 +133,17 @@ def train(
         f"{', streamed' if images.streamed else ''}; {engine.description}, {precision}"
     )
     record = _record(plan, trainer, runtime)
+    hooks = build_hooks([*runtime.hooks, *plan.hooks], trainer.config)
     with engine.explaining_failures():
-        job = Job(plan.run, record, images, engine, runtime, precision, monitors)
+        job = Job(plan.run, record, images, engine, runtime, precision, monitors, hooks)
         return trainer.train_model(job)
 
 
 def _record(plan: Plan, trainer: Trainer[Any], runtime: Runtime) -> Record:
     config, data = trainer.config, trainer.data
     if not plan.run.exists():
-        total = config.total_steps(data.count)
+        is_trial = config.debug and config.debug_steps > 0
+        total = config.debug_steps if is_trial else config.total_steps(data.count)
         parts = config.as_dict(), runtime.as_dict(), plan.sources, data, total
         return Record(plan.method, *parts, versions=package_versions())
     old = plan.run.read()

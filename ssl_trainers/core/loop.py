@@ -3,8 +3,8 @@
 import dataclasses
 import time
 import zlib
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from ssl_trainers.console import log
 from ssl_trainers.core.cadence import Cadence, Chore
 from ssl_trainers.core.checkpoints import tower_name
 from ssl_trainers.core.feed import Feed
+from ssl_trainers.core.hooks import Hook, HookCalls
 from ssl_trainers.core.monitors import Criterion, Moment, Monitor
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.precomputing import precomputed
@@ -22,10 +23,11 @@ from ssl_trainers.core.run_folder import Record, RunFolder
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.signals import StopRequest
 from ssl_trainers.core.step import TrainingStep
-from ssl_trainers.core.warm_start import warm_start
+from ssl_trainers.core.warm_start import retrained_checkpoint, warm_start
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays, Engine
-from ssl_trainers.errors import DataChanged, Interrupted, TrainingDiverged, UserError, first_few
+from ssl_trainers.errors import Interrupted, TrainingDiverged, UserError, first_few
+from ssl_trainers.plug_ins import copy_sources, is_dotted
 
 if TYPE_CHECKING:
     from ssl_trainers.core.trainer import Trainer
@@ -43,6 +45,7 @@ class Job:
     runtime: Runtime
     precision: str
     monitors: Sequence[Monitor] = ()
+    hooks: Sequence[Hook] = ()
 
 
 class Loop:
@@ -57,6 +60,7 @@ class Loop:
         )
         self.state_names = self.networks.state_names()
         self.step = 0
+        self.is_between_steps = True  # else the state may be half updated
         self.saved_step: int | None = None
         self.seconds = 0.0
 
@@ -74,23 +78,40 @@ class Loop:
             for monitor in self.job.monitors
             for requested in [bool(runtime.monitor_every) or not monitor.time_share]
         ]
-        calls = self.feed.prefetched(cadence.calls(self.step, self.feed.steps_per_call), total)
+        batches = len(self.job.images) / self.config.batch_size
+        own_hooks = self.job.hooks if self.is_chief else ()
+        self.hooks = HookCalls(own_hooks, self.job.run.path, total, runtime.hook_every, batches)
+        periods = self.hooks.periods if self.job.hooks else ()
+        calls = self.feed.prefetched(
+            cadence.calls(self.step, self.feed.steps_per_call, *periods), total
+        )
         with ExitStack() as stack:
             stop = stack.enter_context(StopRequest())
             stack.enter_context(closing(calls))
             self.reporter = stack.enter_context(
                 Reporter(self.job.run if self.is_chief else None, self, cadence)
             )
-            try:
-                for steps, inputs in calls:
-                    self.reporter.expect(steps, self.program.run(inputs))
-                    self.step = steps.stop
-                    self._after_call(cadence, stop)
-            except DataChanged:
-                if self.engine.cluster.size == 1:  # workers can only save together
-                    self._save()
-                raise
+            stack.enter_context(self._saving_after_errors())
+            for steps, inputs in calls:
+                self.hooks.before(self.step)
+                self.is_between_steps = False
+                self.reporter.expect(steps, self.program.run(inputs))
+                self.step, self.is_between_steps = steps.stop, True
+                self._after_call(cadence, stop)
         log.debug(f"Monitoring took {sum(chore.seconds for _, chore in self.watching):.1f} s")
+
+    @contextmanager
+    def _saving_after_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            # Workers can only save together, and a second signal means at once.
+            is_sound = isinstance(error, Exception) and not isinstance(error, TrainingDiverged)
+            if is_sound and self.is_between_steps and self.engine.cluster.size == 1:
+                with suppress(Exception):  # the first error is the one to tell
+                    self._save()
+            self.hooks.failed(self.step, error)
+            raise
 
     def _begin(self) -> int:
         """Restore or initialise the state, and return the length of the run."""
@@ -101,7 +122,16 @@ class Loop:
             self.engine, self.networks, self.job.precision, states[0], self.job.images
         )
         if self.is_chief:  # only now, so that a refused start leaves no run behind
+            is_new = not run.exists()
             run.write(record)
+            if is_new:
+                named = (
+                    record.method,
+                    self.config.model,
+                    record.sources.data,
+                    *self.job.runtime.hooks,
+                )
+                copy_sources(filter(is_dotted, named), run.code)
         if (total := record.total_steps) is None:
             total = self._steps_in(60 * (self.config.minutes or 0))
             self.program.write(states)
@@ -115,23 +145,25 @@ class Loop:
         engine, networks = self.engine, self.networks
         checkpoint = self.job.run.checkpoints.newest()
         self._require_agreement(checkpoint.step if checkpoint else -1)
+        towers = range(engine.first_tower, engine.first_tower + engine.local_towers)
+        per_tower = networks.per_tower_names()
+        if checkpoint is None and self.config.retrain:
+            return retrained_checkpoint(networks).states(self.state_names, per_tower, towers)
         if checkpoint is None:
             weights = warm_start(networks.initial_weights(self.config.seed), networks.trainer)
             return [networks.fresh_state(weights)] * engine.local_towers
         self.step = self.saved_step = checkpoint.step
         self.seconds = checkpoint.seconds
         log.info(f"Resuming from step {self.step:,}")
-        per_tower = networks.per_tower_names()
         if per_tower and checkpoint.towers != engine.towers:
             log.info(f"Tower k takes the per-tower parts of stored tower k mod {checkpoint.towers}")
-        towers = range(engine.first_tower, engine.first_tower + engine.local_towers)
         return checkpoint.states(self.state_names, per_tower, towers)
 
     def _require_agreement(self, step: int) -> None:
         """Workers that differ would hang, or silently average unrelated gradients."""
         runtime = self.job.runtime
         periods = runtime.checkpoint_every, runtime.summary_every, runtime.monitor_every
-        cadences = *periods, self.feed.steps_per_call
+        cadences = *periods, self.feed.steps_per_call, len(self.job.hooks), runtime.hook_every
         facts = {
             "see different checkpoints. Put --out on a file system that they share": step,
             "read different data. Give each the same files": self.job.record.data.fingerprint,
@@ -170,6 +202,9 @@ class Loop:
                 self._observe(monitor, chore, is_last=step == cadence.total)
         if self.is_chief and self.showing.is_due(step):
             self._show()
+        if self.job.hooks:
+            reporter.settle()
+            self.hooks.after(step, reporter.newest)
         overdue = reporter.seconds - self.seconds > _MOST_UNSAVED_SECONDS
         wishes = self.engine.gather(
             np.array([stop.number, overdue or self.saving.is_due(step)], np.int32)

@@ -14,18 +14,14 @@ def image_montage(images: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 def filter_montage(kernel: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """A kernel [h, w, in, out] as uint8 tiles, column by column, each stretched and framed."""
-    filters = displayable(np.moveaxis(kernel, -1, 0))[: rows * columns]
+    shown = [0, 1, 2] if kernel.shape[2] >= 3 else [0, 0, 0]
+    filters = np.moveaxis(kernel, -1, 0)[: rows * columns, ..., shown]
     low = filters.min(axis=(1, 2, 3), keepdims=True)
     spread = filters.max(axis=(1, 2, 3), keepdims=True) - low
     stretched = (filters - low) / np.where(spread > 0, spread, 1)
     framed = np.pad(stretched, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=1)
     transposed = image_montage(framed.swapaxes(1, 2), columns, rows)
     return np.rint(255 * transposed.swapaxes(0, 1)).astype(np.uint8)
-
-
-def displayable(images: np.ndarray) -> np.ndarray:
-    """Three channels: the first three, or the first as grey."""
-    return images[..., :3] if images.shape[-1] >= 3 else images[..., [0, 0, 0]]
 
 
 def to_bytes(images: np.ndarray, black: float = -1.0, white: float = 1.0) -> np.ndarray:

@@ -29,13 +29,16 @@ class Reporter:
         self._run, self._loop, self._cadence = run, loop, cadence
         self._step = loop.training_step
         self._open = ExitStack()
-        self._summaries = run and self._open.enter_context(closing(Summaries(run, loop.step)))
+        self._summaries = run and self._open.enter_context(
+            closing(Summaries(run, loop.step, loop.job.images))
+        )
         self._records = run and self._open.enter_context(
             closing(DetailedLogs(run.path, loop.job.images, loop.feed.sampler, cadence.total))
         )
         self._progress = self._open.enter_context(
             ProgressDisplay(loop.step, cadence.total, visible=run is not None)
         )
+        self.newest: Mapping[str, float] = {}  # the scalars of the last step that was settled
         self._warned: set[str] = set()
         self._waiting: tuple[range, Pending] | None = None
         self._extra_scalars: dict[str, float] = {}
@@ -98,9 +101,10 @@ class Reporter:
             if self._records and self._step.record_shapes:
                 self._records.write(done - 1, row[len(tags) :], self._step.record_shapes)
             monitored = extra if done == steps.stop else {}
+            self.newest = scalars | monitored
             if monitored or self._cadence.is_due(self._cadence.log, done):
                 self._time(steps.stop)
-                self._log(done, scalars | monitored)
+                self._log(done, dict(self.newest))
         self._progress.advance_to(steps.stop)
         if self._run and self._cadence.is_due(self._cadence.diagnosis, steps.stop):
             self._diagnose(self._run)

@@ -18,7 +18,9 @@ from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.files import PathLike, write_text
 
 FORMAT_VERSION = 1
-_PACKAGES = ("ssl-trainers", "keras", "tensorflow", "jax", "numpy", "pillow")
+# A run that states none of these read every image as a picture, whatever its depth.
+_IF_UNSTATED = {"image_kind": "picture", "image_fit": "scale", "preset": "photo"}
+_PACKAGES = ("ssl-trainers", "keras", "tensorflow", "jax", "numpy", "pillow", "tifffile")
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class RunFolder:
         self.log_file = self.path / "train.log"
         self.tensorboard = self.path / "tensorboard"
         self.images = self.path / "images"
+        self.code = self.path / "code"
 
     def exists(self) -> bool:
         return self.config_file.is_file()
@@ -69,18 +72,9 @@ class RunFolder:
             problem = "has no config.yaml" if self.path.exists() else "does not exist"
             raise UserError(f"{self.path} {problem}. Name a folder that 'train' wrote.")
         try:
-            content = yaml.safe_load(self.config_file.read_bytes())
-            if (version := content.pop("format_version")) > FORMAT_VERSION:
-                raise UserError(
-                    f"{self.path} has format {version}. Upgrade ssl-trainers to open it."
-                )
-            data = DataInfo(**content["data"] | {"classes": tuple(content["data"]["classes"])})
-            return Record(**content | {"data": data, "sources": Sources(**content["sources"])})
-        except (yaml.YAMLError, AttributeError, KeyError, TypeError):
-            raise UserError(
-                f"{self.path} is not a run: its config.yaml was not written by ssl-trainers. "
-                "Name another folder."
-            ) from None
+            return parse_record(yaml.safe_load(self.config_file.read_bytes()), self.path)
+        except yaml.YAMLError:
+            raise _not_a_run(self.path) from None
 
     def write(self, record: Record) -> None:
         content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
@@ -91,8 +85,10 @@ class RunFolder:
         text = self.metrics_file.read_text(encoding="utf-8") if self.metrics_file.exists() else ""
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
-    def checkpoint(self, which: int | PathLike | None = None) -> Checkpoint:
+    def checkpoint(self, which: int | PathLike | Checkpoint | None = None) -> Checkpoint:
         """The newest, the best, or the one with this step or at this path."""
+        if isinstance(which, Checkpoint):
+            return which
         steps = self.checkpoints.steps()
         if which is None:
             if newest := self.checkpoints.newest():
@@ -146,6 +142,24 @@ class RunFolder:
                     leftover.unlink(missing_ok=True)
                 with suppress(OSError):
                     self.path.rmdir()
+
+
+def parse_record(content: Any, run: Path) -> Record:
+    try:
+        if (version := content.pop("format_version")) > FORMAT_VERSION:
+            raise UserError(f"{run} has format {version}. Upgrade ssl-trainers to open it.")
+        data: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in content["data"].items()}
+        parsed = {"data": DataInfo(**data), "sources": Sources(**content["sources"])}
+        return Record(**content | parsed | {"settings": _IF_UNSTATED | content["settings"]})
+    except (AttributeError, KeyError, TypeError):
+        raise _not_a_run(run) from None
+
+
+def _not_a_run(path: Path) -> UserError:
+    return UserError(
+        f"{path} is not a run: its config.yaml was not written by ssl-trainers. "
+        "Name another folder."
+    )
 
 
 def package_versions() -> dict[str, str]:

@@ -71,6 +71,11 @@ class Runtime(Compute):
     monitor_images: int | None = setting(
         None, "whose features are watched; by default 250 to 1000, by size; 0: none", at_least=0
     )
+    show_channels: tuple[int, ...] = setting(
+        (), "up to three for the montages, counted from 1; by default the first", at_least=1
+    )
+    hooks: tuple[str, ...] = setting((), "dotted paths of Hook classes")
+    hook_every: int = setting(1, "steps between calls of their step methods", at_least=1)
     score_images: int = setting(
         512, "GANs: samples in the KID that is tracked during the run; 0 tracks none", at_least=0
     )

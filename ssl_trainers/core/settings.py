@@ -11,12 +11,13 @@ from operator import or_
 from pathlib import Path
 from typing import Any, Literal, Self, dataclass_transform
 
-import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from ssl_trainers.errors import UserError
+from ssl_trainers.plug_ins import is_dotted
 
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+_LIMITS = ("at_least", "above", "at_most", "below")
 
 
 def setting(default: Any, description: str, **limits: float) -> Any:
@@ -34,6 +35,10 @@ class Field:
     hint: Any
     default: Any
     notes: Mapping[str, Any]
+
+    @property
+    def flag(self) -> str:
+        return flag(self.name)
 
     @property
     def optional(self) -> bool:
@@ -54,9 +59,16 @@ class Field:
     def choices(self) -> tuple[str, ...]:
         return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else ()
 
+    @property
+    def takes_plug_in(self) -> bool:
+        return bool(self.notes.get("plug_in"))
+
+    def accepts(self, name: str) -> bool:
+        return not self.choices or name in self.choices or (self.takes_plug_in and is_dotted(name))
+
     def parse(self, value: Any) -> Any:
-        if value is None and self.optional:
-            return None
+        if (value is None and self.optional) or (self.takes_plug_in and is_dotted(value)):
+            return value
         plain = _plain(value)
         if self.is_list and not isinstance(plain, list):
             plain = [plain]
@@ -80,7 +92,9 @@ class Field:
 
     def _expectation(self) -> str:
         if self.choices:
-            return f"one of {', '.join(self.choices)}"
+            return f"one of {', '.join(self.choices)}" + ", or a dotted path" * self.takes_plug_in
+        if typing.get_origin(self.kind) is dict:
+            return "a mapping, such as {a: 1}"
         kind = typing.get_args(self.kind)[0] if self.is_list else self.kind
         words = ""
         if typing.get_origin(kind) is typing.Union:  # a number, or some words
@@ -89,7 +103,7 @@ class Field:
         limits = [
             f"{name.replace('_', ' ')} {limit}"
             for name, limit in self.notes.items()
-            if name != "description"
+            if name in _LIMITS
         ]
         within = f" that is {' and '.join(limits)}" if limits else ""
         return words + _KINDS.get(kind, str(kind)) + within
@@ -146,23 +160,12 @@ def refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
             raise UserError(f"Unknown setting '{name}'. {remedy}")
 
 
-def read_settings_file(path: Path) -> dict[str, Any]:
-    """A YAML mapping of settings, whose keys may be spelt as flags are."""
-    try:
-        content = yaml.safe_load(path.read_bytes())
-    except OSError as error:
-        raise UserError(f"--config {path} cannot be read: {error.strerror}.") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(content, dict | None):
-        raise UserError(f"{path} must hold lines such as 'batch_size: 64'.")
-    return {str(key).replace("-", "_"): value for key, value in (content or {}).items()}
-
-
 def _plain(value: Any) -> Any:
     """As YAML would hold it."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, Path):
         return str(value)
     return value.item() if hasattr(value, "item") else value  # NumPy's scalars

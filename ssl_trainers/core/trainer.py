@@ -11,6 +11,7 @@ from ssl_trainers.core.batch import Batch, Outcome
 from ssl_trainers.core.config import ARCHITECTURE, Config, architecture
 from ssl_trainers.core.loop import Job, Loop
 from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.own_data import own_data
 from ssl_trainers.core.parts import Part, Phase, WeightDecay
 from ssl_trainers.core.schedules import with_warmup
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
@@ -19,8 +20,13 @@ from ssl_trainers.datasets.sampling import Sampler, batch_positions
 from ssl_trainers.deferred import Tensor, keras
 from ssl_trainers.engines.base import Arrays, Tensors
 from ssl_trainers.files import PathLike
+from ssl_trainers.models.catalog import DINOV2
+from ssl_trainers.plug_ins import import_callable, is_dotted
 
 ConfigT = TypeVar("ConfigT", bound=Config)
+# The methods' own rates would undo DINOv2's training within a few steps.
+GENTLY = {"optimizer": "adam", "learning_rate": 2e-5, "momentum": 0.9, "weight_decay": 0.0}
+_LEAST_DINOV2_SIDE = 112  # eight patches
 
 
 class Trainer(ABC, Generic[ConfigT]):
@@ -57,18 +63,22 @@ class Trainer(ABC, Generic[ConfigT]):
     def default_side(cls, config: ConfigT, typical: int) -> int:
         """The side to train at without --image-size, for images of about this one."""
         multiple = cls.side_multiple(config)
-        return math.ceil(max(typical, architecture(config).least_side) / multiple) * multiple
+        least = _LEAST_DINOV2_SIDE if config.model in DINOV2 else architecture(config).least_side
+        return math.ceil(max(typical, least) / multiple) * multiple
 
     @classmethod
     def inherited_settings(
         cls, stored: Mapping[str, Any], given: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Weights from --init bring their architecture, unless another model is named."""
-        usable = cls.config_class.fields()["model"].choices
-        is_unusable = usable and stored["model"] not in usable  # as between images and videos
-        if is_unusable or given.get("model", stored["model"]) != stored["model"]:
+        model = stored["model"]
+        is_usable = cls.config_class.fields()["model"].accepts(
+            model
+        )  # not so for images and videos
+        if not is_usable or given.get("model", model) != model:
             return {}
-        return {name: stored.get(name) for name in ARCHITECTURE}
+        names = [*ARCHITECTURE, *(["options"] if is_dotted(model) else [])]
+        return {name: stored.get(name) for name in names} | (GENTLY if model in DINOV2 else {})
 
     def inherited_names(self, wanted: Sequence[str], stored: Collection[str]) -> dict[str, str]:
         """For each variable that is to be loaded, its name among those of --init."""
@@ -88,7 +98,7 @@ class Trainer(ABC, Generic[ConfigT]):
         cls, config: ConfigT, source: PathLike, like: DataInfo | None, **options: Any
     ) -> ImageSet:
         """In the shape of `like`, if there is one. `options` are `image_root` and `cache_gb`."""
-        options["stretch"] = config.stretch
+        source, options["reading"] = own_data(source, config), config.reading
         if like:
             return open_images(source, (like.height, like.width), channels=like.channels, **options)
         return open_images(
@@ -97,7 +107,7 @@ class Trainer(ABC, Generic[ConfigT]):
 
     @classmethod
     def select_examples(cls, config: ConfigT, images: ImageSet) -> ImageSet:
-        return images.labelled() if cls.needs_labels else images
+        return images.labelled() if cls.needs_labels else images.each_tile()
 
     @classmethod
     def held_out_examples(cls, config: ConfigT, images: ImageSet) -> ImageSet | None:
@@ -146,11 +156,15 @@ class Trainer(ABC, Generic[ConfigT]):
         return {}
 
     def measured_examples(self, images: ImageSet) -> ImageSet:
-        return images.labelled_like(self.data.classes) if self.needs_labels else images
+        return images.labelled_like(self.data.classes) if self.needs_labels else images.each_tile()
 
     def overall_figures(self, measured: Arrays) -> dict[str, float]:
         """From what `measure` gave for a whole set. A video's row is the mean over its clips."""
         return {name: float(values.mean(dtype="float64")) for name, values in measured.items()}
+
+    def outputs(self, batch: Batch) -> Mapping[str, Tensor]:
+        """What `evaluate --outputs` keeps of each example. Images run from -1 to 1."""
+        return self.measure(batch)
 
     def feature_maps(self, images: Tensor) -> Mapping[str, Tensor]:
         """The backbone's outputs, as `transfer` and `embed` take them."""
@@ -163,7 +177,9 @@ class Trainer(ABC, Generic[ConfigT]):
         return loop.networks
 
     def build_backbone(self) -> Any:
-        self.backbone = models.backbone(architecture(self.config), self.data.channels)
+        config, channels = self.config, self.data.channels
+        own = import_callable(config.model, "--model")(config) if is_dotted(config.model) else None
+        self.backbone = models.backbone(architecture(config), channels, own=own)
         return self.backbone
 
     def map_shapes(self, height: int, width: int) -> dict[str, tuple[int, ...]]:

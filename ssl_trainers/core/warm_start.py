@@ -2,10 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ssl_trainers.console import log
+from ssl_trainers.core.checkpoints import Checkpoint
 from ssl_trainers.core.config import architecture
 from ssl_trainers.core.init_sources import InitSource, open_init
-from ssl_trainers.core.networks import require_matches, scopes_of
+from ssl_trainers.core.networks import Networks, require_matches, scopes_of
 from ssl_trainers.core.parts import in_scopes
 from ssl_trainers.core.settings import flag
 from ssl_trainers.engines.base import Arrays
@@ -40,6 +43,10 @@ def warm_start(weights: Arrays, trainer: "Trainer[Any]") -> Arrays:
             f"--init {config.init} has none of the wanted variables; it holds "
             f"{scopes_of(sorted(source.names))}. Check --model and the --init-* filters."
         )
+    if source.is_imported and config.input_scaling == "imagenet-grey":
+        loaded = {
+            name: _for_channels(values, weights[name].shape) for name, values in loaded.items()
+        }
     loaded = trainer.starting_weights(weights, loaded)
     for name, value in loaded.items():
         if value.shape != weights[name].shape:
@@ -50,7 +57,29 @@ def warm_start(weights: Arrays, trainer: "Trainer[Any]") -> Arrays:
     log.info(f"Loaded {len(loaded)} variables from {source.origin}")
     if missing := [name for name in wanted if name not in loaded]:
         log.info(f"Not in --init, so starting at random: {scopes_of(missing)}")
-    return weights | {name: value.astype(weights[name].dtype) for name, value in loaded.items()}
+    return weights | {
+        name: value.astype(weights[name].dtype, "C") for name, value in loaded.items()
+    }
+
+
+def retrained_checkpoint(networks: Networks) -> Checkpoint:
+    init = networks.trainer.config.init or ""
+    if (checkpoint := open_init(init).checkpoint) is None:
+        raise UserError(f"{init} holds weights alone. Leave out --retrain.")
+    for name, values in checkpoint.read(networks.variables).items():
+        if values.shape != tuple(networks.variables[name].shape):
+            raise UserError(f"{name} has another shape in {init}. Leave out --retrain.")
+    log.info(f"Retraining from all the state of {checkpoint.path}")
+    return checkpoint
+
+
+def _for_channels(kernel: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A first kernel for RGB. Red is the mean of channels 1, 4, ..., green of 2, 5, and so on."""
+    if kernel.ndim != 4 or kernel.shape[2] != 3:
+        return kernel
+    belongs = np.arange(shape[2]) % 3 == np.arange(3)[:, None]
+    belongs |= ~belongs.any(axis=1, keepdims=True)  # of two channels, blue is the mean
+    return np.einsum("hwko,kc->hwco", kernel, belongs / belongs.sum(axis=1, keepdims=True))
 
 
 def _require_its_architecture(source: InitSource, trainer: "Trainer[Any]") -> None:

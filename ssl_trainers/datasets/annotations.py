@@ -3,15 +3,19 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ssl_trainers.console import log
 from ssl_trainers.datasets.coco import read_annotations
+from ssl_trainers.datasets.decoder import Decoder
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.listing import NO_CLASS, Listing, digest
 from ssl_trainers.datasets.loading import open_listing
+from ssl_trainers.datasets.reading import PICTURES
+from ssl_trainers.datasets.sampling import evenly_spaced
 from ssl_trainers.datasets.skeletons import COCO
 from ssl_trainers.datasets.sources import list_source
 from ssl_trainers.errors import UserError, first_few
@@ -59,12 +63,12 @@ def masks_for(images: ImageSet, folder: str, cache_gb: float) -> ImageSet:
         [NO_CLASS] * len(found),
         lambda row: available.read(found[row]),
         digest([available.stamp, *found]),
-        stretch=True,
     )
-    masks = open_listing(folder, listing, (*images.size, 1), cache_gb)
+    decoder = Decoder(images.size, 1, replace(PICTURES, stretch=True))
+    masks = open_listing(folder, listing, decoder, cache_gb)
     if masks.skipped:
         raise UserError(f"These masks cannot be read: {first_few(list(masks.skipped))}.")
-    examined = np.unique(np.linspace(0, len(masks) - 1, _EXAMINED_MASKS).astype(int))
+    examined = evenly_spaced(len(masks), _EXAMINED_MASKS)
     if masks.take(examined).max() < FOREGROUND:
         raise UserError(f"The masks in {folder} are all dark. Save the foreground as white.")
     return masks

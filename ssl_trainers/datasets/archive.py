@@ -6,11 +6,11 @@ import json
 import lzma
 import posixpath
 import re
-import shutil
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +23,8 @@ from ssl_trainers.datasets.listing import (
     classes_from_folders,
     digest,
     file_stamp,
+    images_among,
+    is_array_name,
     is_clutter,
     is_image_name,
     refuse_mixed_splits,
@@ -37,6 +39,9 @@ _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
 }
 TAR_SUFFIXES = (".tar", *_DECOMPRESSORS)
 ARCHIVE_SUFFIXES = (".zip", *TAR_SUFFIXES)
+MAX_MEMBER_BYTES = 2_000_000_000
+MAX_EXPANSION, _ALWAYS_UNPACKED = 100, 1_000_000_000  # times an archive's size; bytes
+_UTF8_NAME = 0x800  # a flag of a zip member
 _DAMAGE = (
     tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError,
 )  # fmt: skip
@@ -57,6 +62,14 @@ def find_archive(path: Path) -> tuple[Path, str] | None:
     return None
 
 
+def refuse_bomb(path: Path, unpacked: int) -> None:
+    if unpacked > max(_ALWAYS_UNPACKED, MAX_EXPANSION * path.stat().st_size):
+        raise UserError(
+            f"{path} unpacks to more than {_ALWAYS_UNPACKED / 1e9:g} GB and {MAX_EXPANSION} times "
+            "its size, which is past the limit. If you trust it, save it without compression."
+        )
+
+
 def list_archive(path: Path, inner: str) -> Listing:
     members = list_members(path, inner)
     source = posixpath.join(str(path), inner)
@@ -71,7 +84,7 @@ def list_members(path: Path, inner: str) -> Listing:
     if path.name.lower().endswith(".zip"):
         return _list_zip(path, prefix, stamp)
     tar, members = _index_tar(path)
-    members = [member for member in members if member.name.startswith(prefix)]
+    members = _images_under(prefix, members)
     names = [member.name.removeprefix(prefix) for member in members]
     classes = [class_name(member.label) for member in members]
     return Listing(names, classes, lambda position: _read(tar, members[position]), stamp)
@@ -86,6 +99,7 @@ def list_shards(paths: Sequence[Path]) -> Listing:
     members: list[_Member] = []
     for path in paths:
         tar, found = _index_tar(path)
+        found = _images_under("", found)
         names += [f"{path.name}/{member.name}" for member in found]
         tars += [tar] * len(found)
         members += found
@@ -103,18 +117,42 @@ def _list_zip(path: Path, prefix: str, stamp: str) -> Listing:
         archive = zipfile.ZipFile(path)
     except _DAMAGE as error:
         raise _damaged(path, error) from None
-    members = {_member_name(info.filename): info for info in archive.infolist()}
-    names = sorted(
+    refuse_bomb(path, sum(info.file_size for info in archive.infolist()))
+    members = {_member_name(_zip_name(info)): info for info in archive.infolist()}
+    names = images_among(
         name.removeprefix(prefix)
         for name, info in members.items()
         if name.startswith(prefix) and _is_image(name) and not info.is_dir()
     )
+    for name in names:
+        _refuse_large_member(path, name, members[prefix + name].file_size)
     return Listing(
         names,
         [NO_CLASS] * len(names),
         lambda position: archive.read(members[prefix + names[position]]),
         stamp,
     )
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 without the flag that says so, and Python then reads code page 437."""
+    with suppress(UnicodeError):
+        if not info.flag_bits & _UTF8_NAME:
+            return info.filename.encode("cp437").decode()
+    return info.filename
+
+
+def _refuse_large_member(path: Path, name: str, size: int) -> None:
+    if size > MAX_MEMBER_BYTES:
+        raise UserError(
+            f"{name} in {path} is past the limit of {MAX_MEMBER_BYTES / 1e9:g} GB for a file in an "
+            "archive. Unpack it, and name the folder."
+        )
+
+
+def _images_under(prefix: str, members: list[_Member]) -> list[_Member]:
+    by_name = {member.name: member for member in members if member.name.startswith(prefix)}
+    return [by_name[name] for name in images_among(by_name)]
 
 
 def _index_tar(path: Path) -> tuple[Path, list[_Member]]:
@@ -129,8 +167,13 @@ def _index_tar(path: Path) -> tuple[Path, list[_Member]]:
         try:
             if decompress:  # a compressed stream cannot seek, and shuffling must
                 with decompress(path) as packed, plain_tar(entry).open("wb") as plain:
-                    shutil.copyfileobj(packed, plain)
-            (entry / "members.json").write_text(json.dumps(_scan_tar(plain_tar(entry))))
+                    while block := packed.read(1 << 20):
+                        plain.write(block)
+                        refuse_bomb(path, plain.tell())
+            members = _scan_tar(plain_tar(entry))
+            for member in members:
+                _refuse_large_member(path, member.name, member.size)
+            (entry / "members.json").write_text(json.dumps(members))
         except _DAMAGE as error:
             raise _damaged(path, error) from None
 
@@ -168,7 +211,8 @@ def _member_name(stored: str) -> str:
 
 
 def _is_image(name: str) -> bool:
-    return is_image_name(name) and not any(map(is_clutter, name.split("/")))
+    is_wanted = is_image_name(name) or is_array_name(name)
+    return is_wanted and not any(map(is_clutter, name.split("/")))
 
 
 def _sample_key(name: str) -> tuple[str, str]:

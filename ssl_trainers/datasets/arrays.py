@@ -5,87 +5,112 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from ssl_trainers.datasets.decode import Size, fit
+from ssl_trainers.datasets.archive import refuse_bomb
+from ssl_trainers.datasets.cutting import rounded_to
 from ssl_trainers.datasets.listing import NO_CLASS, class_name
+from ssl_trainers.datasets.ranges import convert_range
 from ssl_trainers.errors import UserError, first_few
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as Pillow converts files
 
 
 def read_npz(path: Path) -> tuple[np.ndarray, list[str]]:
-    """Return the images [N, H, W, C] as uint8, uint16 or float32, and a class for each."""
+    """Return the images [N, H, W, C] as they are stored, and a class for each."""
+    arrays = read_arrays(path, "images", "labels", "classes")
+    images = _checked(arrays["images"], path)
+    if "labels" not in arrays:
+        return images, [NO_CLASS] * len(images)
+    return images, class_names(arrays["labels"], arrays.get("classes"), len(images), path)
+
+
+def read_arrays(path: Path, required: str, *optional: str) -> dict[str, np.ndarray]:
     if not path.is_file():
         raise UserError(f"{path} does not exist. Check the path.")
     try:
         with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:  # type: ignore[arg-type]
-            keys = list(file)
-            arrays = {key: file[key] for key in ("images", "labels", "classes") if key in keys}
+            assert file.zip
+            refuse_bomb(path, sum(member.file_size for member in file.zip.infolist()))
+            if required not in (keys := list(file)):
+                raise UserError(
+                    f"{path} holds {first_few(keys) or 'nothing'}. Name an array '{required}'."
+                )
+            return {key: file[key] for key in (required, *optional) if key in keys}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"{path} cannot be read ({error}). Save arrays of numbers or text with numpy.savez."
         ) from None
-    if "images" not in arrays:
-        raise UserError(f"{path} holds {first_few(keys) or 'nothing'}. Name the pixels 'images'.")
-    images = _storable(_channels_last(arrays["images"], path), path)
-    if "labels" not in arrays:
-        return images, [NO_CLASS] * len(images)
-    return images, _classes(arrays["labels"], arrays.get("classes"), len(images), path)
 
 
-def reshaped(
-    images: np.ndarray, size: Size, channels: int, source: str, stretch: bool = False
-) -> np.ndarray:
-    """Scale and crop as files are, and convert between grey and colour."""
-    dtype = images.dtype
-    if (images.shape[-1], channels) == (3, 1):
-        images = _as(dtype, (images @ LUMA)[..., None])
-    elif images.shape[-1] not in (1, channels):
-        raise UserError(f"{source} has {images.shape[-1]} channels, but the run takes {channels}.")
-    if images.shape[1:3] != size:
-        fitted = np.empty((len(images), *size, images.shape[-1]), dtype)
-        for row, channel in np.ndindex(len(images), images.shape[-1]):
-            plane = Image.fromarray(images[row, ..., channel].astype(np.float32))
-            fitted[row, ..., channel] = _as(dtype, np.asarray(fit(plane, size, stretch)))
-        images = fitted
-    return np.broadcast_to(images, (len(images), *size, channels))
+def holds_pictures(images: np.ndarray, image_range: str | None) -> bool:
+    """Grey or RGB, as whole numbers up to 255, or as floats that use much of 0 to 1."""
+    if images.shape[-1] not in (1, 3):
+        return False
+    if image_range or images.dtype == np.uint8:
+        return True
+    lows, highs = images.min(axis=(0, 1, 2)), images.max(axis=(0, 1, 2))
+    if lows.min() >= 0 and highs.max() <= 1:
+        return bool((highs >= lows + 0.5).all())
+    return images.dtype != np.uint16 and _are_bytes(images)
 
 
-def _as(dtype: np.dtype, values: np.ndarray) -> np.ndarray:
-    return (values if dtype.kind == "f" else np.rint(values)).astype(dtype)
-
-
-def _channels_last(images: np.ndarray, path: Path) -> np.ndarray:
-    if images.ndim not in (3, 4) or images.size == 0:
-        raise UserError(
-            f"'images' in {path} has shape {images.shape}. Save it as [N, H, W] or [N, H, W, C]."
-        )
-    if images.ndim == 4 and images.shape[1] <= 4 < images.shape[3]:
-        raise UserError(
-            f"'images' in {path} has shape {images.shape}, which looks channels-first. "
-            "Save images.transpose(0, 2, 3, 1)."
-        )
-    return images if images.ndim == 4 else images[..., None]
-
-
-def _storable(images: np.ndarray, path: Path) -> np.ndarray:
+def as_pictures(images: np.ndarray, source: str, image_range: str | None) -> np.ndarray:
+    """Uint8, uint16 or float32, from zero to the white of that type."""
     if images.dtype in (np.uint8, np.uint16):
         return images
-    if images.dtype.kind not in "biuf":
-        raise UserError(f"'images' in {path} has type {images.dtype}. Save it as uint8.")
+    if image_range:
+        return convert_range(images, image_range, "0->255")
     low, high = images.min(), images.max()
     if low >= 0 and high <= 1:
         return images.astype(np.float32)
-    if low >= 0 and high <= 255 and np.array_equal(images, np.rint(images)):
+    if _are_bytes(images):
         return images.astype(np.uint8)
     raise UserError(
-        f"'images' in {path} runs from {low} to {high}, so black and white are unknown. "
-        "Save it as uint8, as uint16, or as finite floats from 0 to 1."
+        f"'images' in {source} runs from {low} to {high}, so black and white are unknown. "
+        "Give --image-range, or save it as uint8, as uint16, or as floats from 0 to 1."
     )
 
 
-def _classes(labels: np.ndarray, names: np.ndarray | None, count: int, path: Path) -> list[str]:
+def with_channels(images: np.ndarray, channels: int) -> np.ndarray:
+    """Pictures convert between grey and colour; others stay as they are."""
+    if (images.shape[-1], channels) == (3, 1):
+        return rounded_to(images.dtype, (images @ LUMA)[..., None])
+    return (
+        np.broadcast_to(images, (*images.shape[:3], channels)) if images.shape[-1] == 1 else images
+    )
+
+
+def _are_bytes(images: np.ndarray) -> bool:
+    return images.min() >= 0 and images.max() <= 255 and np.array_equal(images, np.rint(images))
+
+
+def _checked(images: np.ndarray, path: Path) -> np.ndarray:
+    shape = images.shape
+    if images.ndim not in (3, 4) or images.size == 0:
+        raise UserError(
+            f"'images' in {path} has shape {shape}. Save it as [N, H, W] or [N, H, W, C]."
+        )
+    if images.ndim == 4 and (shape[1] <= 4 < shape[3] or shape[1] < shape[2] == shape[3]):
+        raise UserError(
+            f"'images' in {path} has shape {shape}, which looks channels-first. "
+            "Save images.transpose(0, 2, 3, 1)."
+        )
+    if images.dtype.kind not in "biuf":
+        raise UserError(f"'images' in {path} has type {images.dtype}. Save it as numbers.")
+    if images.dtype.kind == "f" and (
+        broken := [row for row, image in enumerate(images) if not np.isfinite(image).all()]
+    ):
+        raise UserError(
+            f"Rows {first_few(broken)} of {path} hold NaN or infinite values. Make them finite, "
+            "or leave them out."
+        )
+    images = images.astype(np.float32) if images.dtype.kind == "b" else images
+    return images if images.ndim == 4 else images[..., None]
+
+
+def class_names(
+    labels: np.ndarray, names: np.ndarray | None, count: int, path: object
+) -> list[str]:
     if labels.shape not in ((count,), (count, 1)):
         raise UserError(
             f"'labels' in {path} has shape {labels.shape} for {count} images. "

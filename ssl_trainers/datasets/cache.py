@@ -3,7 +3,8 @@
 import errno
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,8 +12,10 @@ from platformdirs import user_cache_path
 
 from ssl_trainers.datasets.listing import digest
 from ssl_trainers.errors import UserError
+from ssl_trainers.files import DISK_FULL
 
-_LAYOUT = 1  # raise it when entries, or the pixels that a file decodes to, change
+_CONTENTS = ".contents"
+_LAYOUT = 2  # raise it when entries, or the pixels that a file decodes to, change
 
 
 def cache_folder() -> Path:
@@ -31,25 +34,43 @@ def entry_path(subject: Iterable[object], stamp: str) -> Path:
 def cached_entry(subject: Iterable[object], stamp: str, build: Callable[[Path], None]) -> Path:
     """The folder that `build` filled for this subject and stamp. Older stamps are removed."""
     entry = entry_path(subject, stamp)
-    if entry.is_dir():
+    if _is_whole(entry):
         return entry
     scratch = entry.with_name("partial")
+    with explaining_cache_errors(), FileLock(entry.parent.with_suffix(".lock")):
+        if not _is_whole(entry):  # unless another process built it while we waited
+            shutil.rmtree(entry.parent, ignore_errors=True)
+            scratch.mkdir(parents=True)
+            try:
+                build(scratch)
+                (scratch / _CONTENTS).write_text(_contents(scratch))
+                _flush(scratch)
+                scratch.rename(entry)
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
+    return entry
+
+
+@contextmanager
+def explaining_cache_errors() -> Iterator[None]:
     try:
-        with FileLock(entry.parent.with_suffix(".lock")):
-            if not entry.is_dir():  # unless another process built it while we waited
-                shutil.rmtree(entry.parent, ignore_errors=True)
-                scratch.mkdir(parents=True)
-                try:
-                    build(scratch)
-                    _flush(scratch)
-                    scratch.rename(entry)
-                finally:
-                    shutil.rmtree(scratch, ignore_errors=True)
+        yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+        if error.errno in (*DISK_FULL, errno.EROFS, errno.EACCES):
             raise _unwritable(cache_folder(), error) from None
         raise
-    return entry
+
+
+def _is_whole(entry: Path) -> bool:
+    """A cleaner of temporary files, or a copy that was cut short, may have left a part."""
+    try:
+        return (entry / _CONTENTS).read_text() == _contents(entry)
+    except OSError:
+        return False
+
+
+def _contents(entry: Path) -> str:
+    return digest(sorted((file.name, file.stat().st_size) for file in entry.glob("[!.]*")))
 
 
 def _flush(folder: Path) -> None:

@@ -1,7 +1,9 @@
 """From the bytes of a file to the picture that a viewer shows, at a chosen size."""
 
 import io
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -9,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 Size = tuple[int, int]  # height, width
 
 MAX_PIXELS = 80_000_000
+MAX_TILED_PIXELS = 170_000_000  # Pillow opens up to 179 million
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 
@@ -24,6 +27,12 @@ class Original(NamedTuple):
     width: int
     format: str
     mode: str
+    bands: int = 0  # its channels, if it holds bare numbers and not a picture
+    dtype: str = "uint8"
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.bands) and (self.bands not in (1, 3) or self.dtype != "uint8")
 
 
 class Region(NamedTuple):
@@ -34,28 +43,55 @@ class Region(NamedTuple):
 
 
 def decode(
-    content: bytes,
-    size: Size,
+    content: bytes | IO[bytes],
+    size: Size | None,
     channels: int = 3,
     stretch: bool = False,
     region: Region | None = None,
 ) -> tuple[np.ndarray, Original]:
-    """Return uint8 [height, width, channels]."""
+    """Return uint8 [height, width, channels]. Without a `size`, the picture keeps its own."""
+    with opened_picture(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
+        if image.width * image.height > (limit := MAX_PIXELS if size else MAX_TILED_PIXELS):
+            raise UnreadableImage(
+                f"larger than {limit:,} pixels{'; try --image-fit tile' * bool(size)}"
+            )
+        original = _decode_reduced(image, None if region else size)
+        # Some tools mark a picture as it is stored, and only its size tells.
+        if not (region and image.size[::-1] == region.picture != original[:2]):
+            ImageOps.exif_transpose(image, in_place=True)
+        picture = as_viewed(image, channels)
+        if size:
+            picture = _cut(picture, region, size) if region else fit(picture, size, stretch)
+        return np.atleast_3d(np.asarray(picture)), original
+
+
+@contextmanager
+def opened_picture(file: IO[bytes]) -> Iterator[Image.Image]:
     try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise UnreadableImage(f"larger than {MAX_PIXELS:,} pixels")
-            original = _decode_reduced(image, None if region else size)
-            # Some tools mark a picture as it is stored, and only its size tells.
-            if not (region and image.size[::-1] == region.picture != original[:2]):
-                ImageOps.exif_transpose(image, in_place=True)
-            whole = _eight_bit(image).convert("L" if channels == 1 else "RGB")
-            picture = _cut(whole, region, size) if region else fit(whole, size, stretch)
-            return np.asarray(picture).reshape(*size, channels), original
+        with Image.open(file, formats=_FORMATS) as image:
+            yield image
     except UnidentifiedImageError:
-        raise UnreadableImage("not in a known image format" if content else "empty file") from None
+        is_empty = not file.seek(0, io.SEEK_END)
+        raise UnreadableImage("empty file" if is_empty else "not in a known image format") from None
+    except Image.DecompressionBombError:
+        raise UnreadableImage(f"larger than {MAX_TILED_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged input
         raise UnreadableImage(str(error) or type(error).__name__) from None
+
+
+def as_viewed(image: Image.Image, channels: int = 3) -> Image.Image:
+    image, mode = _eight_bit(image), "L" if channels == 1 else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def upright_size(image: Image.Image) -> Size:
+    """From the header. A PNG file may keep its orientation at its end, so that is passed over."""
+    is_known = image.format != "PNG" or "exif" in image.info
+    return image.size if is_known and _is_sideways(image) else (image.height, image.width)
+
+
+def _is_sideways(image: Image.Image) -> bool:
+    return image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
 
 
 def fit(image: Image.Image, size: Size, stretch: bool = False) -> Image.Image:
@@ -81,7 +117,7 @@ def _cut(image: Image.Image, region: Region, size: Size) -> Image.Image:
 def _decode_reduced(image: Image.Image, size: Size | None) -> Original:
     """Have a JPEG decode at 1/2, 1/4 or 1/8 scale if that still covers `size`."""
     stored = image.size
-    sideways = image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
+    sideways = _is_sideways(image)
     height, width = stored if sideways else stored[::-1]
     original = Original(height, width, image.format or "", image.mode)
     if size:

@@ -1,20 +1,23 @@
 """Reading embeddings: the HDF5 files of `embed`, and others' that hold only `emb`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ssl_trainers.datasets.decode import UnreadableImage, decode
+from ssl_trainers.datasets.cutting import resized
+from ssl_trainers.datasets.decode import UnreadableImage
+from ssl_trainers.datasets.decoder import Decoder
+from ssl_trainers.datasets.display import Display
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.listing import Listing, is_image_name
 from ssl_trainers.datasets.loading import is_npz, native_shape, open_images
 from ssl_trainers.datasets.manifest import MANIFEST_SUFFIXES, manifest_rows
+from ssl_trainers.datasets.measurements import describe, read_values
 from ssl_trainers.datasets.sources import list_source
-from ssl_trainers.datasets.survey import read_file
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.files import PathLike
 
@@ -95,25 +98,31 @@ def _texts(dataset: Any) -> list[str] | None:
 
 
 def pictures_of(embeddings: Embeddings, rows: Sequence[int], height: int) -> list[np.ndarray]:
-    """The images of some rows, for showing: [h, w, C] from 0 to 1, in their own proportions."""
+    """The images of some rows, for showing: uint8 RGB, in their own proportions."""
     source, paths = embeddings.data, embeddings.paths
     if not (source and paths):
         raise UserError(f"{embeddings.file} does not say where its images are.")
     if is_npz(source):
         images = open_images(source, native_shape(source)[:2])
-        names, picture = images.names, lambda row: images.take(np.array(row)) / images.white
+        names, picture = images.names, lambda row: images.pictures(np.array(row))
     else:
         listing = list_source(source, embeddings.image_root)
-        names, picture = listing.names, lambda row: _decoded(listing, row, height) / 255
+        names, picture = listing.names, lambda row: _decoded(listing, row, height)
     positions = {name: position for position, name in enumerate(names)}
     try:
-        return [picture(positions[paths[row]]) for row in rows]
+        return [picture(positions[_file_of(paths[row], positions)]) for row in rows]
     except (KeyError, UnreadableImage):
         raise UserError(f"{source} has changed since it was embedded.") from None
 
 
+def _file_of(path: str, files: Container[str]) -> str:
+    return path if path in files else path.rpartition("#")[0]  # a tile's
+
+
 def _decoded(listing: Listing, row: int, height: int) -> np.ndarray:
-    content = read_file(listing, row)
-    original = decode(content, (1, 1))[1]
-    width = np.clip(round(height * original.width / original.height), 1, 3 * height)
-    return decode(content, (height, int(width)))[0]
+    with listing.open(row) as file:
+        original = describe(file)
+        width = int(np.clip(round(height * original.width / original.height), 1, 3 * height))
+        if original.is_measured:
+            return Display(stretch=True)(resized(read_values(file)[0], (height, width)))
+        return Decoder((height, width))(file)[0].image

@@ -9,14 +9,14 @@ from ssl_trainers.datasets.listing import (
     classes_from_folders,
     digest,
     file_stamp,
+    images_among,
     is_clutter,
-    is_image_name,
 )
 from ssl_trainers.errors import UserError
 
 
 def list_folder(root: Path) -> Listing:
-    names = find_files(root, is_image_name)
+    names = images_among(walk(root))
     return list_files(root, names, classes_from_folders(names, str(root), archive=False))
 
 
@@ -36,6 +36,7 @@ def list_files(root: Path, names: list[str], classes: list[str]) -> Listing:
         classes,
         read=lambda position: (base / names[position]).read_bytes(),
         stamp=digest(file_stamp(os.path.join(base, name)) for name in names),
+        folder=base,
     )
 
 

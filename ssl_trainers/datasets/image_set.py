@@ -8,7 +8,10 @@ from typing import ClassVar, Protocol, Self
 import numpy as np
 
 from ssl_trainers.console import log
+from ssl_trainers.datasets.display import Display
+from ssl_trainers.datasets.levels import normalised
 from ssl_trainers.datasets.listing import digest
+from ssl_trainers.datasets.reading import PICTURES, Fit, Reading
 from ssl_trainers.errors import UserError, first_few
 
 UNLABELLED = -1
@@ -37,11 +40,16 @@ class DataInfo:
     classes: tuple[str, ...] = ()
     fingerprint: str = ""  # of the content and the labels, not of where or when they were saved
     frame_rate: float | None = None  # of videos, per second
+    class_counts: tuple[int, ...] = ()
+    fit: Fit = "scale"
+    white: float = 255.0  # in a picture as it is decoded
+    levels: tuple[float, ...] = ()  # if the pixels are measurements: see `Reading`
 
 
 @dataclass(frozen=True)
 class ImageSet:
     noun: ClassVar[str] = "images"
+    is_excerpted: ClassVar[bool] = False  # whether `take` shows only a part of each file
 
     source: str
     pixels: Pixels  # of all stored rows
@@ -52,6 +60,9 @@ class ImageSet:
     classes: tuple[str, ...]
     skipped: dict[str, str] = field(default_factory=dict)  # the reason, by name
     annotations: dict[str, Pixels] = field(default_factory=dict)  # each [stored, ...]
+    reading: Reading = PICTURES
+    shown: tuple[int, ...] = ()  # the positions of the channels that montages show
+    groups: np.ndarray | None = None  # [stored]: names, such as those of patients
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -66,24 +77,59 @@ class ImageSet:
 
     @property
     def white(self) -> float:
-        """The stored value of full intensity."""
-        dtype = self.pixels.dtype
-        return 1.0 if dtype.kind == "f" else float(np.iinfo(dtype).max)
+        """Full intensity, in what `take` returns."""
+        return 1.0 if self.dtype.kind == "f" else float(np.iinfo(self.dtype).max)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32) if self.reading.levels else self.pixels.dtype
+
+    @property
+    def display(self) -> Display:
+        return Display(self.shown, stretch=self.reading.is_measured)
 
     @property
     def streamed(self) -> bool:
-        return not isinstance(self.pixels, np.ndarray)
+        return getattr(self.pixels, "is_streamed", False)
 
     def info(self) -> DataInfo:
         content = hashlib.sha256(self.checksums[self.rows].astype("<u4").tobytes())
         content.update(self.labels.astype("<i4").tobytes())
         _, height, width, channels = self.pixels.shape
         fingerprint = digest([content.hexdigest(), *self.classes])
-        return DataInfo(len(self), height, width, channels, self.classes, fingerprint)
+        counts = np.bincount(self.labels[self.labels != UNLABELLED], minlength=len(self.classes))
+        return DataInfo(
+            *(len(self), height, width, channels, self.classes, fingerprint),
+            class_counts=tuple(counts.tolist()),
+            fit=self.reading.fit or "scale",
+            white=self.white,
+            levels=self.reading.levels,
+        )
 
     def take(self, positions: np.ndarray) -> np.ndarray:
-        """Pixels as stored: [*positions.shape, H, W, C]."""
+        """[*positions.shape, H, W, C], from zero to `white`."""
+        return self._scaled(self.raw(positions))
+
+    def raw(self, positions: np.ndarray) -> np.ndarray:
         return np.asarray(self.pixels[self.rows[positions]])
+
+    def pictures(self, positions: np.ndarray) -> np.ndarray:
+        """Uint8 RGB, for showing."""
+        return self.display(self.take(positions), 0, self.white)
+
+    def each_tile(self) -> "ImageSet":
+        """With an image for each tile, if files are cut into several."""
+        return self
+
+    def showing(self, channels: Sequence[int]) -> Self:
+        """`channels` are numbered as in the files, from 1."""
+        available = self.reading.channels or range(1, self.pixels.shape[-1] + 1)
+        if len(channels) > 3 or not set(channels) <= set(available):
+            raise UserError(f"--show-channels takes up to three of {first_few(available, 12)}.")
+        return replace(self, shown=tuple(available.index(channel) for channel in channels))
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        return normalised(values, self.reading.levels) if self.reading.levels else values
 
     def annotations_at(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         rows = self.rows[positions]

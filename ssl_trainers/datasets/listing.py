@@ -1,6 +1,7 @@
 """What every source of image files comes down to: names, classes and a way to read bytes."""
 
 import hashlib
+import io
 import posixpath
 import re
 import sys
@@ -9,10 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
-import numpy as np
-
-from ssl_trainers.datasets.decode import Original, Region, decode
+from ssl_trainers.datasets.decode import Region, UnreadableImage
 from ssl_trainers.errors import UserError
 
 IMAGE_SUFFIXES = (
@@ -37,13 +37,19 @@ class Listing:
     classes: Sequence[str]  # one per name
     read: Callable[[int], bytes]  # by position; called from several threads
     stamp: str  # changes whenever a file does, and needs no file to be read
-    stretch: bool = False  # images of another shape are stretched, not cropped
     regions: Sequence[Region] = ()  # if there are any, each image is that part of its file
+    folder: Path | None = None  # where the names start, if they are plain files
 
-    def decode(self, row: int, content: bytes, shape: Sequence[int]) -> tuple[np.ndarray, Original]:
-        height, width, channels = shape
-        region = self.regions[row] if self.regions else None
-        return decode(content, (height, width), channels, self.stretch, region)
+    def open(self, row: int) -> IO[bytes]:
+        try:
+            if self.folder:
+                return (self.folder / self.names[row]).open("rb")
+            return io.BytesIO(self.read(row))
+        except Exception as error:  # a damaged or encrypted zip member is no OSError
+            raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from None
+
+    def region(self, row: int) -> Region | None:
+        return self.regions[row] if self.regions else None
 
 
 def is_clutter(component: str) -> bool:
@@ -53,6 +59,16 @@ def is_clutter(component: str) -> bool:
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_array_name(name: str) -> bool:
+    return name.lower().endswith(".npy")
+
+
+def images_among(names: Iterable[str]) -> list[str]:
+    """Arrays count only where there are no images, beside which they hold labels or the like."""
+    names = sorted(names)
+    return list(filter(is_image_name, names)) or list(filter(is_array_name, names))
 
 
 def is_video_name(name: str) -> bool:

@@ -3,30 +3,42 @@
 import math
 import os
 import shutil
-import zlib
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from ssl_trainers.console import log
-from ssl_trainers.datasets.arrays import read_npz, reshaped
+from ssl_trainers.datasets.arrays import as_pictures, holds_pictures, read_npz, with_channels
 from ssl_trainers.datasets.cache import cache_folder
 from ssl_trainers.datasets.decode import Size
-from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
-from ssl_trainers.datasets.listing import NO_CLASS, Listing
+from ssl_trainers.datasets.decoder import Decoder, Shape
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.items import item_annotations
+from ssl_trainers.datasets.levels import estimate_levels, saturated_shares
+from ssl_trainers.datasets.listing import Listing
+from ssl_trainers.datasets.reading import Reading
+from ssl_trainers.datasets.sampling import random_subset
+from ssl_trainers.datasets.sets import array_checksums, array_set, file_set
+from ssl_trainers.datasets.sounding import Sounding
 from ssl_trainers.datasets.sources import list_source
-from ssl_trainers.datasets.stream import StreamedPixels
-from ssl_trainers.datasets.survey import Shape, Survey, is_surveyed, survey, typical_size
+from ssl_trainers.datasets.survey import Survey, is_cached, survey
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.files import PathLike
 
 DEFAULT_CACHE_GB = 8.0
 _LARGEST_DEFAULT_SIDE = 64  # what a laptop trains on in minutes
+_LARGEST_WHOLE_SIDE = 128  # of measurements that are not tiled by default
 _SMALLEST_DEFAULT_SIDE = 16
 _TOLERATED_FILES, _TOLERATED_SHARE = 10, 0.05
+_LARGEST_STREAMED = 2048 * 2048  # pixels of a file that is decoded again for each of its tiles
+_SAMPLED_VALUES, _FEWEST_SAMPLED = 20_000_000, 16  # for the levels; images
+_TOLERATED_SATURATION = 0.05
+_LEFT_TO_THE_DATA = Reading()
 
 
 def is_npz(source: str) -> bool:
@@ -38,92 +50,196 @@ def open_images(
     size: Size | None = None,
     *,
     channels: int | None = None,
+    reading: Reading = _LEFT_TO_THE_DATA,
     choose_side: Callable[[int], int] = int,
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
-    stretch: bool = False,
 ) -> ImageSet:
-    """Without a `size`, images become squares of their typical short side, within limits."""
+    """Without a `size`, images become squares of their typical short side, within limits.
+
+    `channels` is how many a run takes.
+    """
     source = os.fspath(source)
     if is_npz(source):
-        images, classes = read_npz(Path(source))
-        size = size or default_size(images.shape[1:3], choose_side)
-        return array_set(source, images, classes, (*size, channels or images.shape[-1]), stretch)
-    if channels not in (None, 1, 3):
-        raise UserError(f"The run takes {channels} channels, which files lack. Give an .npz file.")
-    listing = replace(list_source(source, image_root), stretch=stretch)
-    shape = (*(size or default_size(typical_size(listing), choose_side)), channels or 3)
-    return open_listing(source, listing, shape, cache_gb)
+        images = _open_arrays(source, size, channels, reading, choose_side)
+    else:
+        with large_pictures_allowed():
+            sounding = Sounding.of(listing := list_source(source, image_root))
+            decoder = choose_decoder(source, sounding, size, channels, reading, choose_side)
+            _require_channels(source, decoder.shape[-1], channels)
+            found = _survey(source, listing, decoder, cache_gb, sounding)
+        images = replace(
+            file_set(source, listing, decoder, found), annotations=item_annotations(source)
+        )
+        report_skipped(source, images.skipped, len(set(listing.names)))
+        _report_losses(source, listing, found, is_deliberate=reading.pixels is not None)
+    return with_levels(images, reading.levels)
 
 
-def open_listing(source: str, listing: Listing, shape: Shape, cache_gb: float) -> ImageSet:
-    found = survey(source, listing, shape if _fits(source, listing, shape, cache_gb) else None)
-    image_set = file_set(source, listing, found, shape)
-    report_skipped(source, image_set.skipped, len(set(listing.names)))
-    return image_set
+def open_listing(source: str, listing: Listing, decoder: Decoder, cache_gb: float) -> ImageSet:
+    images = file_set(source, listing, decoder, _survey(source, listing, decoder, cache_gb))
+    report_skipped(source, images.skipped, len(set(listing.names)))
+    return images
+
+
+def choose_decoder(
+    source: str,
+    sounding: Sounding,
+    size: Size | None,
+    channels: int | None,
+    reading: Reading,
+    choose_side: Callable[[int], int] = int,
+) -> Decoder:
+    reading = _settled(reading, sounding.is_measured(reading.image_range), sounding.is_huge)
+    size = size or default_size(sounding.size, choose_side, reading.is_measured)
+    is_grey = channels == 1 and not reading.channels
+    bands, dtype = sounding.stored_as() if reading.is_measured else (1 if is_grey else 3, "uint8")
+    reading.kept_of(bands, source)
+    return Decoder(size, bands, reading, dtype)
 
 
 def native_shape(source: PathLike, image_root: PathLike | None = None) -> Shape:
-    """The typical height, width and channels of the images as they are stored."""
+    """The typical height, width and channels of the images, as pictures."""
     source = os.fspath(source)
     if is_npz(source):
         _, height, width, channels = read_npz(Path(source))[0].shape
         return height, width, channels
-    return *(typical_size(list_source(source, image_root)) or default_size(None)), 3
+    return *(Sounding.of(list_source(source, image_root)).size or default_size(None)), 3
 
 
-def default_size(typical: Sequence[int] | None, choose_side: Callable[[int], int] = int) -> Size:
+def default_size(
+    typical: Sequence[int] | None,
+    choose_side: Callable[[int], int] = int,
+    is_measured: bool = False,
+) -> Size:
     side = min(typical) if typical else _LARGEST_DEFAULT_SIDE
-    side = choose_side(min(max(side, _SMALLEST_DEFAULT_SIDE), _LARGEST_DEFAULT_SIDE))
+    if not (is_measured and side <= _LARGEST_WHOLE_SIDE):
+        side = min(side, _LARGEST_DEFAULT_SIDE)
+    side = choose_side(max(side, _SMALLEST_DEFAULT_SIDE))
     return side, side
 
 
-def array_set(
-    source: str, images: np.ndarray, classes: Sequence[str], shape: Shape, stretch: bool = False
+def raw_sample(images: ImageSet) -> np.ndarray:
+    count = max(_FEWEST_SAMPLED, _SAMPLED_VALUES // math.prod(images.example_shape))
+    sample = random_subset(images.each_tile(), min(count, 2000))
+    return sample.raw(np.arange(len(sample)))
+
+
+def with_levels(images: ImageSet, levels: tuple[float, ...]) -> ImageSet:
+    """Measurements get those that are given, or else their own."""
+    if not images.reading.is_measured:
+        return images
+    sample, count = raw_sample(images), images.pixels.shape[-1]
+    if len(levels) not in (0, 2, 2 * count):
+        raise UserError(
+            f"--image-levels has {len(levels)} values, and {images.source} has {count} "
+            "channels. Give a low and a high for each, or one pair for all."
+        )
+    levels = (levels * count)[: 2 * count] or estimate_levels(sample)
+    shares = saturated_shares(sample, levels)
+    numbers = images.reading.channels or range(1, count + 1)
+    if beyond := [
+        f"{share:.0%} of channel {number}"
+        for number, share in zip(numbers, shares, strict=True)
+        if share > _TOLERATED_SATURATION
+    ]:
+        log.warning(
+            f"In {images.source}, {first_few(beyond)} lies beyond the levels, and saturates. If "
+            "it was recorded on another scale, give --image-levels."
+        )
+    return replace(images, reading=replace(images.reading, levels=levels))
+
+
+@contextmanager
+def large_pictures_allowed() -> Iterator[None]:
+    """Pillow warns of sizes that are within our own limit."""
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        yield
+
+
+def _settled(reading: Reading, looks_measured: bool, is_huge: bool = False) -> Reading:
+    is_measured = looks_measured or reading.levels
+    pixels = reading.pixels or ("measured" if is_measured else "picture")
+    keeps_resolution = (pixels == "measured" or is_huge) and not reading.stretch
+    return replace(
+        reading, pixels=pixels, fit=reading.fit or ("tile" if keeps_resolution else "scale")
+    )
+
+
+def _open_arrays(
+    source: str,
+    size: Size | None,
+    channels: int | None,
+    reading: Reading,
+    choose_side: Callable[[int], int],
 ) -> ImageSet:
-    return ImageSet(
-        source,
-        reshaped(images, shape[:2], shape[2], source, stretch),
-        [str(row) for row in range(len(images))],
-        np.array([zlib.crc32(image.tobytes()) for image in images], np.uint32),
-        np.arange(len(images)),
-        *number_classes(classes),
+    images, classes = read_npz(Path(source))
+    reading = _settled(reading, not (reading.pixels or holds_pictures(images, reading.image_range)))
+    if not reading.is_measured:
+        images = as_pictures(images, source, reading.image_range)
+    checksums = array_checksums(images)
+    if channels and not (reading.is_measured or reading.channels):
+        images = with_channels(images, channels)
+    _require_channels(source, reading.kept_of(images.shape[-1], source), channels)
+    size = size or default_size(images.shape[1:3], choose_side, reading.is_measured)
+    return array_set(source, images, checksums, classes, size, replace(reading, levels=()))
+
+
+def _require_channels(source: str, found: int, wanted: int | None) -> None:
+    if wanted not in (None, found):
+        raise UserError(
+            f"{source} has {found} channel{'s' * (found > 1)}, but the run takes {wanted}. Give "
+            "images like those that it was trained on, or choose with --image-channels."
+        )
+
+
+def _survey(
+    source: str,
+    listing: Listing,
+    decoder: Decoder,
+    cache_gb: float,
+    sounding: Sounding | None = None,
+) -> Survey:
+    largest, tiles = 0, 1
+    if sounding and sounding.size and decoder.reading.fit != "scale":
+        largest = sounding.largest
+        if decoder.reading.fit == "tile":
+            tiles = math.prod(
+                -(-n // side) for n, side in zip(sounding.size, decoder.size, strict=True)
+            )
+    needed = (
+        len(listing.names) * tiles * math.prod(decoder.shape) * np.dtype(decoder.dtype).itemsize
     )
-
-
-def file_set(source: str, listing: Listing, found: Survey, shape: Shape) -> ImageSet:
-    rows = np.delete(np.arange(len(listing.names)), list(found.problems))
-    return ImageSet(
-        source,
-        StreamedPixels(listing, found.checksums, shape) if found.pixels is None else found.pixels,
-        listing.names,
-        found.checksums,
-        rows,
-        *number_classes([listing.classes[row] for row in rows.tolist()]),
-        skipped={listing.names[row]: reason for row, reason in found.problems.items()},
+    has_room = (
+        is_cached(source, listing, decoder) or needed < shutil.disk_usage(cache_folder()).free / 2
     )
+    keep = has_room and needed <= cache_gb * 1e9
+    if not keep and tiles > 1 and largest > _LARGEST_STREAMED:
+        raise UserError(
+            f"The files of {source} are too large to decode anew for each tile, and their tiles "
+            f"take about {needed / 1e9:.1f} GB. Raise --cache-gb, with twice that free under "
+            "SSL_TRAINERS_CACHE."
+        )
+    return survey(source, listing, decoder, keep, largest)
 
 
-def _fits(source: str, listing: Listing, shape: Shape, cache_gb: float) -> bool:
-    needed = len(listing.names) * math.prod(shape)
-    if needed > cache_gb * 1e9:
-        return False
-    return (
-        is_surveyed(source, listing, shape) or needed < shutil.disk_usage(cache_folder()).free / 2
-    )
-
-
-def number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
-    # Numbers in their own order, so that class 10 follows class 9.
-    classes = sorted(
-        set(per_image) - {NO_CLASS},
-        key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name),
-    )
-    spellings = Counter(name.casefold() for name in classes)
-    if twins := [name for name in classes if spellings[name.casefold()] > 1]:
-        log.warning(f"These differ only in letter case, yet count as classes: {first_few(twins)}.")
-    numbers = {NO_CLASS: UNLABELLED} | {name: number for number, name in enumerate(classes)}
-    return np.array([numbers[name] for name in per_image], np.int32), tuple(classes)
+def _report_losses(source: str, listing: Listing, found: Survey, is_deliberate: bool) -> None:
+    if holes := [f"{listing.names[row]} ({count:,})" for row, count in found.holes.items()]:
+        log.warning(f"Leaving out tiles with NaN or infinite values in {first_few(holes)}.")
+    banded = [listing.names[row] for row, bands in found.reduced.items() if bands not in (1, 3)]
+    # Among other formats, a TIFF file that declares transparency means it.
+    if banded and not is_deliberate and 2 * found.formats["TIFF"] > sum(found.formats.values()):
+        raise UserError(
+            f"{len(banded):,} files of {source} have other channels than the grey or RGB of the "
+            f"rest: {first_few(banded)}. Remove them or, if that is transparency, give "
+            "--image-kind picture."
+        )
+    if reduced := [listing.names[row] for row in found.reduced]:
+        log.warning(
+            f"{len(reduced):,} files of {source} have more bits or channels than a picture, and "
+            f"are read as 8-bit ones: {first_few(reduced)}. A run with --image-kind measured "
+            "keeps all."
+        )
 
 
 def report_skipped(source: str, reasons: Mapping[str, str], total: int) -> None:

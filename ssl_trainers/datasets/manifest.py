@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from unicodedata import normalize
 
 from ssl_trainers.datasets.archive import find_archive, list_members
 from ssl_trainers.datasets.folder import list_files
@@ -16,7 +17,9 @@ from ssl_trainers.datasets.listing import (
     Listing,
     class_name,
     digest,
+    is_array_name,
     is_image_name,
+    is_video_name,
     refuse_mixed_splits,
 )
 from ssl_trainers.errors import UserError, first_few
@@ -30,7 +33,20 @@ IsPath = Callable[[str], bool]
 
 
 def list_manifest(path: Path, image_root: Path | None) -> Listing:
-    return list_named(path, image_root, *manifest_rows(path, is_image_name))
+    is_path = is_array_name if _kind_of_files(path) is is_array_name else is_image_name
+    return list_named(path, image_root, *manifest_rows(path, is_path))
+
+
+def manifest_column(path: Path, heading: str) -> list[str]:
+    """The cells under `heading`, for the same rows as `manifest_rows`."""
+    records, headings = _table(path, _kind_of_files(path))
+    if _heading(heading) not in headings:
+        found = f"its header has {first_few(headings, 12)}" if headings else "it has no header"
+        raise UserError(f"{path} has no column '{heading}': {found}. Head one so.")
+    column = headings.index(_heading(heading))
+    if empty := [line for line, row in records.items() if not row[column]]:
+        raise UserError(f"{path} has no '{heading}' on lines {first_few(empty)}. Fill it in.")
+    return [_class(row[column]) for row in records.values()]
 
 
 def list_named(
@@ -38,11 +54,10 @@ def list_named(
 ) -> Listing:
     """The files that `path` names. `image_root` may be an archive, or a folder inside one."""
     if not (image_root and (place := find_archive(image_root))):
-        _require_files(path, image_root, names)
-        return list_files(image_root or path.parent, names, classes)
+        return list_files(image_root or path.parent, _on_disk(path, image_root, names), classes)
     members = list_members(*place)
-    positions = {name: position for position, name in enumerate(members.names)}
-    found = [positions.get(posixpath.normpath(name), -1) for name in names]
+    positions = {normalize("NFC", name): position for position, name in enumerate(members.names)}
+    found = [positions.get(normalize("NFC", posixpath.normpath(name)), -1) for name in names]
     _require_all(path, image_root, names, [position >= 0 for position in found])
     stamp = digest([members.stamp, *names])
     return Listing(names, classes, lambda position: members.read(found[position]), stamp)
@@ -53,23 +68,12 @@ def read_manifest(
 ) -> tuple[list[str], list[str]]:
     """Its rows, whose files must all exist."""
     names, classes = manifest_rows(path, is_path)
-    _require_files(path, image_root, names)
-    return names, classes
+    return _on_disk(path, image_root, names), classes
 
 
 def manifest_rows(path: Path, is_path: IsPath) -> tuple[list[str], list[str]]:
     """The files that the manifest names, in its order, and their classes."""
-    rows = _read_rows(path, is_path)
-    first = next((line for line, row in rows.items() if any(map(is_path, row))), None)
-    if first is None:
-        kind, example = ("image", "1.jpg") if is_path is is_image_name else ("video", "1.mp4")
-        raise UserError(f"{path} names no {kind} file. Give it rows such as 'cats/{example},cat'.")
-    records = {line: row for line, row in rows.items() if line >= first}
-    width = max(len(row) for row in records.values())
-    records = {line: row + [""] * (width - len(row)) for line, row in records.items()}
-    # A title has one cell; the header is the last wider row above the records.
-    headers = [row for line, row in rows.items() if line < first and sum(map(bool, row)) > 1]
-    headings = [cell.lower().replace("_", " ") for cell in headers[-1]][:width] if headers else []
+    records, headings = _table(path, is_path)
     if "split" in headings:
         _refuse_split_column(path, {row[headings.index("split")] for row in records.values()})
 
@@ -87,9 +91,43 @@ def manifest_rows(path: Path, is_path: IsPath) -> tuple[list[str], list[str]]:
     return names, classes
 
 
-def _require_files(path: Path, image_root: Path | None, names: list[str]) -> None:
+def _kind_of_files(path: Path) -> IsPath:
+    for is_path in (is_image_name, is_video_name, is_array_name):
+        if any(any(map(is_path, row)) for row in _read_rows(path, is_path).values()):
+            return is_path
+    return is_image_name
+
+
+def _heading(cell: str) -> str:
+    return cell.lower().replace("_", " ")
+
+
+def _table(path: Path, is_path: IsPath) -> tuple[Rows, list[str]]:
+    """The records, all of one width, and their headings if there are any."""
+    rows = _read_rows(path, is_path)
+    first = next((line for line, row in rows.items() if any(map(is_path, row))), None)
+    if first is None:
+        kind, example = ("image", "1.jpg") if is_path is is_image_name else ("video", "1.mp4")
+        raise UserError(f"{path} names no {kind} file. Give it rows such as 'cats/{example},cat'.")
+    records = {line: row for line, row in rows.items() if line >= first}
+    width = max(len(row) for row in records.values())
+    records = {line: row + [""] * (width - len(row)) for line, row in records.items()}
+    # A title has one cell; the header is the last wider row above the records.
+    headers = [row for line, row in rows.items() if line < first and sum(map(bool, row)) > 1]
+    return records, [_heading(cell) for cell in headers[-1]][:width] if headers else []
+
+
+def _on_disk(path: Path, image_root: Path | None, names: list[str]) -> list[str]:
+    """As the files spell them: macOS stores accents decomposed, and spreadsheets do not."""
     root = image_root or path.parent
-    _require_all(path, root, names, [os.path.isfile(root / name) for name in names])
+
+    def spelling(name: str) -> str:
+        forms = name, normalize("NFC", name), normalize("NFD", name)
+        return next((form for form in forms if os.path.isfile(root / form)), "")
+
+    found = list(map(spelling, names))
+    _require_all(path, root, names, list(map(bool, found)))
+    return found
 
 
 def _require_all(path: Path, root: Path, names: list[str], found: list[bool]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ssl_trainers.datasets.coco import Annotations, Pose, extent
 from ssl_trainers.datasets.decode import Region, Size
+from ssl_trainers.datasets.decoder import Decoder
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.listing import NO_CLASS, digest
 from ssl_trainers.datasets.loading import open_listing
@@ -127,7 +128,7 @@ class Cutter:
         ]
         files = list_named(path, root, [p.file_name for p in pictures], [NO_CLASS] * len(people))
         listing = replace(files, regions=regions, stamp=digest([files.stamp, *regions]))
-        patches = open_listing(str(path), listing, (height, width, 3), self.cache_gb)
+        patches = open_listing(str(path), listing, Decoder((height, width)), self.cache_gb)
         annotated = replace(
             patches, annotations={n: v.astype(np.float32) for n, v in annotations.items()}
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from ssl_trainers.console import log
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.errors import UserError, first_few
+from ssl_trainers.errors import first_few
 
 FOLDS = 5
 
@@ -65,37 +65,15 @@ def few_per_class(images: ImageSet, per_class: int | None, seed: int) -> ImageSe
 
 
 def positions_per_class(labels: np.ndarray, per_class: int, seed: int) -> np.ndarray:
-    return np.flatnonzero(_rank_within_class(labels, generator(seed, Purpose.LABELS)) < per_class)
+    return np.flatnonzero(rank_within_class(labels, generator(seed, Purpose.LABELS)) < per_class)
 
 
 def split_by_share(images: ImageSet, share: float, seed: int) -> tuple[ImageSet, ImageSet]:
     """The rest, and `share` of each class, rounded, but never all of it."""
-    ranks = _rank_within_class(images.labels, generator(seed, Purpose.FOLDS))
+    ranks = rank_within_class(images.labels, generator(seed, Purpose.FOLDS))
     sizes = np.bincount(images.labels)[images.labels]
     held_out = ranks < np.minimum(np.rint(share * sizes), sizes - 1)
     return images.subset(np.flatnonzero(~held_out)), images.subset(np.flatnonzero(held_out))
-
-
-def without_fold(images: ImageSet, fold: int | None, seed: int) -> ImageSet:
-    """The training part of one of the FOLDS, counted from one."""
-    if fold is None:
-        return images
-    folds = stratified_folds(images.labels, FOLDS, seed)
-    if fold > len(folds):
-        raise UserError(f"{images.source} has too few of each class for --held-out-fold {fold}.")
-    return images.subset(folds[fold - 1][0])
-
-
-def stratified_folds(
-    labels: np.ndarray, count: int, seed: int
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """(training, held-out) positions. The only example of a class is never held out."""
-    ranks = _rank_within_class(labels, generator(seed, Purpose.FOLDS))
-    fold = np.where(np.bincount(labels)[labels] > 1, ranks % count, -1)
-    return [
-        (np.flatnonzero(fold != number), np.flatnonzero(fold == number))
-        for number in range(fold.max() + 1)
-    ]
 
 
 @lru_cache(maxsize=4)
@@ -103,8 +81,13 @@ def shuffled(count: int, seed: int, pass_number: int) -> np.ndarray:
     return generator(seed, Purpose.ORDER, pass_number).permutation(count)
 
 
-def _rank_within_class(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def rank_within_class(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
     order = np.lexsort((random.random(len(labels)), labels))
     ranks = np.empty(len(labels), np.int64)
     ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
     return ranks
+
+
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """Up to `most` positions, from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, most).astype(int))

@@ -7,6 +7,7 @@ from braceexpand import braceexpand
 
 from ssl_trainers.datasets.archive import TAR_SUFFIXES, find_archive, list_archive, list_shards
 from ssl_trainers.datasets.folder import find_files, list_folder
+from ssl_trainers.datasets.items import is_items, list_items
 from ssl_trainers.datasets.listing import IMAGE_SUFFIXES, Listing, is_clutter, is_video_name
 from ssl_trainers.datasets.manifest import MANIFEST_SUFFIXES, list_manifest
 from ssl_trainers.errors import UserError, first_few
@@ -32,6 +33,8 @@ def _list(path: Path, image_root: Path | None) -> Listing:
         if not listing.names and (shards := _shards_in(path)):
             return list_shards(shards)
         return listing
+    if is_items(path) and path.is_file():
+        return list_items(path)
     if place := find_archive(path):
         return list_archive(*place)
     if path.is_file() and path.suffix.lower() in MANIFEST_SUFFIXES:

@@ -1,47 +1,73 @@
-"""Pixels that are decoded when asked for, for sets too large to cache."""
+"""Pixels that are fetched when asked for. They index like an array [tiles, H, W, C]."""
 
-import zlib
+import math
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
+from ssl_trainers.cores import usable_cores
+from ssl_trainers.datasets.cutting import Cut
 from ssl_trainers.datasets.decode import UnreadableImage
+from ssl_trainers.datasets.decoder import Decoder
 from ssl_trainers.datasets.listing import Listing
-from ssl_trainers.datasets.survey import Shape, read_file, usable_cores
+from ssl_trainers.datasets.survey import Survey, checksum_of
 from ssl_trainers.errors import DataChanged
 
 
 class StreamedPixels:
-    """Indexes like the cached array [N, H, W, C], and gives the same values."""
+    """Decoded anew, for sets too large to cache. They have the values that the cache would."""
 
-    dtype = np.dtype(np.uint8)
+    is_streamed = True
 
-    def __init__(self, listing: Listing, checksums: np.ndarray, shape: Shape) -> None:
-        self.shape = (len(listing.names), *shape)
-        self._listing = listing
-        self._checksums = checksums
+    def __init__(self, listing: Listing, decoder: Decoder, found: Survey) -> None:
+        self.shape, self.dtype = (len(found.corners), *decoder.shape), np.dtype(decoder.dtype)
+        self._listing, self._decoder, self._found = listing, decoder, found
         self._threads = usable_cores()
         self._pool = ThreadPoolExecutor(self._threads, thread_name_prefix="decode")
 
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        flat = rows.ravel()
+    def __getitem__(self, tiles: np.ndarray) -> np.ndarray:
+        flat, starts = tiles.ravel(), self._found.starts
         pixels = np.empty((len(flat), *self.shape[1:]), self.dtype)
+        files = np.searchsorted(starts, flat, side="right") - 1
+        wanted = np.unique(files).tolist()
 
         def fill(first: int) -> None:
-            for position in range(first, len(flat), self._threads):
-                pixels[position] = self._decode(int(flat[position]))
+            for row in wanted[first :: self._threads]:
+                cut = self._decode(row)
+                for position in np.flatnonzero(files == row):
+                    pixels[position] = cut.tile(flat[position] - starts[row])
 
         list(self._pool.map(fill, range(self._threads)))
-        return pixels.reshape(*rows.shape, *self.shape[1:])
+        return pixels.reshape(*tiles.shape, *self.shape[1:])
 
-    def _decode(self, row: int) -> np.ndarray:
+    def _decode(self, row: int) -> Cut:
         try:
-            content = read_file(self._listing, row)
-            if zlib.crc32(content) != self._checksums[row]:
-                raise UnreadableImage("its content differs")
-            return self._listing.decode(row, content, self.shape[1:])[0]
+            with self._listing.open(row) as file:
+                if checksum_of(file) != self._found.checksums[row]:
+                    raise UnreadableImage("its content differs")
+                return self._decoder(file, self._listing.region(row))[0]
         except UnreadableImage as error:
             raise DataChanged(
                 f"{self._listing.names[row]} changed while it was in use ({error}). "
                 "Put the file back, then give the same command again."
             ) from None
+
+
+class CachedTiles:
+    """Read from the cache's file. Through a memory map, every tile would stay resident."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...], dtype: str) -> None:
+        self.shape, self.dtype = shape, np.dtype(dtype)
+        self._file, self._lock = path.open("rb"), threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def __getitem__(self, tiles: np.ndarray) -> np.ndarray:
+        pixels = np.empty((tiles.size, math.prod(self.shape[1:])), self.dtype)
+        with self._lock:
+            for tile, place in zip(tiles.ravel().tolist(), pixels, strict=True):
+                self._file.seek(tile * place.nbytes)
+                self._file.readinto(place)
+        return pixels.reshape(*tiles.shape, *self.shape[1:])

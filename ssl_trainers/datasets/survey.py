@@ -1,133 +1,143 @@
 """One pass over a listing: which files decode, their checksums and, if wanted, their pixels."""
 
 import json
+import math
 import os
 import zlib
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from ssl_trainers.console import log, with_progress
+from ssl_trainers.cores import usable_cores
 from ssl_trainers.datasets.cache import cached_entry, entry_path
-from ssl_trainers.datasets.decode import Original, Size, UnreadableImage, decode
+from ssl_trainers.datasets.cutting import Cut
+from ssl_trainers.datasets.decode import Original, UnreadableImage
+from ssl_trainers.datasets.decoder import Decoder
 from ssl_trainers.datasets.listing import Listing
 
-Shape = tuple[int, int, int]  # height, width, channels
-
-_CHECK_SHAPE = (1, 1, 3)  # without pixels to keep, the smallest decode finds the same faults
-_BLOCK_BYTES = 32 << 20  # decoded pixels held at once
+_BLOCK_BYTES = 32 << 20  # decoded pixels held at once, unless one file is larger
+_ARRAYS = ("checksums", "sizes", "starts", "corners")
+_NOTES = ("problems", "reduced", "holes")
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Arrays have a row per listed file, readable or not."""
+    """Every listed file has a row and at least one tile, which is blank if it is unreadable."""
 
     checksums: np.ndarray
     sizes: np.ndarray  # upright height and width
+    starts: np.ndarray  # [files + 1]: the first tile of each
+    corners: np.ndarray  # [tiles, 2]
     formats: dict[str, int]
     modes: dict[str, int]
     problems: dict[int, str]  # why a row cannot be used
-    pixels: np.ndarray | None  # memory-mapped
+    reduced: dict[int, int]  # the channels of measurements that were read as pictures
+    holes: dict[int, int]  # how many tiles were left out
+    pixels: Path | None  # the tiles, one after another
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class _Examined(NamedTuple):
+    cut: Cut
+    original: Original
+    checksum: int
 
 
-def read_file(listing: Listing, row: int) -> bytes:
-    try:
-        return listing.read(row)
-    except Exception as error:  # a damaged or encrypted zip member is no OSError
-        raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from None
+def checksum_of(file: IO[bytes]) -> int:
+    file.seek(0)
+    checksum = 0
+    while block := file.read(1 << 16):
+        checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
-def typical_size(listing: Listing) -> Size | None:
-    """The median size of a spread of files; None if none of them can be read."""
-    sizes = []
-    for row in np.unique(np.linspace(0, len(listing.names) - 1, 32).astype(int)):
-        try:
-            sizes.append(decode(read_file(listing, row), _CHECK_SHAPE[:2])[1][:2])
-        except UnreadableImage:
-            continue
-    if not sizes:
-        return None
-    height, width = np.median(sizes, axis=0)
-    return int(height), int(width)
+def is_cached(source: str, listing: Listing, decoder: Decoder) -> bool:
+    return entry_path(_subject(source, decoder, True), listing.stamp).is_dir()
 
 
-def is_surveyed(source: str, listing: Listing, shape: Shape | None) -> bool:
-    return entry_path(_subject(source, listing, shape), listing.stamp).is_dir()
+def survey(source: str, listing: Listing, decoder: Decoder, keep: bool, largest: int = 0) -> Survey:
+    """Survey the files, or recall the last survey. With `keep`, the pixels are cached too.
 
-
-def survey(source: str, listing: Listing, shape: Shape | None) -> Survey:
-    """Survey the files, or recall the last survey. With a `shape`, the pixels are cached too."""
+    `largest` is about the most pixels that a decoded file holds while it waits to be written.
+    """
 
     def build(entry: Path) -> None:
-        log.info(f"{'Caching' if shape else 'Checking'} {len(listing.names):,} files of {source}")
-        _write_survey(listing, shape, entry)
+        log.info(f"{'Caching' if keep else 'Checking'} {len(listing.names):,} files of {source}")
+        with (entry / "pixels").open("wb") if keep else nullcontext() as kept:
+            _write_survey(_examined(listing, decoder, largest), decoder, entry, kept)
 
-    entry = cached_entry(_subject(source, listing, shape), listing.stamp, build)
-    notes = json.loads((entry / "notes.json").read_text())
-    pixels = None
-    if shape:
-        pixels = np.memmap(entry / "pixels", np.uint8, "r", shape=(len(listing.names), *shape))
-    return Survey(
-        np.load(entry / "checksums.npy"),
-        np.load(entry / "sizes.npy"),
-        notes["formats"],
-        notes["modes"],
-        {int(row): reason for row, reason in notes["problems"].items()},
-        pixels,
-    )
+    def recall(entry: Path) -> Survey:
+        notes = json.loads((entry / "notes.json").read_text())
+        notes |= {name: {int(row): v for row, v in notes[name].items()} for name in _NOTES}
+        arrays = {name: np.load(entry / f"{name}.npy") for name in _ARRAYS}
+        return Survey(**arrays, **notes, pixels=entry / "pixels" if keep else None)
+
+    return recall(cached_entry(_subject(source, decoder, keep), listing.stamp, build))
 
 
-def _subject(source: str, listing: Listing, shape: Shape | None) -> list[object]:
-    return ["stretched" if listing.stretch else "survey", Path(source).resolve(), shape]
+def _subject(source: str, decoder: Decoder, keep: bool) -> list[object]:
+    return ["survey", os.path.realpath(source), decoder, keep]
 
 
-def _write_survey(listing: Listing, shape: Shape | None, entry: Path) -> None:
-    count = len(listing.names)
-    height, width, channels = shape or _CHECK_SHAPE
-    checksums = np.zeros(count, np.uint32)
-    sizes = np.zeros((count, 2), np.int32)
-    problems: dict[int, str] = {}
-    formats: Counter[str] = Counter()
-    modes: Counter[str] = Counter()
+def _examined(listing: Listing, decoder: Decoder, largest: int) -> Iterator[_Examined | str]:
+    """For each file in turn, what it holds or why it cannot be read."""
 
-    def examine(rows: range) -> tuple[np.ndarray, list[Original]]:
-        pixels = np.zeros((len(rows), height, width, channels), np.uint8)
-        originals = []
-        for position, row in enumerate(rows):
-            try:
-                content = read_file(listing, row)
-                pixels[position], original = listing.decode(row, content, pixels.shape[1:])
-            except UnreadableImage as error:
-                problems[row] = str(error)
-                continue
-            checksums[row], sizes[row] = zlib.crc32(content), original[:2]
-            originals.append(original)
-        return pixels, originals
+    def examine(row: int) -> _Examined | str:
+        try:
+            with listing.open(row) as file:
+                return _Examined(*decoder(file, listing.region(row)), checksum_of(file))
+        except UnreadableImage as error:
+            return str(error)
 
-    threads = usable_cores()
-    share = min(64, max(1, _BLOCK_BYTES // (threads * height * width * channels)))
+    depth = decoder.bands * np.dtype(decoder.dtype).itemsize
+    at_once = max(1, _BLOCK_BYTES // (max(largest, math.prod(decoder.size)) * depth))
+    threads = min(usable_cores(), at_once)
+    share, count = min(64, at_once // threads), len(listing.names)
     starts = range(0, count, share * threads)
-    with ExitStack() as stack:
-        pool = stack.enter_context(ThreadPoolExecutor(threads))
-        # Plain writes: a full disk is then an error, where a memory map would crash the process.
-        kept = stack.enter_context((entry / "pixels").open("wb")) if shape else None
+    with ThreadPoolExecutor(threads) as pool:
         for start in with_progress(starts, "Reading images", len(starts)):
             block = range(start, min(start + share * threads, count))
             shares = [block[first : first + share] for first in range(0, len(block), share)]
-            for pixels, originals in pool.map(examine, shares):
-                formats.update(original.format for original in originals)
-                modes.update(original.mode for original in originals)
-                if kept:
-                    kept.write(pixels.data)
-    np.save(entry / "checksums.npy", checksums)
-    np.save(entry / "sizes.npy", sizes)
-    notes = {"formats": formats, "modes": modes, "problems": dict(sorted(problems.items()))}
-    (entry / "notes.json").write_text(json.dumps(notes))
+            for results in pool.map(lambda rows: list(map(examine, rows)), shares):
+                while results:  # popped, so that no large image outlives its turn
+                    yield results.pop(0)
+
+
+def _write_survey(
+    files: Iterator[_Examined | str], decoder: Decoder, entry: Path, kept: IO[bytes] | None
+) -> None:
+    """Plain writes: a full disk is then an error, where a memory map would crash the process."""
+    blank = Cut(np.zeros(decoder.shape, decoder.dtype), decoder.size, [(0, 0)])
+    checksums: list[int] = []
+    sizes, starts, corners = [], [0], []
+    notes: dict[str, dict[int, object]] = {name: {} for name in _NOTES}
+    formats: Counter[str] = Counter()
+    modes: Counter[str] = Counter()
+    for found in files:
+        row = len(checksums)
+        if isinstance(found, str):
+            notes["problems"][row], found = found, _Examined(blank, Original(0, 0, "", ""), 0)
+        else:
+            formats[found.original.format] += 1
+            modes[found.original.mode] += 1
+        if found.original.is_measured and not decoder.reading.is_measured:
+            notes["reduced"][row] = found.original.bands
+        if found.cut.holes:
+            notes["holes"][row] = found.cut.holes
+        checksums.append(found.checksum)
+        sizes.append(found.original[:2])
+        corners += found.cut.corners
+        starts.append(len(corners))
+        if kept:
+            kept.writelines(found.cut.tile(n).tobytes() for n in range(len(found.cut.corners)))
+        del found  # before the next is decoded
+    arrays = np.array(checksums, np.uint32), np.array(sizes), np.array(starts), np.array(corners)
+    for name, values in zip(_ARRAYS, arrays, strict=True):
+        np.save(entry / f"{name}.npy", values)
+    (entry / "notes.json").write_text(json.dumps({"formats": formats, "modes": modes, **notes}))

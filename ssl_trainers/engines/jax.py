@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ssl_trainers.datasets.survey import usable_cores
+from ssl_trainers.cores import usable_cores
 from ssl_trainers.deferred import Tensor
 from ssl_trainers.engines.base import (
     LOGICAL_CPUS,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ssl_trainers.datasets.survey import usable_cores
+from ssl_trainers.cores import usable_cores
 from ssl_trainers.deferred import Tensor
 from ssl_trainers.engines.base import (
     LOGICAL_CPUS,

@@ -17,6 +17,10 @@ class Embedding(Settings):
         None, "conv1, conv2, ...; by default features, the last one's mean, or metric's emb"
     )
     batch_size: int | None = setting(None, "images at once; by default by their size", at_least=1)
+    image_size: tuple[int, ...] | None = setting(
+        None, "by default the run's, or 224", at_least=8, at_most=4096
+    )
+    per_tile: bool = setting(False, "a row for each tile of a large image, not their mean")
     flip_augment: bool = setting(False, "embed the mirror image too")
     crop_augment: Literal["center", "avgpool", "five"] | None = setting(
         None, "enlarge to the pre-crop size, then take the centre, all of it, or five crops"

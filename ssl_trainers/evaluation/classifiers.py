@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from ssl_trainers.datasets.sampling import FOLDS, stratified_folds
+from ssl_trainers.datasets.folds import FOLDS, stratified_folds
 from ssl_trainers.evaluation.geometry import unit_rows
+from ssl_trainers.losses.classification import balancing_weights
 
 Predictor = Callable[[np.ndarray], np.ndarray]  # features [N, D] to probabilities [N, classes]
 # From features, labels and settings to a predictor for each setting.
@@ -30,32 +31,49 @@ class Fitted:
 
 
 def fit_tuned(
-    fit: Fitter, settings: Sequence[float], features: np.ndarray, labels: np.ndarray, seed: int
+    fit: Fitter,
+    settings: Sequence[float],
+    features: np.ndarray,
+    labels: np.ndarray,
+    seed: int,
+    groups: np.ndarray | None = None,
+    balanced: bool = False,
 ) -> Fitted:
     """Cross-validate `settings`, then fit the best to all examples."""
-    hits, count = np.zeros(len(settings)), 0
-    for training, held_out in stratified_folds(labels, FOLDS, seed):
+    hits, weights = np.zeros(len(settings)), example_weights(labels, balanced)
+    count, weight = 0, 0.0
+    for training, held_out in stratified_folds(labels, FOLDS, seed, groups):
         predictors = fit(features[training], labels[training], settings)
         hits += [
-            np.sum(p(features[held_out]).argmax(axis=1) == labels[held_out]) for p in predictors
+            weights[held_out] @ (p(features[held_out]).argmax(axis=1) == labels[held_out])
+            for p in predictors
         ]
+        weight += weights[held_out].sum()
         if (count := count + len(held_out)) >= ENOUGH_HELD_OUT:
             break
     best = int(hits.argmax()) if count else (len(settings) - 1) // 2
     predictor = next(fit(features, labels, [settings[best]]))
-    return Fitted(predictor, settings[best], float(hits[best] / count) if count else None)
+    return Fitted(predictor, settings[best], float(hits[best] / weight) if count else None)
 
 
-def fitter(mode: str) -> tuple[Fitter, Sequence[float]]:
+def fitter(mode: str, balanced: bool = False) -> tuple[Fitter, Sequence[float]]:
     """That of `knn` or `linear`, with the settings to try."""
-    return (nearest_neighbours, NEIGHBOURS) if mode == "knn" else (logistic_regression, PENALTIES)
+    if mode == "knn":
+        return partial(nearest_neighbours, balanced=balanced), NEIGHBOURS
+    return partial(logistic_regression, balanced=balanced), PENALTIES
+
+
+def example_weights(labels: np.ndarray, balanced: bool) -> np.ndarray:
+    return (
+        balancing_weights(np.bincount(labels))[labels] if balanced else np.ones(len(labels), "f4")
+    )
 
 
 def nearest_neighbours(
-    features: np.ndarray, labels: np.ndarray, counts: Sequence[float]
+    features: np.ndarray, labels: np.ndarray, counts: Sequence[float], balanced: bool = False
 ) -> Iterator[Predictor]:
     """The k most similar by cosine vote, each with weight exp(similarity / 0.07)."""
-    gallery = unit_rows(features)
+    gallery, own_weights = unit_rows(features), example_weights(labels, balanced)
 
     def vote(queries: np.ndarray, k: int) -> np.ndarray:
         votes = np.zeros((len(queries), labels.max() + 1))
@@ -64,6 +82,7 @@ def nearest_neighbours(
             similarity = unit_rows(queries[start : start + chunk]) @ gallery.T
             nearest = np.argpartition(similarity, -k, axis=1)[:, -k:]
             weights = np.exp(np.take_along_axis(similarity, nearest, axis=1) / _TEMPERATURE)
+            weights *= own_weights[nearest]
             np.add.at(votes, (start + np.arange(len(nearest))[:, None], labels[nearest]), weights)
         return votes / votes.sum(axis=1, keepdims=True)
 
@@ -72,7 +91,7 @@ def nearest_neighbours(
 
 
 def logistic_regression(
-    features: np.ndarray, labels: np.ndarray, penalties: Sequence[float]
+    features: np.ndarray, labels: np.ndarray, penalties: Sequence[float], balanced: bool = False
 ) -> Iterator[Predictor]:
     """On standardised features. Each fit starts from the one before."""
     mean, deviation = (
@@ -96,14 +115,20 @@ def logistic_regression(
         return softmax((queries - shift) * gain @ weights + biases, axis=1)
 
     solution = np.zeros((x.shape[1] + 1, labels.max() + 1))
+    emphasis = example_weights(labels, balanced)
     for penalty in penalties:
-        solution = _minimise(x, labels, penalty, variances.clip(0), solution)
+        solution = _minimise(x, labels, emphasis, penalty, variances.clip(0), solution)
         weights = solution[:-1] if axes is None else axes @ solution[:-1]
         yield partial(predict, weights=weights.astype(np.float32), biases=solution[-1])
 
 
 def _minimise(
-    x: np.ndarray, labels: np.ndarray, penalty: float, variances: np.ndarray, start: np.ndarray
+    x: np.ndarray,
+    labels: np.ndarray,
+    emphasis: np.ndarray,
+    penalty: float,
+    variances: np.ndarray,
+    start: np.ndarray,
 ) -> np.ndarray:
     """L-BFGS on mean CE + (λ/2)·Σw². The last row of the solution holds the biases."""
     from scipy.optimize import minimize
@@ -119,7 +144,9 @@ def _minimise(
         log_p = log_softmax(single[:-1].T @ x.T + single[-1:].T, axis=0)  # [classes, N]
         errors = np.exp(log_p)
         errors[labels, examples] -= 1
-        loss = -log_p[labels, examples].mean(dtype=np.float64) + penalty / 2 * np.sum(weights**2)
+        errors *= emphasis
+        entropy = -(emphasis * log_p[labels, examples]).mean(dtype=np.float64)
+        loss = entropy + penalty / 2 * np.sum(weights**2)
         gradient = np.vstack([(errors @ x).T / count + penalty * weights, errors.mean(axis=1)])
         return loss, (gradient * scales).ravel()
 

@@ -1,129 +1,101 @@
-"""Features under one protocol, and the ranking that follows. Intervals are over the test images."""
+"""Features under one protocol, and the ranking that follows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ssl_trainers.core.inference import Inference
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import FOLDS, few_per_class, stratified_folds
-from ssl_trainers.engines.base import Arrays
-from ssl_trainers.errors import TrainingDiverged, UserError
-from ssl_trainers.evaluation import classifiers
-from ssl_trainers.evaluation.few_labels import accuracy_by_labels
+from ssl_trainers.evaluation.frozen import FrozenProbes
 from ssl_trainers.evaluation.geometry import effective_rank
-from ssl_trainers.evaluation.scores import gain_interval, wilson_interval
+from ssl_trainers.evaluation.scores import Verdicts, overall_scores
+from ssl_trainers.evaluation.splits import Split, verdicts_of
+from ssl_trainers.evaluation.transfer import Probes
 from ssl_trainers.models.catalog import FEATURES
-
-
-class Split(NamedTuple):
-    known: ImageSet
-    tested: ImageSet
-    fold: int | None = None  # as --held-out-fold counts
 
 
 @dataclass(frozen=True)
 class Score:
-    """Plain values, so that JSON can keep it."""
+    """Plain values, so that JSON can keep it. The lists have an item for each split."""
 
-    effective_rank: float
-    hits: list[bool] = field(default_factory=list)  # for each test image; none without labels
-    curve: list[tuple[float, float]] = field(default_factory=list)  # labels per class, accuracy
+    effective_rank: float | None
+    predictions: list[list[int]] = field(default_factory=list)
+    curves: list[list[tuple[int, float]]] = field(
+        default_factory=list
+    )  # labels per class, accuracy
 
     @classmethod
     def pooled(cls, scores: Sequence["Score"]) -> "Score":
-        """Of networks that were each trained for one fold."""
-        hits = [hit for score in scores for hit in score.hits]
-        labels = float(np.mean([score.curve[-1][0] for score in scores]))
-        rank = float(np.mean([score.effective_rank for score in scores]))
-        return cls(rank, hits, [(labels, float(np.mean(hits)))])
-
-
-def splits_of(
-    labelled: ImageSet, validation: ImageSet | None, per_class: int | None, seed: int
-) -> list[Split]:
-    """Without a validation set, as many folds as it takes to test on enough images."""
-    if validation is not None:
-        tested = validation.labelled_like(labelled.classes)
-        return [Split(few_per_class(labelled, per_class, seed), tested)]
-    splits: list[Split] = []
-    for fold, (known, held_out) in enumerate(stratified_folds(labelled.labels, FOLDS, seed), 1):
-        if sum(len(split.tested) for split in splits) < classifiers.ENOUGH_HELD_OUT:
-            few = few_per_class(labelled.subset(known), per_class, seed)
-            splits.append(Split(few, labelled.subset(held_out), fold))
-    if not splits:
-        raise UserError(
-            f"{labelled.source} has one example of each class, so none can be tested. Label "
-            "more, or give both --labelled-data and --val-data."
+        """Of networks that were each trained for one seed or fold."""
+        ranks = [score.effective_rank for score in scores if score.effective_rank is not None]
+        return cls(
+            float(np.mean(ranks)) if ranks else None,
+            [one for score in scores for one in score.predictions],
+            [one for score in scores for one in score.curves],
         )
-    return splits
+
+    def verdicts(self, splits: Sequence[Split]) -> Verdicts:
+        return verdicts_of(splits, [np.array(one) for one in self.predictions])
 
 
 def score_features(
-    extract: Inference,
-    weights: Arrays,
-    sample: ImageSet,
-    splits: Sequence[Split],
-    mode: str,
-    seed: int,
+    probes: Probes, sample: ImageSet | None, splits: Sequence[Split], start: int | None
 ) -> Score:
-    def features(images: ImageSet) -> np.ndarray:
-        values = extract(weights, images)[FEATURES]
-        if not np.isfinite(values).all():
-            raise TrainingDiverged("Its features are not finite.")
-        return values
-
-    rank = effective_rank(features(sample))
-    if not splits:
-        return Score(rank)
-    fit, settings = classifiers.fitter(mode)
-    hits: list[bool] = []
-    curves = []
-    for split in splits:
-        known, tested = ((features(images), images.labels) for images in split[:2])
-        fitted = classifiers.fit_tuned(fit, settings, *known, seed)
-        hits += (fitted.predict(tested[0]).argmax(axis=1) == tested[1]).tolist()
-        curves.append(accuracy_by_labels(fit, fitted.setting, known, tested, seed))
-    labels = float(np.mean([len(split.known) / len(split.known.classes) for split in splits]))
-    counts = [n for n in curves[0] if n < labels and all(n in curve for curve in curves)]
-    curve = [(float(n), float(np.mean([curve[n] for curve in curves]))) for n in counts]
-    return Score(rank, hits, [*curve, (labels, float(np.mean(hits)))])
+    """`start` is None, or the seed of the untrained weights."""
+    untrained = start is not None
+    attempts = [probes.attempt(split, untrained) for split in splits]
+    predictions = [attempt.predictions[attempt.layer].tolist() for attempt in attempts]
+    if not isinstance(probes, FrozenProbes):
+        return Score(None, predictions)
+    pairs = zip(splits, attempts, strict=True)
+    curves = [list(probes.with_fewer_labels(split, untrained, one).items()) for split, one in pairs]
+    rank = effective_rank(probes.features(sample, start)[FEATURES]) if sample else None
+    return Score(rank, predictions, curves)
 
 
 def ranking(
-    scores: Mapping[str, Score], baselines: Mapping[str, str], facts: Mapping[str, dict[str, Any]]
+    scores: Mapping[str, Score],
+    splits: Sequence[Split],
+    baselines: Mapping[str, str],
+    facts: Mapping[str, dict[str, Any]],
+    measure: str = "accuracy",
+    winner: str | None = None,
 ) -> list[dict[str, Any]]:
     """Best first. `baselines` names the random start of each method; the rest are references."""
+    verdicts = {name: score.verdicts(splits) for name, score in scores.items() if splits}
 
     def merit(name: str) -> float:
-        return float(np.mean(scores[name].hits or scores[name].effective_rank))
+        return verdicts[name].mean(measure) if splits else scores[name].effective_rank or 0
 
-    order = sorted(scores, key=merit, reverse=True)
-    winner = next(name for name in order if name in baselines)
+    order = list(scores) if winner else sorted(scores, key=merit, reverse=True)
+    winner = winner or next((name for name in order if name in baselines), order[0])
     entries = []
     for name in order:
-        score, hits = scores[name], np.array(scores[name].hits, bool)
         entry: dict[str, Any] = {"method": name, "accuracy": None}
-        entry["effective_rank"] = score.effective_rank
-        if len(hits):
-            entry |= {
-                "accuracy": merit(name),
-                "accuracy_interval": wilson_interval(int(hits.sum()), len(hits)),
-                "accuracy_by_labels_per_class": list(map(list, score.curve)),
-            }
+        entry["effective_rank"] = scores[name].effective_rank
+        if splits:
+            entry |= overall_scores(verdicts[name])
+            entry["accuracy_by_labels_per_class"] = _curve(scores[name], splits, entry["accuracy"])
             for key, other in (("winner", winner), ("random", baselines.get(name, name))):
                 if other != name:
-                    low, high = gain_interval(hits, np.array(scores[other].hits, bool))
+                    difference, (low, high) = verdicts[name].gain_over(verdicts[other], measure)
                     entry[f"against_{key}"] = {
                         "method": other,
-                        "difference": merit(name) - merit(other),
+                        "difference": difference,
                         "interval": [low, high],
                         "within_noise": low <= 0 <= high,
                     }
         entries.append(entry | {"reference": name not in baselines} | facts[name])
     return entries
+
+
+def _curve(score: Score, splits: Sequence[Split], accuracy: float) -> list[list[float]]:
+    labels = float(np.mean([len(split.known) / len(split.known.classes) for split in splits]))
+    curves = [dict(curve) for curve in score.curves] or [{}]
+    counts = [n for n in curves[0] if n < labels and all(n in curve for curve in curves)]
+    points = [[float(n), float(np.mean([curve[n] for curve in curves]))] for n in counts]
+    return [*points, [labels, accuracy]]
 
 
 def remarks(entry: Mapping[str, Any]) -> str:

@@ -16,6 +16,7 @@ from ssl_trainers.core.inference import BatchedFunction
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.datasets.arrays import LUMA
 from ssl_trainers.datasets.decode import Size
+from ssl_trainers.datasets.reading import PICTURES, Reading
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
 from ssl_trainers.errors import UserError
@@ -44,6 +45,7 @@ class Extractor:
     channels: int
     weights: Arrays
     build: Callable[[], Network]  # once an engine runs
+    reading: Reading = PICTURES  # of the images that it was trained on
 
     def provenance(self) -> dict[str, str]:
         content = hashlib.sha256()
@@ -62,7 +64,7 @@ class Extractor:
                 "Give --extractor a run of your own on such images."
             )
 
-    def compile(self, engine: Engine) -> BatchedFunction:
+    def compile(self, engine: Engine, batch_size: int | None = None) -> BatchedFunction:
         network = self.build()
 
         def extract(weights: Tensors, batch: Batch) -> Tensors:
@@ -74,7 +76,11 @@ class Extractor:
             return network(weights, images)
 
         # These networks halve their input early, so they take larger batches than ours.
-        return BatchedFunction(engine, extract, self.size[0] * self.size[1] // 4)
+        return BatchedFunction(engine, extract, self.size[0] * self.size[1] // 4, batch_size)
+
+
+def names_extractor(choice: object) -> bool:
+    return choice in _ON_THE_HUB and not Path(str(choice)).exists()
 
 
 def open_extractor(choice: str, compute: Compute) -> Extractor:
@@ -141,7 +147,9 @@ def _of_run(run: StoredRun) -> Extractor:
     variables = [n for n in run.checkpoint.names if not n.startswith(("optimizer/", "average/"))]
     name = f"{run.record.method} run {run.folder.path.resolve()}, step {run.checkpoint.step}"
     weights = evaluated_weights(run.checkpoint, variables)
-    return Extractor(name, (data.height, data.width), data.channels, weights, build)
+    return Extractor(
+        name, (data.height, data.width), data.channels, weights, build, run.config.reading
+    )
 
 
 def _named(network: Callable[..., tuple[Tensor, Tensor]], *inputs: Tensor) -> Tensors:

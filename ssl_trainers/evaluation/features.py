@@ -1,5 +1,6 @@
 """A backbone's layers as vectors."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,14 @@ def require_backbone(networks: Networks) -> Any:
     return networks.trainer.backbone
 
 
+def as_vectors(values: Tensor, pool: bool = True) -> Tensor:
+    if pool and values.ndim == 5:  # over a clip's time
+        values = ops.mean(values, axis=1)
+    for pooling in models.probe_pooling(values.shape[1:], pool):
+        values = pooling(values)
+    return ops.reshape(values, (-1, math.prod(values.shape[1:])))
+
+
 def feature_extractor(
     run: LoadedRun, layers: Sequence[str], pool: bool = True, batch_size: int | None = None
 ) -> Inference:
@@ -28,14 +37,7 @@ def feature_extractor(
     require_backbone(run.networks)
 
     def vectors(batch: Batch) -> dict[str, Tensor]:
-        maps, flat = run.networks.trainer.feature_maps(batch.images), {}
-        for layer in layers:
-            values = maps[layer]
-            if pool and values.ndim == 5:  # over a clip's time
-                values = ops.mean(values, axis=1)
-            for pooling in models.probe_pooling(values.shape[1:], pool):
-                values = pooling(values)
-            flat[layer] = ops.reshape(values, (values.shape[0], -1))
-        return flat
+        maps = run.networks.trainer.feature_maps(batch.images)
+        return {layer: as_vectors(maps[layer], pool) for layer in layers}
 
     return Inference(run.engine, run.networks, vectors, batch_size)

@@ -61,8 +61,9 @@ class Sampler:
         draws = (generator(seed, Purpose.LATENTS, int(number)) for number in numbers)
         return np.stack([draw.standard_normal(self._latent_size, np.float32) for draw in draws])
 
-    def with_weights(self, weights: Arrays) -> Generate:
-        run = self._generate(weights | self._fresh_statistics(weights))
+    def with_weights(self, weights: Arrays, rounded: bool = True) -> Generate:
+        """Unless they are `rounded` to bytes, the images run from -1 to 1."""
+        run = self._generate(self.calibrated(weights))
 
         def generate(latents: np.ndarray) -> np.ndarray:
             batches = []
@@ -71,8 +72,9 @@ class Sampler:
                     latents[start : start + self._batch], (self._batch, self._latent_size)
                 )
                 with self._engine.explaining_failures():
-                    batches.append(to_bytes(run({"latents": full})["images"]))
-            return np.concatenate(batches)[: len(latents)]
+                    batches.append(run({"latents": full})["images"])
+            images = np.concatenate(batches)[: len(latents)]
+            return to_bytes(images) if rounded else images
 
         return generate
 
@@ -85,8 +87,8 @@ class Sampler:
         labels = np.full(count, UNLABELLED, np.int32)
         return ImageSet("the samples", pixels, names, np.zeros(count), np.arange(count), labels, ())
 
-    def _fresh_statistics(self, weights: Arrays) -> Arrays:
-        """The stored ones belong to the live weights, not to their average."""
+    def calibrated(self, weights: Arrays) -> Arrays:
+        """With fresh statistics: the stored ones belong to the live weights, not their average."""
         # From zero, a moving statistic becomes (1 − momentum) times the batch's.
         moved = self._moved(
             weights | {name: np.zeros_like(weights[name]) for name in self._momenta}
@@ -94,7 +96,7 @@ class Sampler:
         shape = _CALIBRATION_BATCHES, self._batch, self._latent_size
         latents = generator(0, Purpose.EVALUATION, 2).standard_normal(shape, np.float32)
         batches = [moved({"latents": batch}) for batch in latents]
-        return {
+        return weights | {
             name: np.mean([batch[name] for batch in batches], axis=0) / np.float32(1 - momentum)
             for name, momentum in self._momenta.items()
         }

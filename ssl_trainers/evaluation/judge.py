@@ -42,7 +42,7 @@ class Judge:
 
     def cached_statistics(self, images: ImageSet) -> Statistics:
         """Found again by the images' content and size, the extractor's weights and the resize."""
-        data = {k: v for k, v in asdict(images.info()).items() if k != "classes"}
+        data = {k: v for k, v in asdict(images.info()).items() if not k.startswith("class")}
         notes = {"version": _VERSION, **self.provenance, **data}
 
         def build(entry: Path) -> None:

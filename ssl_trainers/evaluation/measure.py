@@ -10,27 +10,38 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.identities import identity_figures
-from ssl_trainers.evaluation.stored import LoadedRun
+from ssl_trainers.evaluation.stored import LoadedRun, StoredRun
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
+from ssl_trainers.trainers.linear_probe import LinearProbe
 from ssl_trainers.trainers.metric import EMB, Metric
+from ssl_trainers.trainers.supervised import Supervised
+from ssl_trainers.trainers.wsci import WSCI
 
 _MONITORED = {"images": 256, "people": 128, "videos": 32}
 
 
-def measure(run: LoadedRun, images: ImageSet) -> dict[str, float]:
+def measure(run: LoadedRun, images: ImageSet, batch_size: int | None = None) -> dict[str, float]:
     trainer = run.networks.trainer
-    measured = Inference(run.engine, run.networks, trainer.measure)(run.weights, images)
+    measured = Inference(run.engine, run.networks, trainer.measure, batch_size)(run.weights, images)
     if isinstance(trainer, Metric):
         return identity_figures(run.engine, trainer, images, measured[EMB], run.step - 1)
     return trainer.overall_figures(measured)
 
 
-def class_probabilities(run: LoadedRun, images: ImageSet, ten_crop: bool = False) -> Arrays:
+def require_ten_crop(run: StoredRun) -> None:
+    if not isinstance(run.trainer, Supervised | LinearProbe):
+        raise UserError(f"--ten-crop is for classifiers of images, not for {run.record.method}.")
+
+
+def class_probabilities(
+    run: LoadedRun, images: ImageSet, ten_crop: bool = False, batch_size: int | None = None
+) -> Arrays:
     """[N, classes] from each of a classifier's heads, averaged over the test crops."""
     trainer: Any = run.networks.trainer
-    classify = Inference(run.engine, run.networks, trainer.classify)
-    if isinstance(images, VideoSet):  # a video method crops its clips itself
+    classify = Inference(run.engine, run.networks, trainer.classify, batch_size)
+    if isinstance(images, VideoSet) or isinstance(trainer, WSCI):  # these crop by themselves
         return classify(run.weights, images)
     crop = trainer.config.test_crop
     views = fixed_views(images.size, USUAL_CROP if ten_crop and crop == 1 else crop, ten_crop)
@@ -45,7 +56,7 @@ class ValidationMonitor(Monitor):
 
     def __init__(self, engine: Engine, images: ImageSet) -> None:
         self._engine = engine
-        self._images = random_subset(images, _MONITORED[images.noun])
+        self._images = random_subset(images.each_tile(), _MONITORED[images.noun])
         self._inference: Inference | None = None
 
     def observe(self, moment: Moment) -> Observation:

@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ssl_trainers.core.settings import Settings, flag, setting
+from ssl_trainers.core.settings import flag, setting
 from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.splits import Trials
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.views import USUAL_CROP
 
@@ -22,12 +23,10 @@ _APPLIES_TO = {
 }
 
 
-class Protocol(Settings):
+class Protocol(Trials):
     mode: Literal["knn", "linear", "finetune"] = setting("linear", "what is learned from labels")
-    labels_per_class: int | None = setting(None, "use so many of each class", at_least=1)
-    seed: int = setting(0, "decides the labels drawn and the random start", at_least=0)
     image_size: tuple[int, ...] | None = setting(
-        None, "by default the run's", at_least=8, at_most=4096
+        None, "by default the run's, or 224", at_least=8, at_most=4096
     )
     crop: float | None = setting(
         None,

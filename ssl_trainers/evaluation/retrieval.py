@@ -6,9 +6,8 @@ import numpy as np
 
 from ssl_trainers.console import log
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.evaluation.features import feature_extractor
+from ssl_trainers.evaluation.frozen import FrozenProbes
 from ssl_trainers.evaluation.geometry import unit_rows
-from ssl_trainers.evaluation.stored import LoadedRun
 from ssl_trainers.models.catalog import FEATURES
 
 TOP_K = (1, 5, 10, 20, 50)
@@ -16,14 +15,13 @@ _QUERIES_AT_ONCE = 256
 
 
 def retrieve_both(
-    run: LoadedRun, queries: ImageSet, gallery: ImageSet, seed: int
+    probes: FrozenProbes, queries: ImageSet, gallery: ImageSet, seed: int
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The results of the run and of a random start, and the run's ranking."""
     log.info(f"Retrieving for {len(queries):,} queries among {len(gallery):,} {gallery.noun}")
-    extract = feature_extractor(run, [FEATURES])
     pretrained, baseline = (
-        rank(extract(weights, queries)[FEATURES], extract(weights, gallery)[FEATURES])
-        for weights in (run.weights, run.networks.initial_weights(seed))
+        rank(*(probes.features(images, start)[FEATURES] for images in (queries, gallery)))
+        for start in (None, seed)
     )
     return {
         "retrieval": top_k(gallery.labels[pretrained], queries.labels),

@@ -1,6 +1,7 @@
 """A run opened for reading. It may still be training."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +19,11 @@ from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
 from ssl_trainers.files import PathLike
 from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.trainers.linear_probe import LinearProbe
 from ssl_trainers.trainers.registry import find_method
+from ssl_trainers.trainers.supervised import Supervised
+from ssl_trainers.trainers.video_supervised import VideoSupervised
+from ssl_trainers.trainers.wsci import WSCI
 
 
 @dataclass(frozen=True)
@@ -36,22 +41,38 @@ class LoadedRun:
 
 
 class StoredRun:
-    """Everything short of `load` works without an engine."""
+    """Everything short of `load` works without an engine. `reading` overrides image settings."""
 
-    def __init__(self, path: PathLike, compute: Compute, checkpoint: int | PathLike | None) -> None:
+    is_imported = False
+
+    def __init__(
+        self,
+        path: PathLike,
+        compute: Compute,
+        checkpoint: int | PathLike | None,
+        reading: Mapping[str, Any] | None = None,
+    ) -> None:
         self.folder = RunFolder(path)
         self.record = self.folder.read()
         self.checkpoint = self.folder.checkpoint(checkpoint)
-        backend = choose_backend(compute.backend, self.record.runtime.get("backend"))
-        self.compute = compute.replace(backend=backend)
-        prepare(backend)  # a user's method may import Keras
+        self.name, self.step = os.path.abspath(path), self.checkpoint.step
+        self.as_init = str(self.checkpoint.path.resolve())
+        self.variable_names: Collection[str] = self.checkpoint.names
+        self._choose_engine(compute, self.record.runtime.get("backend"))
         _, trainer_class = find_method(self.record.method)
-        self.config = trainer_class.config_class.parse(self.record.settings)
-        self.trainer: Trainer[Any] = trainer_class(self.config, self.record.data)
+        stored = trainer_class.config_class.parse(self.record.settings)
+        self.trainer: Trainer[Any] = trainer_class(stored, self.record.data)
+        self.config = (
+            type(stored).parse(self.record.settings | dict(reading)) if reading else stored
+        )
 
     @property
     def takes_videos(self) -> bool:
         return self.record.data.frame_rate is not None
+
+    @property
+    def is_classifier(self) -> bool:
+        return isinstance(self.trainer, Supervised | VideoSupervised | WSCI | LinearProbe)
 
     @property
     def layers(self) -> list[str]:
@@ -61,6 +82,24 @@ class StoredRun:
         if layer not in (known := [*self.layers, *others]):
             raise UserError(f"{setting} '{layer}' is no layer. Choose from {', '.join(known)}.")
 
+    def feature_layer(self, asked: str | None) -> str:
+        """By default the method's own embedding, or else `features`."""
+        layer = asked or (*self.trainer.own_layers, FEATURES)[0]
+        self.require_layer(layer, "--layer", self.trainer.own_layers)
+        return layer
+
+    def input_size(self, asked: Size | None) -> Size:
+        if asked and self.takes_videos:
+            raise UserError("--image-size is for images; clips are cut as in the run. Drop it.")
+        return asked or (self.record.data.height, self.record.data.width)
+
+    def require_classifier(self) -> None:
+        if not self.is_classifier:
+            raise UserError(
+                f"{self.name} is a run of {self.record.method}, which knows no classes. Name what "
+                "'transfer --mode finetune' or 'train supervised' wrote."
+            )
+
     def open_data(
         self, source: PathLike, image_root: PathLike | None, size: Size | None = None
     ) -> ImageSet:
@@ -68,10 +107,17 @@ class StoredRun:
         data = self.record.data
         like = replace(data, height=size[0], width=size[1]) if size else data
         options = {"image_root": image_root, "cache_gb": self.compute.cache_gb}
-        return self.trainer.open_data(self.config, source, like, **options)
+        images = self.trainer.open_data(self.config, source, like, **options)
+        self.config = self.config.with_reading_of(images.reading)  # later sets are read alike
+        return images
 
     def load(self) -> LoadedRun:
         engine = self.compute.start()
-        log.info(f"Step {self.checkpoint.step:,} of {self.folder.path}; {engine.description}")
+        log.info(f"Step {self.step:,} of {self.folder.path}; {engine.description}")
         networks = Networks(self.trainer, self.compute.precision_on(engine))
         return LoadedRun.at(self.checkpoint, engine, networks)
+
+    def _choose_engine(self, compute: Compute, preferred: str | None) -> None:
+        backend = choose_backend(compute.backend, preferred)
+        self.compute = compute.replace(backend=backend)
+        prepare(backend)  # a user's method may import Keras

@@ -28,7 +28,7 @@ class SampleMonitor(Monitor):
 
     def __init__(self, engine: Engine, real: ImageSet, count: int) -> None:
         self._engine, self._count = engine, count
-        self._real = random_subset(real, count)
+        self._real = random_subset(real.each_tile(), count)
         self._sampler: Sampler | None = None
         self._judge = self._find_judge() if min(count, len(real)) > 1 else None
         if self._judge:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,21 +15,26 @@ import numpy as np
 from ssl_trainers.console import log, quietly
 from ssl_trainers.core import launch
 from ssl_trainers.core.config import ARCHITECTURE
+from ssl_trainers.core.image_settings import IMAGE_SETTINGS
 from ssl_trainers.core.launch import Plan
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.datasets.folds import FOLDS, groups_of, stratified_folds
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.listing import digest
-from ssl_trainers.datasets.sampling import FOLDS, random_subset, stratified_folds
+from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.errors import TrainingDiverged, UserError
+from ssl_trainers.evaluation.classifiers import example_weights
 from ssl_trainers.evaluation.measure import class_probabilities
 from ssl_trainers.evaluation.protocol import Attempt, Protocol
+from ssl_trainers.evaluation.splits import Split
 from ssl_trainers.evaluation.stored import LoadedRun, StoredRun
 from ssl_trainers.files import write_json
 from ssl_trainers.trainers.registry import find_method
 from ssl_trainers.trainers.video import CLIP_SETTINGS
 
 _RATES = {"finetune": (3e-4, 1e-3, 3e-3, 1e-2), "augmented": (0.003, 0.01, 0.03, 0.1)}
+_IMPORTED_RATES = (1e-5, 1e-4, 1e-3, 1e-2)  # wider: well-trained weights want gentle steps
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 2000
 _SEARCH_SHARE = 1 / 4  # of the final run's length
 # Any sooner, batch-norm statistics still hold their starting values, which wrongs the random start.
@@ -36,64 +42,88 @@ _FEWEST_SEARCH_STEPS = 200
 _MOST_HELD_OUT = 2000
 
 
-def plan_both(
-    source: StoredRun, protocol: Protocol, training: ImageSet, sources: Sources, out: Path
-) -> tuple[Plan, Plan]:
-    """The runs from the pretrained and from the random start, which differ in --init alone."""
-    fine_tuning = protocol.mode == "finetune"
-    classifier = "video-supervised" if source.takes_videos else "supervised"
-    method, trainer_class = find_method(classifier if fine_tuning else "linear-probe")
-    inherited = ARCHITECTURE + (CLIP_SETTINGS if source.takes_videos else ())
-    settings = {
-        **{name: getattr(source.config, name) for name in inherited},
-        "image_size": training.size,
-        "stretch": source.config.stretch,
-        "seed": protocol.seed,
-        **_length(protocol, len(training), trainer_class.config_class.batch_size),
-    }
-    if not source.takes_videos:
-        settings["test_crop"] = protocol.test_crop
-    loaded = ["backbone"]
-    if fine_tuning:
-        loaded, trained = _scopes(source, protocol)
-        settings |= {"train_scopes": trained, "labels_per_class": protocol.labels_per_class}
+class TrainedProbes:
+    """The first seed's runs on all the labels are `out`, or `out`/probe, and `out`/baseline."""
+
+    def __init__(self, source: StoredRun, protocol: Protocol, sources: Sources, out: Path) -> None:
+        self._source, self._protocol, self._sources, self._out = source, protocol, sources, out
+        usual = _IMPORTED_RATES if source.is_imported and protocol.mode == "finetune" else None
+        self._rates = protocol.learning_rates or usual or _RATES[protocol.kind]
+
+    def require_free(self, split: Split) -> None:
+        """Refuse another transfer's folder before any search."""
+        for plan in (self._plan(split, untrained) for untrained in (False, True)):
+            plan.run.require_run_or_empty()
+            if plan.run.exists():
+                launch.agreed_with_run(_at_rate(plan, plan.run.read().settings["learning_rate"]))
+
+    def attempt(self, split: Split, untrained: bool) -> Attempt:
+        """Of a fold's run, only the predictions are kept."""
+        plan = self._plan(split, untrained)
+        if split.fold is None:
+            return self._train_and_test(plan, split)
+        sets = (images.info().fingerprint for images in (split.known, split.tested))
+        subject = digest([plan.config, self._rates, self._protocol, *sets])
+        run, memo = (self._out / ".folds" / f"{subject}{ending}" for ending in ("", ".json"))
+        if not memo.exists():
+            with quietly():
+                found = self._train_and_test(dataclasses.replace(plan, run=RunFolder(run)), split)
+            lists = {layer: values.tolist() for layer, values in found.predictions.items()}
+            write_json(memo, [lists, found.layer, found.chosen])
+            log.info(f"  fold {split.fold}: at a rate of {found.chosen['learning_rate']:g}")
+        shutil.rmtree(run, ignore_errors=True)
+        lists, layer, chosen = json.loads(memo.read_text())
+        return Attempt({name: np.array(values) for name, values in lists.items()}, layer, chosen)
+
+    def _train_and_test(self, plan: Plan, split: Split) -> Attempt:
+        protocol = self._protocol
+        with launch.writing(plan):
+            rate, layer = _remembered_search(plan, split.known, self._rates, protocol)
+            probabilities = _fit(_at_rate(plan, rate), split.known, split.tested, protocol.ten_crop)
+        predictions = {name: values.argmax(axis=1) for name, values in probabilities.items()}
+        return Attempt(predictions, layer or list(predictions)[-1], {"learning_rate": rate})
+
+    def _plan(self, split: Split, untrained: bool) -> Plan:
+        """The two starts differ in --init alone."""
+        source, protocol = self._source, self._protocol
+        fine_tuning = protocol.mode == "finetune"
+        classifier = "video-supervised" if source.takes_videos else "supervised"
+        method, trainer_class = find_method(classifier if fine_tuning else "linear-probe")
+        inherited = (*ARCHITECTURE, *IMAGE_SETTINGS, "stretch", "preset", "options")
+        inherited += CLIP_SETTINGS if source.takes_videos else ()
+        settings = {
+            **{name: getattr(source.config, name) for name in inherited},
+            "image_size": split.known.size,
+            "seed": split.seed,
+            "class_weights": protocol.class_weights,
+            **_length(protocol, len(split.known), trainer_class.config_class.batch_size),
+        }
         if not source.takes_videos:
-            settings["head"] = "flatten" if source.config.model.startswith("alexnet") else "mean"
-    else:
-        settings |= {"layers": protocol.layers, "pool": protocol.pool}
-    settings |= _overrides(
-        protocol, reserved={*settings, "learning_rate", "init", "minutes"} - {"head"}
-    )
-    random_start = trainer_class.config_class.parse(settings)
-    pretrained = random_start.replace(
-        init=str(source.checkpoint.path.resolve()), init_scopes=tuple(loaded)
-    )
-    runtime = Runtime(**vars(source.compute), towers=1)
-    first, second = (
-        Plan(RunFolder(folder), method, trainer_class, config, runtime, sources)
-        for folder, config in [
-            (out if fine_tuning else out / "probe", pretrained),
-            (out / "baseline", random_start),
-        ]
-    )
-    for plan in (first, second):  # refuse another transfer's folder before the search
-        plan.run.require_run_or_empty()
-        if plan.run.exists():
-            launch.agreed_with_run(_at_rate(plan, plan.run.read().settings["learning_rate"]))
-    return first, second
+            settings["test_crop"] = protocol.test_crop
+        loaded = ["backbone"]
+        if fine_tuning:
+            loaded, trained = _scopes(source, protocol)
+            settings |= {"train_scopes": trained, "labels_per_class": protocol.labels_per_class}
+            if not source.takes_videos:
+                settings["head"] = (
+                    "flatten" if source.config.model.startswith("alexnet") else "mean"
+                )
+        else:
+            settings |= {"layers": protocol.layers, "pool": protocol.pool}
+        reserved = {*settings, "learning_rate", "init", "minutes"} - {"head", "preset"}
+        config = trainer_class.config_class.parse(settings | _overrides(protocol, reserved))
+        if not untrained:
+            config = config.replace(init=source.as_init, init_scopes=tuple(loaded))
+        folder = self._out / (f"seed{split.seed}" if split.seed != protocol.seed else "")
+        folder /= "baseline" if untrained else "" if fine_tuning else "probe"
+        runtime = Runtime(**vars(source.compute), towers=1)
+        return Plan(RunFolder(folder), method, trainer_class, config, runtime, self._sources)
 
 
-def train_and_test(plan: Plan, training: ImageSet, test: ImageSet, protocol: Protocol) -> Attempt:
-    with launch.writing(plan):
-        rate, layer = _remembered_search(plan, training, protocol)
-        probabilities = _fit(_at_rate(plan, rate), training, test, protocol.ten_crop)
-    predictions = {name: values.argmax(axis=1) for name, values in probabilities.items()}
-    return Attempt(predictions, layer or list(predictions)[-1], {"learning_rate": rate})
-
-
-def _remembered_search(plan: Plan, training: ImageSet, protocol: Protocol) -> tuple[float, str]:
-    rates = protocol.learning_rates or _RATES[protocol.kind]
-    subject = digest([plan.config, rates, training.info().fingerprint])
+def _remembered_search(
+    plan: Plan, training: ImageSet, rates: tuple[float, ...], protocol: Protocol
+) -> tuple[float, str]:
+    subject = digest([plan.config, rates, training.info().fingerprint, protocol.group_by])
     memo = plan.run.path / f".search-{subject}.json"
     if not memo.exists():
         write_json(memo, _search(plan, training, rates, several_layers=len(protocol.layers) > 1))
@@ -105,14 +135,17 @@ def _search(
     plan: Plan, images: ImageSet, rates: tuple[float, ...], several_layers: bool
 ) -> tuple[float, str]:
     """The best rate and layer of short runs on four fifths of the labels."""
-    folds = stratified_folds(images.labels, FOLDS, plan.config.seed)
+    folds = stratified_folds(images.labels, FOLDS, plan.config.seed, groups_of(images))
     if not folds or (len(rates) == 1 and not several_layers):
         return rates[(len(rates) - 1) // 2], ""
     training, held_out = (images.subset(positions) for positions in folds[0])
     held_out = random_subset(held_out, _MOST_HELD_OUT)
     full = plan.config.steps or 0
     steps = max(math.ceil(_SEARCH_SHARE * full), min(full, _FEWEST_SEARCH_STEPS))
-    scores = {}
+    scores, weights = (
+        {},
+        example_weights(held_out.labels, getattr(plan.config, "class_weights", False)),
+    )
     for rate in rates:
         with _trial(_at_rate(plan, rate), steps) as trial:
             try:
@@ -122,7 +155,8 @@ def _search(
         for layer, values in probabilities.items():
             # Few labels often tie on accuracy; the probability of the true class settles it.
             hits = values.argmax(axis=1) == held_out.labels
-            scores[rate, layer] = hits.mean(), values[np.arange(len(hits)), held_out.labels].mean()
+            of_truth = values[np.arange(len(hits)), held_out.labels]
+            scores[rate, layer] = np.mean(weights * hits), np.mean(weights * of_truth)
         best = max(score[0] for (tried, _), score in scores.items() if tried == rate)
         log.info(f"  learning rate {rate:g}: {best:.3f} on {len(held_out):,} held-out labels")
     if not scores:
@@ -172,7 +206,7 @@ def _scopes(source: StoredRun, protocol: Protocol) -> tuple[list[str], list[str]
         )
     loaded = layers[: protocol.load_layers]
     # A video network's hidden layers go with its last convolution.
-    has_neck = source.takes_videos and any(n.startswith("neck/") for n in source.checkpoint.names)
+    has_neck = any(name.startswith("neck/") for name in source.variable_names)
     neck = ["neck"] if has_neck else []
     with_neck = loaded + neck if loaded == layers else loaded
     if protocol.train_layers is None:

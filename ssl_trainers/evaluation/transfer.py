@@ -1,61 +1,60 @@
 """A run's features under a classifier, beside the same network from a random start."""
 
+import statistics
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ssl_trainers.console import log
 from ssl_trainers.core.run_folder import Sources
-from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.evaluation.features import feature_extractor
-from ssl_trainers.evaluation.frozen import probe_frozen
+from ssl_trainers.evaluation.frozen import FrozenProbes
 from ssl_trainers.evaluation.protocol import Attempt, Protocol
-from ssl_trainers.evaluation.scores import classification_scores, gain_interval
+from ssl_trainers.evaluation.scores import Verdicts, classification_scores
+from ssl_trainers.evaluation.splits import Split, verdicts_of
 from ssl_trainers.evaluation.stored import StoredRun
-from ssl_trainers.evaluation.trained import plan_both, train_and_test
+from ssl_trainers.evaluation.trained import TrainedProbes
 
-_STARTS = ("From the pretrained weights", "From a random start")
+Probes = FrozenProbes | TrainedProbes
 
 
-def attempt_both(
-    source: StoredRun,
-    protocol: Protocol,
-    training: ImageSet,
-    test: ImageSet,
-    sources: Sources,
-    out: Path,
-) -> list[Attempt]:
-    """The pretrained attempt, then the baseline."""
-    attempts = []
+class Tested(NamedTuple):
+    """One start, with an attempt for each split."""
+
+    splits: Sequence[Split]
+    attempts: Sequence[Attempt]
+
+    def verdicts(self, layer: str | None = None) -> Verdicts:
+        """By default from the layer that each attempt chose."""
+        return verdicts_of(self.splits, [a.predictions[layer or a.layer] for a in self.attempts])
+
+
+def probes_of(source: StoredRun, protocol: Protocol, sources: Sources, out: Path) -> Probes:
     if protocol.trains_a_network:
-        plans = plan_both(source, protocol, training, sources, out)
-        for start, plan in zip(_STARTS, plans, strict=True):
-            log.info(start)
-            attempts.append(train_and_test(plan, training, test, protocol))
-        return attempts
-    run = source.load()
-    extract = feature_extractor(run, protocol.layers, protocol.pool)
-    untrained = run.networks.initial_weights(protocol.seed)
-    for start, weights in zip(_STARTS, (run.weights, untrained), strict=True):
-        log.info(start)
-        attempts.append(probe_frozen(extract, weights, training, test, protocol))
-    return attempts
+        return TrainedProbes(source, protocol, sources, out)
+    return FrozenProbes(source, protocol)
 
 
-def transfer_results(pretrained: Attempt, baseline: Attempt, test: ImageSet) -> dict[str, Any]:
+def attempt_both(probes: Probes, splits: Sequence[Split]) -> list[Tested]:
+    """The pretrained start, then the baseline."""
+    starts = []
+    for untrained, title in enumerate(("From the pretrained weights", "From a random start")):
+        log.info(title)
+        starts.append(Tested(splits, [probes.attempt(split, bool(untrained)) for split in splits]))
+    return starts
+
+
+def transfer_results(pretrained: Tested, baseline: Tested) -> dict[str, Any]:
     results: dict[str, Any] = {}
-    hits = []
-    for prefix, attempt in (("", pretrained), ("baseline_", baseline)):
-        predictions = attempt.predictions[attempt.layer]
-        hits.append(predictions == test.labels)
+    ours, theirs = pretrained.verdicts(), baseline.verdicts()
+    for prefix, start, verdicts in (("", pretrained, ours), ("baseline_", baseline, theirs)):
+        first, attempts = start.attempts[0], start.attempts
         figures = {
-            **classification_scores(test.labels, predictions, test.classes),
-            "layer": attempt.layer,
-            "layer_accuracy": {
-                layer: float((found == test.labels).mean())
-                for layer, found in attempt.predictions.items()
-            },
-            "chosen": attempt.chosen,
+            **classification_scores(verdicts, start.splits[0].known.classes),
+            "layer": statistics.mode(attempt.layer for attempt in attempts),
+            "layer_accuracy": {n: start.verdicts(n).mean("accuracy") for n in first.predictions},
+            "chosen": {n: statistics.mode(a.chosen[n] for a in attempts) for n in first.chosen},
         }
         results |= {prefix + name: value for name, value in figures.items()}
-    gain = results["accuracy"] - results["baseline_accuracy"]
-    return results | {"gain": gain, "gain_interval": gain_interval(*hits)}
+    for name, measure in (("gain", "accuracy"), ("balanced_gain", "balanced_accuracy")):
+        results[name], results[f"{name}_interval"] = ours.gain_over(theirs, measure)
+    return results | {"training_images": len(pretrained.splits[0].known), "test_images": ours.count}

@@ -11,8 +11,9 @@ from ssl_trainers.core.batch import Montage
 from ssl_trainers.core.diagnosis import RANK_TAG, SPREAD_TAG
 from ssl_trainers.core.inference import Inference
 from ssl_trainers.core.monitors import Moment, Monitor, Observation
+from ssl_trainers.datasets.folds import stratified_folds
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import random_subset, stratified_folds
+from ssl_trainers.datasets.sampling import evenly_spaced, random_subset
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.evaluation.classifiers import nearest_neighbours
 from ssl_trainers.evaluation.features import feature_extractor
@@ -48,6 +49,8 @@ class Watched(NamedTuple):
             folds = stratified_folds(only.labels, 3, seed=0)
             labelled = [only.subset(positions) for positions in folds[0]] if folds else []
         sizes = count, -(-count // 2)
+        # Only now, so that the tiles of one file stay on one side.
+        training, *labelled = (images.each_tile() for images in (training, *labelled))
         return cls(random_subset(training, count), *map(random_subset, labelled, sizes))
 
 
@@ -99,7 +102,7 @@ def _probe(known: Labelled, tested: Labelled, is_last: bool) -> dict[str, float]
 def _neighbours(features: np.ndarray, images: ImageSet) -> Montage:
     """Each row is an image, then those that are nearest to it."""
     unit = unit_rows(features)
-    queries = np.unique(np.linspace(0, len(unit) - 1, _QUERIES_SHOWN).astype(int))
+    queries = evenly_spaced(len(unit), _QUERIES_SHOWN)
     similarity = unit[queries] @ unit.T
     similarity[np.arange(len(queries)), queries] = np.inf
     nearest = np.argsort(-similarity, axis=1, kind="stable")[:, : 1 + _NEIGHBOURS_SHOWN]

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from ssl_trainers.plug_ins import is_dotted
+
 BackboneName = Literal[
     "convnet4",
     "alexnet",
@@ -22,11 +24,13 @@ BackboneName = Literal[
     "sngan",
     "vit4",
     "vit12",
+    "dinov2",
+    "dinov2-large",
 ]
 TransformerName = Literal["vit4", "vit12"]
 VideoBackboneName = Literal["motion4", "c3d", "c3d-large", "r3d18", "r2plus1d18"]
 ResNetVariant = Literal["small", "torchvision", "slim", "posefix"]
-InputScaling = Literal["imagenet", "vgg", "unit", "signed", "per-image"]
+InputScaling = Literal["imagenet", "imagenet-grey", "vgg", "unit", "signed", "per-image"]
 
 RESNETS = {  # units in each stage, and whether they are bottlenecks
     "resnet18": ((2, 2, 2, 2), False),
@@ -39,6 +43,9 @@ RESNETS = {  # units in each stage, and whether they are bottlenecks
 MOBILENET_STAGES = ((64,), (128, 128), (256, 256), (512,) * 6, (1024, 1024))
 DISCRIMINATORS = ("dcgan", "sngan")  # their depth follows the size of the images
 TRANSFORMERS = {"vit4": 4, "vit12": 12}  # and their numbers of blocks
+DINOV2 = {"dinov2": (12, 384), "dinov2-large": (24, 1024)}  # blocks and channels
+DINOV2_PATCH = 14
+OWN_LAYER = "output"  # the one layer that is known of a user's network
 FEATURES = "features"  # the global mean of a backbone's last layer
 SMALL_STEM_UP_TO = 64  # pixels
 _STRIDES = {"convnet4": 8, "resnet20": 4, "mobilenet": 32, "inception-v3": 32, "inception-small": 4}
@@ -57,7 +64,9 @@ class Architecture:
 
     @property
     def layers(self) -> list[str]:
-        if blocks := TRANSFORMERS.get(self.model):
+        if is_dotted(self.model):
+            return [OWN_LAYER]
+        if blocks := TRANSFORMERS.get(self.model) or DINOV2.get(self.model, [0])[0]:
             return ["patches", *(f"block{number}" for number in range(1, blocks + 1))]
         halvings = self.halvings or 0
         depths = {"convnet4": 4, "motion4": 4, "resnet20": 4, "inception-small": 4}
@@ -67,6 +76,10 @@ class Architecture:
     @property
     def stride(self) -> int:
         """Input pixels per cell of the last layer."""
+        if is_dotted(self.model):  # unknown
+            return 1
+        if self.model in DINOV2:
+            return DINOV2_PATCH
         if self.model in DISCRIMINATORS:
             return 1 << (self.halvings or 0)
         if self.model in TRANSFORMERS:
@@ -77,6 +90,8 @@ class Architecture:
 
     @property
     def least_side(self) -> int:
+        if self.model in DINOV2:
+            return DINOV2_PATCH
         return 75 if self.model == "inception-v3" else 1  # its convolutions do not pad
 
 

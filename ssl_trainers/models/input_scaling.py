@@ -11,6 +11,7 @@ from ssl_trainers.deferred import Tensor
 
 _SCALINGS: dict[str, tuple[Any, Any]] = {  # mean and deviation
     "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "imagenet-grey": (114.495, 57.63),  # the means of the above, for any number of channels
     "vgg": ((123.68, 116.78, 103.94), 1),
     "unit": (0, 255),
     "signed": (127.5, 127.5),
@@ -33,6 +34,9 @@ class InputScaling(keras.layers.Layer):
             return centred * ops.rsqrt(
                 ops.maximum(variance, 127.5**-2 / math.prod(images.shape[1:]))
             )
+        if self._scaling == "imagenet-grey":
+            grey, spread = _SCALINGS[self._scaling]
+            return images * (127.5 / spread) + (127.5 - grey) / spread
         mean, deviation = (
             np.broadcast_to(v, 3).astype(np.float32) for v in _SCALINGS[self._scaling]
         )
@@ -42,4 +46,5 @@ class InputScaling(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         channels = input_shape[-1]
-        return *input_shape[:-1], channels if self._scaling == "per-image" else max(channels, 3)
+        keeps_channels = self._scaling in ("per-image", "imagenet-grey")
+        return *input_shape[:-1], channels if keeps_channels else max(channels, 3)

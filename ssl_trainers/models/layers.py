@@ -95,16 +95,21 @@ class SpectralNorm(keras.layers.Layer):
         )
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        kernel, u = self.normalised_kernel()
+        if training and self.trainable:
+            self.u.assign(u)
+        apply = getattr(self.layer, "convolution_op", ops.matmul)
+        bias = ops.cast(self.layer.bias.value, inputs.dtype)
+        return apply(inputs, ops.cast(kernel, inputs.dtype)) + bias
+
+    def normalised_kernel(self) -> tuple[Tensor, Tensor]:
+        """W/σ, and u after one more step of the power iteration."""
         kernel, u = (ops.cast(weight.value, "float32") for weight in (self.layer.kernel, self.u))
         matrix = ops.reshape(kernel, (-1, kernel.shape[-1]))
         v = ops.stop_gradient(_unit(ops.matmul(matrix, u)))
         image = ops.matmul(ops.transpose(v), matrix)  # vᵀW
         u = ops.stop_gradient(_unit(ops.transpose(image)))
-        if training and self.trainable:
-            self.u.assign(u)
-        kernel = ops.cast(kernel / ops.matmul(image, u)[0, 0], inputs.dtype)
-        apply = getattr(self.layer, "convolution_op", ops.matmul)
-        return apply(inputs, kernel) + ops.cast(self.layer.bias.value, inputs.dtype)
+        return kernel / ops.matmul(image, u)[0, 0], u
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return self.layer.compute_output_shape(input_shape)

@@ -80,12 +80,11 @@ class Block(keras.layers.Layer):
         return input_shape
 
     def _attend(self, x: Tensor, count: int) -> Tensor:
-        """softmax(QKᵀ/√d)·V among the `count` tokens of each image."""
+        """Among the `count` tokens of each image."""
         d = x.shape[-1] // self.heads
         qkv = ops.reshape(self.qkv(x), (-1, count, 3, self.heads, d))
         q, k, v = ops.unstack(ops.transpose(qkv, (2, 0, 3, 1, 4)))  # [B, heads, count, d]
-        weights = ops.softmax(ops.matmul(q * d**-0.5, ops.swapaxes(k, 2, 3)))
-        return ops.reshape(ops.swapaxes(ops.matmul(weights, v), 1, 2), (-1, x.shape[-1]))
+        return ops.reshape(attention(q, k, v), (-1, x.shape[-1]))
 
 
 class PixelDecoder(keras.Model):
@@ -116,6 +115,12 @@ class PixelDecoder(keras.Model):
         for block in self.blocks:
             x = block(x)
         return self.pixels(x)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """softmax(QKᵀ/√d)·V, from [B, heads, count, d] to [B, count, heads, d]."""
+    weights = ops.softmax(ops.matmul(q * q.shape[-1] ** -0.5, ops.swapaxes(k, 2, 3)))
+    return ops.swapaxes(ops.matmul(weights, v), 1, 2)
 
 
 def transformer_stages(architecture: Architecture) -> list[keras.Layer]:

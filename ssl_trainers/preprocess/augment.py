@@ -18,6 +18,14 @@ def random_mirror(images: Tensor, random: Random) -> Tensor:
     return choose(random.coin(), ops.flip(images, axis=2), images)
 
 
+def random_orientation(images: Tensor, random: Random) -> Tensor:
+    """One of the eight flips and quarter turns of a square, or of a rectangle's four."""
+    images = random_mirror(choose(random.coin(), ops.flip(images, axis=1), images), random)
+    if images.shape[1] != images.shape[2]:
+        return images
+    return choose(random.coin(), ops.transpose(images, (0, 2, 1, 3)), images)
+
+
 def random_crop(images: Tensor, random: Random, size: Size) -> Tensor:
     if tuple(images.shape[1:3]) == size:
         return images

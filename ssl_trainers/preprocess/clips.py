@@ -22,7 +22,7 @@ def random_clip_crop(
 
 
 def centre_clip_crop(clips: Tensor, side: int, scale: float, mirrored: bool = False) -> Tensor:
-    ones = np.ones((clips.shape[0], 1), np.float32)
+    ones = np.ones((1, 1), np.float32)  # for all clips alike
     corners = [ones * max((n * scale - side) // 2, 0) for n in clips.shape[2:4]]
     return _crop(clips, corners, side, ones * scale, np.full(len(ones), mirrored))
 
@@ -39,16 +39,16 @@ def _crop(
     clips: Tensor, corners: list[Tensor], side: int, scale: Tensor, mirrored: Tensor
 ) -> Tensor:
     """`corners` [N, 1] count pixels of the rescaled frames. Two matrix products, no transposes."""
-    count, length, height, width, channels = clips.shape
+    _, length, height, width, channels = clips.shape
     centres = np.arange(side, dtype=np.float32)[None] + 0.5
     across = choose(mirrored, centres[:, ::-1].copy(), centres)
     rows = interpolation((corners[0] + centres) / scale - 0.5, height)
     columns = interpolation((corners[1] + across) / scale - 0.5, width)
-    x = ops.matmul(rows[:, None], ops.reshape(clips, (count, length, height, width * channels)))
+    x = ops.matmul(rows[:, None], ops.reshape(clips, (-1, length, height, width * channels)))
     alike = np.eye(channels, dtype=np.float32)[:, None]
     interleaved = ops.transpose(columns, (0, 2, 1))[:, :, None, :, None] * alike
     x = ops.matmul(
-        ops.reshape(x, (count, length * side, width * channels)),
-        ops.reshape(interleaved, (count, width * channels, side * channels)),
+        ops.reshape(x, (-1, length * side, width * channels)),
+        ops.reshape(interleaved, (-1, width * channels, side * channels)),
     )
-    return ops.reshape(x, (count, length, side, side, channels))
+    return ops.reshape(x, (-1, length, side, side, channels))

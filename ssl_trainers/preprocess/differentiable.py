@@ -13,8 +13,8 @@ from ssl_trainers.preprocess.resample import crop
 _LONGEST_SHIFT, _HOLE = 1 / 8, 1 / 2  # of a side
 
 
-def differentiable_augment(images: Tensor, random: Random) -> Tensor:
-    return cut_out(translate(recolour(images, random), random), random)
+def differentiable_augment(images: Tensor, random: Random, colour: bool = True) -> Tensor:
+    return cut_out(translate(recolour(images, random) if colour else images, random), random)
 
 
 def recolour(images: Tensor, random: Random) -> Tensor:

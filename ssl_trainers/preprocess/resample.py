@@ -3,6 +3,8 @@
 Positions are (row, column), and pixel centres lie on whole numbers.
 """
 
+import math
+
 import numpy as np
 
 from ssl_trainers.deferred import Tensor, ops
@@ -101,9 +103,10 @@ def _column(pairs: Tensor, axis: int) -> Tensor:
 def separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Apply `rows` [B, h, H] and `columns` [B, w, W], as two batched matrix products."""
     for matrix in (rows, columns):
-        count, along, across, channels = images.shape
-        mixed = ops.matmul(matrix, ops.reshape(images, (count, along, across * channels)))
-        images = ops.transpose(ops.reshape(mixed, (count, -1, across, channels)), (0, 2, 1, 3))
+        _, along, across, channels = images.shape
+        mixed = ops.matmul(matrix, ops.reshape(images, (-1, along, across * channels)))
+        shape = -1, matrix.shape[-2], across, channels
+        images = ops.transpose(ops.reshape(mixed, shape), (0, 2, 1, 3))
     return images
 
 
@@ -115,4 +118,4 @@ def grid_means(maps: Tensor, grid: Size) -> Tensor:
         matrices.append(np.diff(covered, axis=0).astype(np.float32) * (cells / length))
     if tuple(maps.shape[1:3]) != grid:
         maps = separable(ops.cast(maps, "float32"), *matrices)
-    return ops.reshape(maps, (maps.shape[0], -1))
+    return ops.reshape(maps, (-1, math.prod(maps.shape[1:])))

@@ -61,5 +61,5 @@ def fixed_views(size: Sequence[int], fraction: float, ten_crop: bool = False) ->
 def resize(images: Tensor, size: Size) -> Tensor:
     if tuple(images.shape[1:3]) == size:
         return images
-    corners = ops.zeros((images.shape[0], 2))
+    corners = ops.zeros((1, 2))
     return crop_and_resize(images, corners, corners + np.float32(images.shape[1:3]), size)

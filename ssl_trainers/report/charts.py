@@ -1,4 +1,4 @@
-"""The plots of a report, as SVG. Matplotlib is slow to import, so it is imported when needed."""
+"""A report's plots, as figures. Matplotlib is slow to import, so it is imported when needed."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.report.figures import rendered, shortened
+from ssl_trainers.report.figures import shortened
 
 Points = Sequence[tuple[float, float]]
 
@@ -35,7 +35,7 @@ def line_chart(
     looks: Mapping[str, Mapping[str, Any]],
     labels: tuple[str, str],
     log_x: bool = False,
-) -> bytes:
+) -> Any:
     from matplotlib.figure import Figure
     from matplotlib.ticker import NullLocator
 
@@ -59,10 +59,10 @@ def line_chart(
     legend = figure.legend(lines, names, loc="outside right upper", frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    return rendered(figure, "svg")
+    return figure
 
 
-def panels(series: Mapping[str, Points]) -> bytes:
+def panels(series: Mapping[str, Points]) -> Any:
     """A small plot against the step for each tag."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
@@ -80,7 +80,7 @@ def panels(series: Mapping[str, Points]) -> bytes:
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         axes.yaxis.set_major_locator(MaxNLocator(4))
         _tidy(axes, 8)
-    return rendered(figure, "svg")
+    return figure
 
 
 def _tidy(axes: Any, text_size: int) -> None:

@@ -11,8 +11,8 @@ _MOST_NAMED_CLASSES, _MOST_NUMBERED_CLASSES = 40, 15
 _LONGEST_NAME = 24
 
 
-def plot_confusion(path: Path, counts: Mapping[str, np.ndarray], classes: Sequence[str]) -> None:
-    """One panel for each matrix, coloured by the share of its true class."""
+def plot_confusion(stem: Path, counts: Mapping[str, np.ndarray], classes: Sequence[str]) -> None:
+    """One panel for each matrix, coloured by the share of its true class; as PNG and PDF."""
     from matplotlib.figure import Figure  # slow to import
 
     side = min(9.0, 3.5 + 0.2 * len(classes))
@@ -33,4 +33,5 @@ def plot_confusion(path: Path, counts: Mapping[str, np.ndarray], classes: Sequen
                 axes.text(column, row, str(count), ha="center", va="center", size=8, color=colour)
     panels[0].set_ylabel("true")
     figure.colorbar(image, ax=panels, shrink=0.7, label="share of the true class")
-    save_figure(figure, path)
+    for suffix in (".png", ".pdf"):
+        save_figure(figure, stem.with_suffix(suffix))

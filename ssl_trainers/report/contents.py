@@ -33,6 +33,7 @@ class Ranking(NamedTuple):
     title: str
     results: dict[str, Any]  # as `compare` writes them
     prefix: str = ""  # keeps its methods apart from those of other rankings
+    is_test: bool = False
 
 
 @dataclass
@@ -50,11 +51,19 @@ def gather(folders: Sequence[Path]) -> Contents:
         if "ranking" in results:
             prefix = f"{name}/" if len(names) > 1 else ""
             contents.rankings.append(Ranking(name, results, prefix))
+            if "test" in results:
+                contents.rankings.append(
+                    Ranking(f"{name}, test set", results["test"], prefix, True)
+                )
             firsts = (entry["runs"][0] for entry in results["ranking"] if "runs" in entry)
             contents.runs += [_read_run(folder / run, prefix + run) for run in firsts]
             continue
         if "baseline_accuracy" in results:
             contents.transfers[name] = results
+            if "test" in results:
+                contents.transfers[f"{name}, test set"] = (
+                    results | {"warnings": []} | results["test"]
+                )
         if RunFolder(folder).exists():
             alone.append(_read_run(folder, name))
         elif name not in contents.transfers:

@@ -7,17 +7,18 @@ import numpy as np
 from PIL import Image
 
 from ssl_trainers.core.batch import Montage
-from ssl_trainers.core.montage import displayable, image_montage, to_bytes
+from ssl_trainers.core.montage import image_montage
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
+from ssl_trainers.datasets.sampling import evenly_spaced
 from ssl_trainers.evaluation.geometry import spread, unit_rows
-from ssl_trainers.files import atomic_path, write_text
+from ssl_trainers.files import atomic_path, write_png, write_text
 from ssl_trainers.report.figures import figure_pixels, shortened
 
 _FEWEST_STEPS = 100  # a shorter run has learned little, and would wait for the plot
 _FEWEST_POINTS, _MOST_POINTS = 10, 500
 _MOST_NAMED_CLASSES = 20
 _THUMBNAIL, _LARGEST_SPRITE = 64, 8192  # pixels; the second is the projector's limit
-_THUMBNAIL_CELLS = 16
+_THUMBNAIL_CELLS, _AT_ONCE = 16, 64
 
 
 def illustrate(
@@ -28,14 +29,14 @@ def illustrate(
     _write_projector(board, features, images, thumbnails)
     if step < _FEWEST_STEPS or len(features) < _FEWEST_POINTS or spread(features) < 1e-6:
         return {}
-    shown = np.unique(np.linspace(0, len(features) - 1, _MOST_POINTS).astype(int))
+    shown = evenly_spaced(len(features), _MOST_POINTS)
     points = _tsne(unit_rows(features[shown]))
     return {"features/tsne": _plot(points, images.subset(shown), thumbnails[shown])}
 
 
 def scatter(embeddings: np.ndarray, images: ImageSet) -> Montage:
     """Where they lie, in two dimensions; more go through t-SNE."""
-    shown = np.unique(np.linspace(0, len(images) - 1, _MOST_POINTS).astype(int))
+    shown = evenly_spaced(len(images), _MOST_POINTS)
     points, images = embeddings[shown], images.subset(shown)
     if points.shape[1] > 2 and len(points) >= _FEWEST_POINTS and np.ptp(points, axis=0).any():
         points = _tsne(points)
@@ -45,11 +46,10 @@ def scatter(embeddings: np.ndarray, images: ImageSet) -> Montage:
 def _thumbnails(images: ImageSet) -> np.ndarray:
     longest = min(_THUMBNAIL, _LARGEST_SPRITE // math.ceil(math.sqrt(len(images))))
     pictures = []
-    for position in range(len(images)):
-        pixels = displayable(images.take(np.array([position]))[0])
-        picture = Image.fromarray(to_bytes(pixels, 0, images.white))
-        picture.thumbnail((longest, longest))
-        pictures.append(np.asarray(picture))
+    for block in np.array_split(np.arange(len(images)), math.ceil(len(images) / _AT_ONCE)):
+        for picture in map(Image.fromarray, images.pictures(block)):
+            picture.thumbnail((longest, longest))
+            pictures.append(np.asarray(picture))
     return np.stack(pictures)
 
 
@@ -73,10 +73,9 @@ def _write_projector(
     lines = ("\t".join(" ".join(shortened(text, 200).split()) for text in row) for row in rows)
     write_text(board / files.metadata_path, "".join(f"{line}\n" for line in lines))
     side = math.ceil(math.sqrt(len(thumbnails)))
-    with atomic_path(board / files.sprite.image_path) as scratch:
-        Image.fromarray(image_montage(thumbnails, side, side)).save(
-            scratch, "png", compress_level=1
-        )
+    write_png(
+        board / files.sprite.image_path, image_montage(thumbnails, side, side), compress_level=1
+    )
     write_text(board / "projector_config.pbtxt", str(config))
 
 
@@ -109,4 +108,4 @@ def _plot(points: np.ndarray, images: ImageSet, thumbnails: np.ndarray) -> Monta
             figure.text(*place, f"● {shortened(name, 14)}", color=palette(number), parse_math=False)
     for axes in figure.axes:
         axes.set_axis_off()
-    return Montage(figure_pixels(figure)[None] / 127.5 - 1, 1, 1)
+    return Montage(figure_pixels(figure)[None], 1, 1)

@@ -19,8 +19,10 @@ def shortened(name: str, longest: int) -> str:
 
 def rendered(figure: Any, kind: str) -> bytes:
     """As a file of this `kind`, such as png or svg."""
+    from matplotlib import rc_context
+
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):  # publishers refuse Type 3
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         figure.savefig(buffer, format=kind, dpi=110)
     return buffer.getvalue()
@@ -28,7 +30,7 @@ def rendered(figure: Any, kind: str) -> bytes:
 
 def save_figure(figure: Any, path: Path) -> None:
     with atomic_path(path) as scratch:
-        scratch.write_bytes(rendered(figure, "png"))
+        scratch.write_bytes(rendered(figure, path.suffix[1:]))
 
 
 def figure_pixels(figure: Any) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.core.montage import displayable
 from ssl_trainers.datasets.embeddings import Embeddings, pictures_of
 from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.sampling import evenly_spaced
 from ssl_trainers.report.figures import picture_grid, shortened
 
 _QUERIES, _NEIGHBOURS = 8, 5
@@ -28,7 +28,7 @@ def plot_neighbours(path: Path, queries: ImageSet, gallery: ImageSet, ranked: np
 
     def cell(images: ImageSet, position: int) -> _Cell:
         label = images.labels[position]
-        return _Cell(images.take(np.array([position]))[0], images.classes[label], label)
+        return _Cell(images.pictures(np.array([position]))[0], images.classes[label], label)
 
     rows = [
         [cell(queries, query), *(cell(gallery, found) for found in ranked[query, :_NEIGHBOURS])]
@@ -60,7 +60,7 @@ def plot_matches(
 
 
 def _spread(labels: np.ndarray) -> list[int]:
-    places = np.unique(np.linspace(0, len(labels) - 1, _QUERIES).astype(int))
+    places = evenly_spaced(len(labels), _QUERIES)
     return np.argsort(labels, kind="stable")[places].tolist()
 
 
@@ -68,7 +68,7 @@ def _plot(path: Path, rows: list[list[_Cell]]) -> None:
     def captioned(cell: _Cell, query: _Cell) -> tuple[np.ndarray, str, str]:
         is_judged = cell is not query and min(cell.label, query.label) >= 0
         mark, colour = _VERDICTS[bool(cell.label == query.label) if is_judged else None]
-        return displayable(cell.pixels), mark + shortened(cell.title, _LONGEST_NAME), colour
+        return cell.pixels, mark + shortened(cell.title, _LONGEST_NAME), colour
 
     cells = [[captioned(cell, row[0]) for cell in row] for row in rows]
     picture_grid(path, "query, then its nearest neighbours", cells)

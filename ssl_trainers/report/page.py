@@ -4,15 +4,11 @@ import base64
 from importlib import resources
 from typing import Any
 
-from ssl_trainers.core.diagnosis import RANK_TAG
 from ssl_trainers.evaluation.contest import remarks
-from ssl_trainers.evaluation.watching import PROBE_SIZE_TAG, PROBE_TAG
-from ssl_trainers.report import charts
 from ssl_trainers.report.contents import Contents, Run
+from ssl_trainers.report.figures import rendered
+from ssl_trainers.report.plots import Plots
 
-_CURVES = ("losses/", "accuracy/", "validation/", "score/", "probe/", "features/", "embedding/")
-_LAST_CURVES = ("learning_rate", "examples_per_second")
-_MOST_CURVES = 16
 _CAPTIONS = {
     "features-neighbours": "each row: an image, then its nearest neighbours by features",
     "features-tsne": "t-SNE of the features",
@@ -20,7 +16,7 @@ _CAPTIONS = {
 }
 
 
-def render_page(contents: Contents) -> str:
+def render_page(contents: Contents, plots: Plots) -> str:
     import jinja2
 
     text = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
@@ -28,8 +24,8 @@ def render_page(contents: Contents) -> str:
     differing, common = _settings(contents.runs)
     page = template.render(
         contents=contents,
-        charts=_overview(contents),
-        curves={run.name: _curves(run) for run in contents.runs if run.lines},
+        charts={title: rendered(figure, "svg") for title, figure in plots.overview.items()},
+        curves={name: rendered(figure, "svg") for name, figure in plots.curves.items()},
         differing=differing,
         common=common,
         captions=_CAPTIONS,
@@ -37,42 +33,6 @@ def render_page(contents: Contents) -> str:
         address=_data_address,
     )
     return page.encode(errors="replace").decode()  # file names need not be valid text
-
-
-def _overview(contents: Contents) -> dict[str, bytes]:
-    by_labels: dict[str, charts.Points] = {}
-    references = [run.name for run in contents.runs if run.record.method.endswith("supervised")]
-    for _, results, prefix in contents.rankings:
-        for entry in results["ranking"]:
-            name = prefix + entry["method"]
-            by_labels[name] = entry.get("accuracy_by_labels_per_class")
-            references += [name] * entry.get("reference", False)
-    looks = charts.styles([*by_labels, *(run.name for run in contents.runs)], references)
-
-    def over_time(tag: str) -> dict[str, charts.Points]:
-        return {
-            run.name: [(seconds / 60, value) for seconds, value in run.series(tag, "seconds")]
-            for run in contents.runs
-        }
-
-    minutes = "minutes of training"
-    wanted = {
-        "Accuracy against time": (over_time(PROBE_TAG), (minutes, "kNN probe"), False),
-        "Accuracy against labels": (by_labels, ("labels per class", "accuracy"), True),
-        "Effective rank against time": (over_time(RANK_TAG), (minutes, "effective rank"), False),
-    }
-    return {
-        title: charts.line_chart(drawn, looks, labels, log_x)
-        for title, (series, labels, log_x) in wanted.items()
-        if (drawn := {name: points for name, points in series.items() if points})
-    }
-
-
-def _curves(run: Run) -> bytes:
-    logged = dict.fromkeys(tag for line in run.lines for tag in line if tag != PROBE_SIZE_TAG)
-    tags = [tag for prefix in _CURVES for tag in logged if tag.startswith(prefix)] or ["loss"]
-    tags = [*tags[: _MOST_CURVES - len(_LAST_CURVES)], *_LAST_CURVES]
-    return charts.panels({tag: run.series(tag) for tag in tags if tag in logged})
 
 
 def _settings(runs: list[Run]) -> tuple[dict[str, list[str]], dict[str, str]]:

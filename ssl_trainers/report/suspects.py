@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ssl_trainers.core.montage import displayable
 from ssl_trainers.datasets.label_noise import true_labels
 from ssl_trainers.evaluation.suspects import Suspects
 from ssl_trainers.report.figures import picture_grid, shortened
@@ -22,7 +21,7 @@ def write_suspects(folder: Path, suspects: Suspects) -> None:
     figures = {k: [float(f"{v:.5g}") for v in values] for k, values in suspects.figures.items()}
     write_csv(folder / f"{suspects.kind}.csv", {"path": images.paths, **names, **figures})
 
-    pixels = displayable(images.take(np.arange(min(len(images), _ROWS * _COLUMNS)))) / images.white
+    pixels = images.pictures(np.arange(min(len(images), _ROWS * _COLUMNS)))
     cells = [
         (picture, f"{shortened(given, _LONGEST_NAME)}\n→ {shortened(seen, _LONGEST_NAME)}", "black")
         for picture, given, seen in zip(pixels, names["label"], names["predicted"], strict=False)

@@ -1,12 +1,18 @@
-"""Tables for spreadsheets."""
+"""Tables for spreadsheets and for LaTeX."""
 
 import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ssl_trainers.files import atomic_path
+from ssl_trainers.files import atomic_path, write_text
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    | {mark: f"{{{mark}}}" for mark in "[]*"}  # they would pass for options of the row before
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
+)
 
 
 def write_csv(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
@@ -17,6 +23,27 @@ def write_csv(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
     ):
         rows = [columns, *zip(*columns.values(), strict=True)]
         csv.writer(file).writerows([_inert(cell) for cell in row] for row in rows)
+
+
+def write_latex(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
+    """A `tabular` for the booktabs package. A cell may be a value with its interval's ends."""
+    cells = [[_escaped(title), *map(_latex_cell, column)] for title, column in columns.items()]
+    head, *rows = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
+    sides = "".join("l" if isinstance(column[0], str) else "r" for column in columns.values())
+    lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *rows]
+    write_text(path, "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""]))
+
+
+def _latex_cell(cell: object) -> str:
+    if isinstance(cell, tuple):
+        return "${:.3f}$ (${:.3f}$, ${:.3f}$)".format(*cell)
+    if isinstance(cell, float):
+        return f"${cell:.3f}$"
+    return "--" if cell is None else _escaped(str(cell))
+
+
+def _escaped(text: str) -> str:
+    return text.encode(errors="replace").decode().translate(_LATEX)
 
 
 def _inert(cell: object) -> object:

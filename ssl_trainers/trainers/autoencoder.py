@@ -13,13 +13,19 @@ from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.errors import UserError
 from ssl_trainers.losses import mean_squared_error
-from ssl_trainers.models.catalog import BackboneName
+from ssl_trainers.models.catalog import DINOV2, BackboneName
+from ssl_trainers.plug_ins import is_dotted
 from ssl_trainers.trainers.shared import AugmentedConfig, last_layer
 
 ERROR_WEIGHT = 30.0
 
 
 def require_padded(config: Config) -> None:
+    if is_dotted(config.model) or config.model in DINOV2:
+        raise UserError(
+            f"This method doubles a map up to the image, which that of {config.model} does not "
+            "allow. Give it another --model."
+        )
     if config.model.startswith("inception"):
         raise UserError(
             f"{config.model} trims the borders of its maps, so they do not line up with the image. "
@@ -73,8 +79,14 @@ class Autoencoder(Trainer[AutoencoderConfig]):
             maps,
         )
 
+    def outputs(self, batch: Batch) -> dict[str, Tensor]:
+        return {"reconstruction": self.reconstructed(batch.images), **self.measure(batch)}
+
+    def reconstructed(self, x: Tensor) -> Tensor:
+        return self.decoder(self.backbone(x)[last_layer(self.config)])
+
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        x_hat = self.decoder(self.backbone(batch.images)[last_layer(self.config)])
+        x_hat = self.reconstructed(batch.images)
         mse = ops.mean(ops.square(x_hat - batch.images), axis=(1, 2, 3))
         # From black to white is 2, so the peak power is 4.
         return {"mse": mse, "psnr": 10 * ops.log10(4 / ops.maximum(mse, 1e-10))}

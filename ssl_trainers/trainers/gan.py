@@ -32,7 +32,7 @@ _AUGMENTED_UP_TO = 10_000  # images
 
 
 class GANConfig(Config):
-    model: BackboneName = setting("dcgan", "the discriminator's backbone")
+    model: BackboneName = setting("dcgan", "the discriminator's backbone", plug_in=True)
     width: float = setting(0.25, "multiplies the channels of both networks", above=0)
     batch_size: int = 32
     learning_rate: float = 1e-3
@@ -109,10 +109,13 @@ class Adversarial(Trainer[GANConfigT]):
         return random.normal((self.config.latent_size,))
 
     def real_images(self, batch: Batch) -> Tensor:
-        return random_mirror(batch.images, batch.random) if self.config.mirror else batch.images
+        x = random_mirror(batch.images, batch.random) if self.config.mirror else batch.images
+        return self.config.reorient(x, batch.random)
 
     def augmented(self, images: Tensor, random: Random) -> Tensor:
-        return differentiable_augment(images, random) if self.config.augment else images
+        if not self.config.augment:
+            return images
+        return differentiable_augment(images, random, self.config.varies_colour)
 
 
 class GAN(Adversarial[GANConfig]):

@@ -94,7 +94,9 @@ class JointEmbedding(Trainer[ViewsConfigT]):
         x = random_boxes(
             copies, random, (height, width), areas, mirror=config.mirror, blur=config.blur
         )
-        x = distort_colours(x, random, config.colour_strength, config.grey)
+        x = config.reorient(x, random)
+        if config.varies_colour:
+            x = distort_colours(x, random, config.colour_strength, config.grey)
         return solarize(x, random, config.solarize) if config.solarize else x
 
     def usual_views(self, batch: Batch) -> Tensor:

@@ -33,7 +33,7 @@ from ssl_trainers.preprocess.transformations import (
     random_warp,
     tilt_and_crop,
 )
-from ssl_trainers.trainers.shared import last_layer, standard_head
+from ssl_trainers.trainers.shared import last_layer, require_up, standard_head
 
 RECONSTRUCTION_WEIGHT = 50.0
 MAX_TILT = 0.07 * math.pi
@@ -57,6 +57,8 @@ class LCIConfig(Config):
         super().__post_init__()
         if not (self.inpainting or self.rotations or self.warp):
             raise UserError("lci needs one of --inpainting, --rotations and --warp left on.")
+        if self.rotations:
+            require_up(self, "Give --no-rotations.")
 
 
 class Geometry(NamedTuple):
@@ -162,6 +164,7 @@ class LCI(Trainer[LCIConfig]):
         """Every image in every class, in label order, with the labels."""
         config, random, canvas = self.config, batch.random, self.geometry.canvas
         x = random_mirror(random_crop(batch.images, random, (canvas, canvas)), random)
+        x = config.reorient(x, random)
         inpainting = self._inpaint(x, random, training) if config.inpainting else None
         # Untouched images pass through F too, so that its traces do not give the class away.
         real = self._finish(choose(autoencoded, inpainting.x_ae, x) if inpainting else x, random)

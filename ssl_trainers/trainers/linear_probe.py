@@ -3,23 +3,25 @@
 `transfer --augment` runs this. Without augmentation, features are computed once instead.
 """
 
+from dataclasses import replace
 from typing import Literal
 
 from ssl_trainers import models
 from ssl_trainers.core.batch import Batch, Montage, Outcome
-from ssl_trainers.core.config import Config, OptimizerName
+from ssl_trainers.core.config import OptimizerName
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.schedules import ScheduleName
 from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.deferred import Tensor, ops
-from ssl_trainers.losses import correct, cross_entropy
+from ssl_trainers.losses import correct
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.augment import random_crop, random_mirror
-from ssl_trainers.preprocess.views import USUAL_CROP, crop_size
+from ssl_trainers.preprocess.views import USUAL_CROP, central_crop, crop_size
+from ssl_trainers.trainers.shared import ClassWeightsConfig
 
 
-class LinearProbeConfig(Config):
+class LinearProbeConfig(ClassWeightsConfig):
     optimizer: OptimizerName = "nesterov"
     learning_rate: float = 0.1
     schedule: ScheduleName = "probe"
@@ -47,15 +49,22 @@ class LinearProbe(Trainer[LinearProbeConfig]):
 
     def compute_losses(self, batch: Batch) -> Outcome:
         x = random_mirror(random_crop(batch.images, batch.random, self.size), batch.random)
-        maps = self.backbone(x)
+        maps = self.backbone(x := self.config.reorient(x, batch.random))
         losses, accuracies = {}, {}
         for layer, head in self.heads.items():
             logits, tag = head(maps[layer], training=True), layer.replace("conv", "conv_")
-            losses[f"losses/SCE_{tag}"] = cross_entropy(logits, batch.labels)
+            losses[f"losses/SCE_{tag}"] = self.config.classification_loss(
+                logits, batch.labels, self.data
+            )
             accuracies[f"accuracy/train_accuracy_{tag}"] = ops.mean(correct(logits, batch.labels))
         return Outcome(
             {"probes": sum(losses.values())}, losses | accuracies, {"imgs/train": Montage(x)}
         )
+
+    def probabilities(self, batch: Batch) -> Tensor:
+        """By the deepest layer."""
+        centre = replace(batch, images=central_crop(batch.images, self.size))
+        return self.classify(centre)[self.config.layers[-1]]
 
     def classify(self, batch: Batch) -> dict[str, Tensor]:
         maps = self.backbone(batch.images)

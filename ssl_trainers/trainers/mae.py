@@ -77,6 +77,7 @@ class MAE(Trainer[MAEConfig]):
         config, size = self.config, (self.data.height, self.data.width)
         areas = config.min_crop_area, 1.0
         x = random_boxes(batch.images, batch.random, size, areas, mirror=config.mirror)
+        x = config.reorient(x, batch.random)
         predicted, target, hidden, maps = painting = self.paint(x, batch.random)
         loss = ops.mean(masked_squared_error(predicted, target, hidden))
         explained = 1 - loss / (ops.var(target) + 1e-12)

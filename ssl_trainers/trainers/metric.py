@@ -151,6 +151,8 @@ class Metric(Trainer[MetricConfig]):
         shared = Random.by_group(batch.labels, batch.step, config.seed)
         steps = [] if config.invent == "none" else [warps.flip(shared)]
         steps += [warps.quarter_turns(shared)] if config.invent == "turn" else []
+        if not config.has_up:
+            steps += [warps.flip(random), warps.quarter_turns(random)]
         if config.augment:
             return heavy_augment(batch.images, random, *steps)
         steps += [warps.flip(random)] if config.flip_augment else []

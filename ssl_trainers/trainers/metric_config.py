@@ -121,6 +121,12 @@ class MetricConfig(Config):
         super().__post_init__()
         for name, value in self._implied().items():
             object.__setattr__(self, name, value)
+        if self.image_fit == "tile":
+            raise UserError("An identity fills its image, so metric cannot tile. Scale or crop.")
+        if not self.has_up and self.invent != "none":
+            raise UserError("Turned images with no up are no new identities. Give --invent none.")
+        if self.augment and not self.varies_colour:
+            raise UserError("--augment changes intensities. Give --preset photo or no-up.")
         self._check_batches()
         self._check_losses()
         if bool(self.hard_pool_size) != bool(self.train_embeddings):

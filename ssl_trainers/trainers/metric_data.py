@@ -10,6 +10,7 @@ import numpy as np
 
 from ssl_trainers.console import log
 from ssl_trainers.core.config import architecture
+from ssl_trainers.core.own_data import own_data
 from ssl_trainers.datasets.annotations import keypoints_for, masks_for
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.datasets.embeddings import read_embeddings
@@ -27,11 +28,13 @@ _LONGEST = 3  # times the short side, by default
 def open_identities(
     config: MetricConfig, source: PathLike, multiple: int, **options: Any
 ) -> IdentitySet:
+    source = own_data(source, config)
+    reading = replace(config.reading, fit=config.image_fit or "scale")
     size = config.size or _default_size(
         config, native_shape(source, options["image_root"]), multiple
     )
     images = with_identities(
-        open_images(source, config.stored_size(size), stretch=config.stretch, **options)
+        open_images(source, config.stored_size(size), reading=reading, **options)
     )
     annotations: dict[str, Pixels] = {}
     checksums = []

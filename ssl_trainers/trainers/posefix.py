@@ -69,7 +69,10 @@ class PoseFixConfig(EpochDecayConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.input_scaling == "per-image":
+        self.refuse_for("Pictures of people")
+        if self.preset not in (None, "photo"):
+            raise UserError("posefix has an augmentation of its own. Leave out --preset.")
+        if self.input_scaling in ("per-image", "imagenet-grey"):
             raise UserError("Heat maps cannot be scaled per image. Give another --input-scaling.")
         object.__setattr__(self, "estimates", self.estimates and os.path.abspath(self.estimates))
         if not is_preset(self.skeleton):

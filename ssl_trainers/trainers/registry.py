@@ -1,12 +1,10 @@
 """From a method's name to its Trainer. Whatever is listed here passes the conformance suite."""
 
-import importlib
-import os
-import sys
 from typing import Any
 
 from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.errors import UserError
+from ssl_trainers.plug_ins import import_plug_in
 from ssl_trainers.trainers.autoencoder import Autoencoder
 from ssl_trainers.trainers.bilevel import Bilevel
 from ssl_trainers.trainers.byol import BYOL
@@ -75,15 +73,7 @@ def find_method(method: str | Method) -> tuple[str, Method]:
 
 
 def _import_trainer(path: str) -> Method:
-    module, _, name = path.rpartition(".")
-    if os.getcwd() not in sys.path:  # as under `python -m`
-        sys.path.append(os.getcwd())
-    try:
-        found = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError) as error:
-        raise UserError(
-            f"The method {path} cannot be imported ({error}). Work in the folder that holds it."
-        ) from None
+    found = import_plug_in(path, "The method")
     if not (isinstance(found, type) and issubclass(found, Trainer)):
         raise UserError(f"{path} is not a subclass of ssl_trainers.Trainer.")
     return found

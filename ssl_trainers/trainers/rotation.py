@@ -11,7 +11,7 @@ from ssl_trainers.losses import correct, cross_entropy
 from ssl_trainers.preprocess.augment import random_crop
 from ssl_trainers.preprocess.transformations import quarter_turn, turn_each
 from ssl_trainers.preprocess.views import crop_size
-from ssl_trainers.trainers.shared import AugmentedConfig, last_layer, standard_head
+from ssl_trainers.trainers.shared import AugmentedConfig, last_layer, require_up, standard_head
 
 TURNS = 4
 
@@ -25,6 +25,10 @@ class RotationConfig(AugmentedConfig):
     colour_jitter: bool = False
     crop: float = setting(0.75, "side of the random square that is turned", above=0, at_most=1)
     all_turns: bool = setting(True, "show each image in all four turns, else in a random one")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_up(self, "Choose another method, such as simclr.")
 
 
 class Rotation(Trainer[RotationConfig]):

@@ -7,10 +7,13 @@ from ssl_trainers.core.config import Config, architecture
 from ssl_trainers.core.schedules import Schedule, ScheduleName, drops, staircase
 from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import Trainer
-from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.folds import FOLDS, with_groups, without_fold
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.label_noise import with_label_noise
-from ssl_trainers.datasets.sampling import FOLDS, few_per_class, without_fold
+from ssl_trainers.datasets.sampling import few_per_class
 from ssl_trainers.deferred import Tensor
+from ssl_trainers.errors import UserError
+from ssl_trainers.losses.classification import balancing_weights, cross_entropy
 from ssl_trainers.preprocess.augment import colour_jitter, random_mirror, random_resized_crop
 from ssl_trainers.preprocess.random import Random
 
@@ -29,6 +32,7 @@ class AugmentedConfig(Config):
             images = random_resized_crop(images, random, self.min_crop_area, images.shape[1:3])
         if self.mirror:
             images = random_mirror(images, random)
+        images = self.reorient(images, random)
         return colour_jitter(images, random) if self.colour_jitter else images
 
 
@@ -50,17 +54,31 @@ class EpochDecayConfig(Config):
 
 class LabelsConfig(Config):
     labels_per_class: int | None = setting(None, "train on so many of each class", at_least=1)
-    held_out_fold: int | None = setting(
-        None, "leave out this fifth of each class, to cross-validate", at_least=1, at_most=FOLDS
-    )
+    held_out_fold: int | None = setting(None, "leave out this one of the --folds", at_least=1)
+    folds: int = setting(FOLDS, "into which each class is divided for that", at_least=2)
+    group_by: str | None = setting(None, "a manifest's column, whose groups no fold divides")
     label_noise: float = setting(
         0.0, "give this share of each class a wrong label, as a test", at_least=0, at_most=1
     )
 
     def chosen_from(self, images: ImageSet) -> ImageSet:
-        kept = without_fold(images.labelled(), self.held_out_fold, self.seed)
+        labelled = with_groups(images.labelled(), self.group_by)
+        kept = without_fold(labelled, self.held_out_fold, self.folds, self.seed)
         few = few_per_class(kept, self.labels_per_class, self.seed)
         return with_label_noise(few, self.label_noise, self.seed)
+
+
+class ClassWeightsConfig(Config):
+    class_weights: bool = setting(False, "weigh the loss so that every class counts alike")
+
+    def classification_loss(self, logits: Tensor, labels: Tensor, data: DataInfo) -> Tensor:
+        weights = balancing_weights(data.class_counts) if self.class_weights else None
+        return cross_entropy(logits, labels, weights)
+
+
+def require_up(config: Config, remedy: str) -> None:
+    if not config.has_up:
+        raise UserError(f"No network can tell the turns of images that have no up. {remedy}")
 
 
 def last_layer(config: Config) -> str:

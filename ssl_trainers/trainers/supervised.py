@@ -11,11 +11,12 @@ from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.errors import UserError
-from ssl_trainers.losses import correct, cross_entropy
+from ssl_trainers.losses import correct
 from ssl_trainers.preprocess.augment import padded_crop, random_mirror
 from ssl_trainers.preprocess.views import central_crop, fixed_views, resize
 from ssl_trainers.trainers.shared import (
     AugmentedConfig,
+    ClassWeightsConfig,
     EpochDecayConfig,
     LabelsConfig,
     last_layer,
@@ -23,7 +24,7 @@ from ssl_trainers.trainers.shared import (
 )
 
 
-class SupervisedConfig(EpochDecayConfig, LabelsConfig, AugmentedConfig):
+class SupervisedConfig(EpochDecayConfig, LabelsConfig, ClassWeightsConfig, AugmentedConfig):
     learning_rate: float = 3e-3
     warmup: float = 0.05
     weight_decay: float = 1e-4
@@ -55,6 +56,8 @@ class Supervised(Trainer[SupervisedConfig]):
         if side := config.padded_crop:
             if side > min(self.size):
                 raise UserError(f"--padded-crop is larger than the images' {min(self.size)} px.")
+            if not config.varies_colour:
+                raise UserError("--padded-crop changes intensities. Give --preset photo or no-up.")
             self.size = side, side
         self.build_backbone()
         if config.head == "standard":
@@ -74,7 +77,7 @@ class Supervised(Trainer[SupervisedConfig]):
             h = ops.mean(h, axis=(1, 2), keepdims=True) if is_mean else h
             h = batch.random.dropout(h, config.dropout)
         logits = self.head(h, training=True)
-        loss = cross_entropy(logits, batch.labels)
+        loss = config.classification_loss(logits, batch.labels, self.data)
         accuracy = ops.mean(correct(logits, batch.labels))
         return Outcome(
             {"classifier": loss},
@@ -87,11 +90,14 @@ class Supervised(Trainer[SupervisedConfig]):
     def augmented(self, batch: Batch) -> Tensor:
         if not self.config.padded_crop:
             return self.config.augment(batch.images, batch.random)
-        x = padded_crop(batch.images, batch.random, self.size)
+        x = self.config.reorient(padded_crop(batch.images, batch.random, self.size), batch.random)
         return random_mirror(x, batch.random) if self.config.mirror else x
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         return {"accuracy": correct(self.probabilities(batch), batch.labels)}
+
+    def outputs(self, batch: Batch) -> dict[str, Tensor]:
+        return {"labels/probabilities": self.probabilities(batch)}
 
     def probabilities(self, batch: Batch) -> Tensor:
         (centre,) = fixed_views(batch.images.shape[1:3], self.config.test_crop)

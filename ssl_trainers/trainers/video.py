@@ -24,7 +24,7 @@ _SMALLEST_CROP = 8  # pixels
 
 
 class VideoConfig(Config):
-    model: VideoBackboneName = "motion4"  # type: ignore[assignment]
+    model: VideoBackboneName = setting("motion4", "the backbone")  # type: ignore[assignment]
     image_size: tuple[int, ...] | None = setting(
         None,
         f"of the frames: a side, or a height and a width; by default up to {LARGEST_DEFAULT_SIDE}",
@@ -48,8 +48,11 @@ class VideoConfig(Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.stretch or self.input_scaling:
-            raise UserError("--stretch and --input-scaling are for images. Leave them out.")
+        self.refuse_for("Videos")
+        if self.stretch or self.input_scaling or self.preset not in (None, "photo"):
+            raise UserError(
+                "--stretch, --input-scaling and --preset are for images. Leave them out."
+            )
         if self.min_scale < self.crop:
             raise UserError("--min-scale must leave room for the crop. Raise it, or lower --crop.")
 

@@ -8,15 +8,15 @@ from ssl_trainers.core.settings import setting
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.losses import correct, cross_entropy
+from ssl_trainers.losses import correct
 from ssl_trainers.models.catalog import FEATURES
-from ssl_trainers.trainers.shared import LabelsConfig
+from ssl_trainers.trainers.shared import ClassWeightsConfig, LabelsConfig
 from ssl_trainers.trainers.video import SHOWN_CLIPS, VideoConfig, VideoTrainer
 
 _SHOWN_FRAMES = 8
 
 
-class VideoSupervisedConfig(VideoConfig, LabelsConfig):
+class VideoSupervisedConfig(VideoConfig, LabelsConfig, ClassWeightsConfig):
     batch_size: int = 16
     test_mirror: bool = setting(False, "also test the mirror image of each clip")
 
@@ -36,7 +36,7 @@ class VideoSupervised(VideoTrainer[VideoSupervisedConfig]):
     def compute_losses(self, batch: Batch) -> Outcome:
         clips = self.augmented(batch.images[:, None], batch.random)
         logits, maps = self.logits(clips, training=True)
-        loss = cross_entropy(logits, batch.labels)
+        loss = self.config.classification_loss(logits, batch.labels, self.data)
         accuracy = ops.mean(correct(logits, batch.labels))
         shown = {"imgs/frames_train": batch.images, "imgs/frames_train_augmented": clips}
         times = np.arange(
@@ -51,14 +51,16 @@ class VideoSupervised(VideoTrainer[VideoSupervisedConfig]):
         )
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        (probabilities,) = self.classify(batch).values()
         truth = ops.one_hot(batch.labels, len(self.data.classes))
-        return {"probabilities": probabilities, "truth": truth}
+        return {"probabilities": self.probabilities(batch), "truth": truth}
 
     def overall_figures(self, measured: Arrays) -> dict[str, float]:
         """A video is judged once, by the mean of its clips' probabilities."""
         hits = measured["probabilities"].argmax(axis=1) == measured["truth"].argmax(axis=1)
         return {"accuracy": float(hits.mean())}
+
+    def probabilities(self, batch: Batch) -> Tensor:
+        return self.classify(batch)[FEATURES]
 
     def classify(self, batch: Batch) -> dict[str, Tensor]:
         views = [self.centred(batch.images, bool(n)) for n in range(1 + self.config.test_mirror)]

@@ -14,7 +14,7 @@ from ssl_trainers.core.batch import Batch, Montage, Outcome
 from ssl_trainers.core.config import DEFAULT_STEPS
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.settings import setting
-from ssl_trainers.core.trainer import Trainer
+from ssl_trainers.core.trainer import GENTLY, Trainer
 from ssl_trainers.core.variables import named_layers
 from ssl_trainers.datasets.attributes import read_attributes
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
@@ -95,7 +95,9 @@ class WSCI(Trainer[WSCIConfig]):
     def inherited_settings(
         cls, stored: Mapping[str, Any], given: Mapping[str, Any]
     ) -> dict[str, Any]:
-        return super().inherited_settings(stored, given) | {"image_size": stored.get("image_size")}
+        inherited = super().inherited_settings(stored, given)  # the backbone is usually frozen
+        kept = {name: value for name, value in inherited.items() if name not in GENTLY}
+        return kept | {"image_size": stored.get("image_size")}
 
     @classmethod
     def select_examples(cls, config: WSCIConfig, images: ImageSet) -> ImageSet:
@@ -170,5 +172,14 @@ class WSCI(Trainer[WSCIConfig]):
         ell = log_likelihood(x, self.decoder(mu))
         return {"probabilities": ops.softmax(self.classifier(mu)), "log_likelihood": ell}
 
+    def outputs(self, batch: Batch) -> dict[str, Tensor]:
+        return {f"labels/{name}": values for name, values in self.examine(batch).items()}
+
+    def classify(self, batch: Batch) -> dict[str, Tensor]:
+        return {FEATURES: self.probabilities(batch)}
+
+    def probabilities(self, batch: Batch) -> Tensor:
+        return self.examine(batch)["probabilities"]
+
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        return {"accuracy": correct(self.examine(batch)["probabilities"], batch.labels)}
+        return {"accuracy": correct(self.probabilities(batch), batch.labels)}

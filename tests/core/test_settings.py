@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ssl_trainers import Config, UserError
-from ssl_trainers.core.settings import read_settings_file
+from ssl_trainers.core.layering import layered
 from ssl_trainers.trainers.registry import METHODS
 
 
@@ -52,7 +52,7 @@ def test_epochs_round_up():
 def test_yaml_as_windows_saves_it(tmp_path):
     path = tmp_path / "settings.yaml"
     path.write_bytes("\ufeffbatch-size: 4\r\n\r\nlearning_rate: 1e-3\r\n".encode())
-    assert Config.parse(read_settings_file(path)) == Config(batch_size=4, learning_rate=1e-3)
+    assert Config.parse(layered(path, {}).values) == Config(batch_size=4, learning_rate=1e-3)
     path.write_text("- 4")
     with pytest.raises(UserError, match="lines such as"):
-        read_settings_file(path)
+        layered(path, {})

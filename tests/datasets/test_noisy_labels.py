@@ -5,7 +5,7 @@ from ssl_trainers import UserError
 from ssl_trainers.datasets.attributes import read_attributes
 from ssl_trainers.datasets.groups import StratifiedGroups
 from ssl_trainers.datasets.label_noise import true_labels, with_label_noise
-from ssl_trainers.datasets.loading import array_set
+from tests.helpers import in_memory
 
 LABELS = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [100, 37, 13]))
 CLASSES = "cat", "dog", "eel"
@@ -13,9 +13,7 @@ CLASSES = "cat", "dog", "eel"
 
 @pytest.fixture(scope="module")
 def images():
-    return array_set(
-        "", np.zeros((len(LABELS), 8, 8, 1), np.uint8), list(map(str, LABELS)), (8, 8, 1)
-    )
+    return in_memory(np.zeros((len(LABELS), 8, 8, 1), np.uint8), LABELS)
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def test_a_few_unreadable_files_are_named_and_many_stop_the_run(folder, messages
 def test_the_cache_decodes_once_and_notices_a_change(folder, monkeypatch):
     before = open_images(folder, (16, 16)).info()
     with monkeypatch.context() as patch:
-        patch.setattr(survey, "decode", None)
+        patch.setattr(survey.Decoder, "__call__", None)
         assert open_images(folder, (16, 16)).info() == before
     Image.new("RGB", (40, 30), "red").save(folder / "across" / "000.png")
     changed = open_images(folder, (16, 16))

@@ -70,7 +70,13 @@ def test_wilson_agrees_with_scipy(hits, count):
 def test_the_gain_interval_covers_the_truth_95_times_in_100():
     difficulty = rng.random((2000, 150))
     ours, theirs = difficulty < 0.6, difficulty + rng.uniform(-0.2, 0.2, difficulty.shape) < 0.5
-    intervals = np.array([scores.gain_interval(a, b) for a, b in zip(ours, theirs, strict=True)])
+    first, second = (
+        [scores.Verdicts.of(np.ones(150, int), 1 * hits) for hits in side]
+        for side in (ours, theirs)
+    )
+    intervals = np.array(
+        [a.gain_over(b, "accuracy")[1] for a, b in zip(first, second, strict=True)]
+    )
     assert np.mean((intervals[:, 0] < 0.1) & (intervals[:, 1] > 0.1)) == pytest.approx(
         0.95, abs=0.02
     )
@@ -78,7 +84,7 @@ def test_the_gain_interval_covers_the_truth_95_times_in_100():
 
 def test_scores_per_class():
     labels, predictions = np.array([0, 0, 2, 2]), np.array([0, 1, 2, 2])
-    found = scores.classification_scores(labels, predictions, "abc")
+    found = scores.classification_scores(scores.Verdicts.of(labels, predictions), "abc")
     assert (found["accuracy"], found["per_class_accuracy"]) == (0.75, {"a": 0.5, "c": 1})
     assert scores.confusion_counts(labels, predictions, 3).tolist() == [
         [1, 1, 0],

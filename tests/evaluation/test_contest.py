@@ -2,21 +2,26 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError
-from ssl_trainers.datasets.loading import array_set
-from ssl_trainers.evaluation.contest import Score, ranking, remarks, splits_of
+from ssl_trainers.evaluation.contest import Score, ranking, remarks
+from ssl_trainers.evaluation.splits import LabelledSets, Split, Trials
 from ssl_trainers.trainers.supervised import SupervisedConfig
+from tests.helpers import in_memory
 
 
 def labelled(count, classes=3):
     pixels = np.zeros((count, 8, 8, 1), np.uint8)
-    return array_set("labels", pixels, [str(n % classes) for n in range(count)], (8, 8, 1))
+    return in_memory(pixels, np.arange(count) % classes)
+
+
+def splits_of(images, **trials):
+    return LabelledSets.of(images, None, None, Trials(**trials)).splits(enough=2000)
 
 
 def test_folds_test_each_label_once_and_supervised_never_trains_on_its_test():
     images = labelled(40)
-    splits = splits_of(images, None, per_class=4, seed=3)
+    splits = splits_of(images, labels_per_class=4, seed=3)
     assert sorted(row for split in splits for row in split.tested.rows) == list(range(40))
-    for known, tested, fold in splits:
+    for known, tested, _, fold in splits:
         config = SupervisedConfig(labels_per_class=4, held_out_fold=fold, seed=3)
         assert config.chosen_from(images).rows.tolist() == known.rows.tolist()
         assert len(known) == 12
@@ -24,14 +29,14 @@ def test_folds_test_each_label_once_and_supervised_never_trains_on_its_test():
 
 
 def test_many_labels_need_one_fold_and_single_ones_are_refused():
-    assert len(splits_of(labelled(12_000), None, None, 0)) == 1
+    assert len(splits_of(labelled(12_000))) == 1
     with pytest.raises(UserError, match="one example of each class"):
-        splits_of(labelled(3), None, None, 0)
+        splits_of(labelled(3))
 
 
 def test_the_ranking_tells_real_differences_from_noise():
     def right(count, first=0):
-        return Score(1.0, [first <= n < first + count for n in range(1000)])
+        return Score(1.0, [[(n + (not first <= n < first + count)) % 3 for n in range(1000)]])
 
     scores = {
         "idle": right(405, first=100),
@@ -42,7 +47,9 @@ def test_the_ranking_tells_real_differences_from_noise():
         "supervised": right(900),
     }
     baselines = dict.fromkeys(["idle", "best", "close", "harmful"], "random")
-    entries = ranking(scores, baselines, {name: {} for name in scores})
+    entries = ranking(
+        scores, [Split(labelled(9), labelled(1000))], baselines, {name: {} for name in scores}
+    )
     assert [(entry["method"], entry["accuracy"], remarks(entry)) for entry in entries] == [
         ("supervised", 0.9, "reference"),
         ("best", 0.7, ""),

@@ -11,9 +11,8 @@ from safetensors.numpy import save_file
 
 from ssl_trainers import UserError
 from ssl_trainers.core.runtime import Compute
-from ssl_trainers.datasets.loading import array_set
 from ssl_trainers.evaluation.extractors import open_extractor
-from tests.helpers import ROOT, extractor_or_skip, stripes
+from tests.helpers import ROOT, extractor_or_skip, in_memory, stripes
 
 STORED = np.load(ROOT / "tests" / "stored" / "extractors.npz")
 
@@ -34,7 +33,7 @@ def seeded_inception(shapes, outputs):
 
 
 def run(extractor, engine, images):
-    image_set = array_set("pictures", images, [""] * len(images), images.shape[1:])
+    image_set = in_memory(images)
     return extractor.compile(engine)(extractor.weights, image_set)
 
 

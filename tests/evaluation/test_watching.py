@@ -4,10 +4,9 @@ from google.protobuf import text_format
 from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 
 from ssl_trainers import UserError, resume, train
-from ssl_trainers.datasets.loading import array_set
 from ssl_trainers.evaluation.geometry import effective_rank, spread
 from ssl_trainers.report.feature_space import illustrate
-from tests.helpers import CLASSES, metrics, pixels_of, stripes
+from tests.helpers import CLASSES, in_memory, metrics, pixels_of, stripes
 from tests.toys import Line
 
 TINY = {"width": 0.125, "batch_size": 8, "monitor_images": None}
@@ -93,7 +92,7 @@ def test_images_with_no_up_leave_rotation_at_chance(tmp_path):
 
 def test_the_projector_gets_a_row_and_a_thumbnail_for_each_image(tmp_path):
     pixels, labels = stripes(10, seed=0)
-    images = array_set("", pixels[:, :8], [f"{CLASSES[n]}\t\n!" for n in labels], (8, 16, 3))
+    images = in_memory(pixels[:, :8], [f"{CLASSES[n]}\t\n!" for n in labels])
     features = np.random.default_rng(0).normal(size=(10, 4))
     assert illustrate(tmp_path, features, images, step=1) == {}
     config = text_format.Parse((tmp_path / "projector_config.pbtxt").read_text(), ProjectorConfig())

@@ -10,9 +10,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ssl_trainers.console import log, with_progress
+from ssl_trainers.cores import usable_cores
 from ssl_trainers.datasets.cache import cached_entry, entry_path
+from ssl_trainers.datasets.decoder import Shape
 from ssl_trainers.datasets.listing import digest, file_stamp
-from ssl_trainers.datasets.survey import Shape, usable_cores
 from ssl_trainers.datasets.video.decode import MARK, UnreadableVideo, open_video
 from ssl_trainers.datasets.video.sources import VideoListing
 from ssl_trainers.errors import DataChanged

@@ -13,9 +13,9 @@ from ssl_trainers.datasets.decode import Size
 from ssl_trainers.datasets.loading import (
     DEFAULT_CACHE_GB,
     default_size,
-    number_classes,
     report_skipped,
 )
+from ssl_trainers.datasets.sets import number_classes
 from ssl_trainers.datasets.video.clips import ActionClips
 from ssl_trainers.datasets.video.decode import USUAL_RATE, Header, UnreadableVideo, open_video
 from ssl_trainers.datasets.video.footage import Footage, Scan

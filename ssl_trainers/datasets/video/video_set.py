@@ -6,9 +6,9 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from ssl_trainers.cores import usable_cores
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.sampling import Purpose, generator
-from ssl_trainers.datasets.survey import usable_cores
 from ssl_trainers.datasets.video.clips import ClipRule
 from ssl_trainers.datasets.video.footage import Footage
 
@@ -18,6 +18,7 @@ class VideoSet(ImageSet):
     """A row is a video. `take` gives its middle frame, and `examples` clips of it."""
 
     noun: ClassVar[str] = "videos"
+    is_excerpted: ClassVar[bool] = True
 
     pixels: Footage
     rule: ClipRule

@@ -32,7 +32,7 @@ def convert_resnet(stored: Mapping[str, np.ndarray], description: Mapping[str, A
         if convolutions == {f"{conv}.weight" for conv, _ in scopes.values()}:
             break
     else:
-        raise UnknownNetwork(f"it is not {_PLAIN}")
+        raise UnknownNetwork(f"it is not {_PLAIN}, nor DINOv2")
     weights: dict[str, np.ndarray] = {}
     for scope, (conv, norm) in scopes.items():
         statistics = (stored[f"{norm}.{name}"] for name in _NORM_NAMES)

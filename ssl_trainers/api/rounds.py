@@ -1,0 +1,144 @@
+"""The rounds of `compare`: every method and reference on the validation labels, then the test."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ssl_trainers.api.entrants import Comparison, Entrants
+from ssl_trainers.console import log
+from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.errors import TrainingDiverged, UserError
+from ssl_trainers.evaluation.contest import Score, ranking
+from ssl_trainers.evaluation.splits import Split, described
+from ssl_trainers.trainers.registry import Method
+
+_CLASSIFIERS = {
+    "knn": "A kNN classifier on frozen features",
+    "linear": "A linear classifier on frozen features",
+    "finetune": "Fine-tuning, at a rate chosen for each start",
+}
+_WEAK = (
+    "There are no labels, so this ranks by the effective rank of the features. That is weak "
+    "evidence: it exposes collapse, but noise has a high rank too, a random network can lead, and "
+    "backbones of different sizes do not compare. A few hundred labelled examples, given as "
+    "--val-data, would settle it."
+)
+
+
+@dataclass
+class Contest:
+    entrants: Entrants
+    contenders: dict[str, Method]
+    given: Sequence[str]  # weights that are ranked as they are
+    supervised: Method
+    facts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    baselines: dict[str, str] = field(default_factory=dict)  # by method
+    failed: dict[str, str] = field(default_factory=dict)
+
+    def ranked(self, splits: Sequence[Split]) -> dict[str, Any]:
+        entrants, comparison = self.entrants, self.entrants.comparison
+        scores: dict[str, Score] = {}
+        untrained: dict[str, Score] = {}
+        # A method that took the whole process down must not do so again before the others have run.
+        for number, name in enumerate(sorted(self.contenders, key=self._was_cut_short), 1):
+            log.info(f"Method {number} of {len(self.contenders)}: {name}")
+            with self._surviving(name):
+                self.facts[name] = entrants.facts(entrants.train(name, self.contenders[name]))
+                untrained[name] = self._score(name, splits, untrained=True)
+                scores[name] = self._score(name, splits)
+        self.baselines = self._random_starts([name for name in self.contenders if name in scores])
+        for name, start in self.baselines.items():
+            scores[start], self.facts[start] = untrained[name], {"model": self.facts[name]["model"]}
+        scores |= self._references(splits, self.given)
+        if not (self.baselines or scores.keys() & set(self.given)):
+            reasons = " ".join(f"{name}: {reason}" for name, reason in self.failed.items())
+            raise UserError(f"Every method failed. {reasons}")
+
+        entries = ranking(scores, splits, self.baselines, self.facts, comparison.measure)
+        winner = next((e for e in entries if not e["reference"]), entries[0])["method"]
+        return {
+            "ranking": entries,
+            "ranked_by": comparison.measure if splits else "effective_rank",
+            "protocol": _protocol(comparison, splits),
+            "winner": winner,
+            "command": entrants.longer_command(winner) if self.baselines else None,
+            "failed": self.failed,
+            "settings": comparison.as_dict(),
+        }
+
+    def tested(self, winner: str, splits: Sequence[Split]) -> dict[str, Any]:
+        """The other methods are not tested, so that nobody can choose by these figures."""
+        scores, baselines, comparison = {}, {}, self.entrants.comparison
+        if start := self.baselines.get(winner):
+            baselines[winner] = start
+            scores = {winner: self._score(winner, splits), start: self._score(winner, splits, True)}
+        scores |= self._references(splits, [name for name in self.given if name not in self.failed])
+        entries = ranking(scores, splits, baselines, self.facts, comparison.measure, winner)
+        return {"ranking": entries, "protocol": _protocol(comparison, splits), "winner": winner}
+
+    def _score(self, name: str, splits: Sequence[Split], untrained: bool = False) -> Score:
+        scores = [
+            self.entrants.score(
+                self.entrants.run_name(name, seed),
+                [split for split in splits if split.seed == seed],
+                seed if untrained else None,
+            )
+            for seed in self.entrants.comparison.seeds
+        ]
+        return Score.pooled(scores)
+
+    def _references(self, splits: Sequence[Split], given: Sequence[str]) -> dict[str, Score]:
+        entrants, scores = self.entrants, {}
+        for name in given:
+            with self._surviving(name):
+                self.facts[name] = {"model": entrants.source(name).config.model}
+                scores[name] = entrants.score(name, splits)
+        # Fine-tuning a random start is supervised training already.
+        if splits and self.baselines and entrants.comparison.mode != "finetune":
+            log.info("The supervised reference")
+            with self._surviving("supervised"):
+                names = entrants.train_supervised(self.supervised, splits)
+                each = [entrants.score(n, [split]) for n, split in zip(names, splits, strict=True)]
+                self.facts["supervised"] = entrants.facts(names)
+                scores["supervised"] = replace(Score.pooled(each), curves=[])  # it saw all labels
+        return scores
+
+    def _random_starts(self, methods: Sequence[str]) -> dict[str, str]:
+        """By method: `random` for the commonest network, and another after its first method."""
+        networks = {name: self.entrants.network(name) for name in methods}
+        starts = {network: f"random-{name}" for name, network in reversed(networks.items())}
+        if networks:
+            starts[statistics.mode(networks.values())] = "random"
+        return {name: starts[network] for name, network in networks.items()}
+
+    def _was_cut_short(self, name: str) -> bool:
+        run = RunFolder(self.entrants.folder / name)
+        return run.exists() and not run.results_file.exists()
+
+    @contextmanager
+    def _surviving(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # whatever a method raises; an interruption is not among these
+            is_plain = isinstance(error, UserError | TrainingDiverged)
+            self.failed[name] = str(error) if is_plain else f"{type(error).__name__}: {error}"
+            log.warning(f"{name} failed, and is left out. {self.failed[name]}")
+
+
+def _protocol(comparison: Comparison, splits: Sequence[Split]) -> str:
+    if not splits:
+        return _WEAK
+    units = "groups" if comparison.group_by else "examples"
+    covered = (
+        "; another --seed would add noise of its own"
+        if comparison.repeats == 1
+        else " and the seeds"
+    )
+    return (
+        f"{_CLASSIFIERS[comparison.mode]}, {described(splits, comparison)}. "
+        f"Intervals are 95%, over the tested {units}{covered}."
+        + " The order is that of balanced accuracy."
+        * comparison.class_weights
+    )

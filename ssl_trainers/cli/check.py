@@ -1,0 +1,25 @@
+"""`ssl-trainers check METHOD`."""
+
+import sys
+
+from ssl_trainers.cli.parser import Parser
+from ssl_trainers.conformance import CHECKS, check
+from ssl_trainers.core.layering import layered
+from ssl_trainers.core.runtime import Compute
+
+
+def run(parser: Parser, arguments: list[str]) -> None:
+    parser.add_argument("method", metavar="METHOD", help="the dotted path of a Trainer class")
+    parser.add_argument(
+        "--checks", nargs="+", metavar="NAME", help=f"(default: {' '.join(CHECKS)})"
+    )
+    parser.add_argument(
+        "--config", nargs="+", metavar="FILE", help="settings that the method needs"
+    )
+    parser.add_settings("where it runs", Compute)
+    given = parser.given(arguments)
+    try:
+        check(**layered(given.pop("config", None), given).values)
+    except AssertionError as error:
+        sys.exit(f"{given['method']} does not conform.\n{error}")
+    print(f"{given['method']} conforms.")

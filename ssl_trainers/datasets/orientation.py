@@ -1,0 +1,31 @@
+"""Whether a set's images have an "up": does anything about them change when they are turned?"""
+
+import numpy as np
+
+_FEWEST = 30  # images
+_LEAST_EFFECT, _LEAST_SCORE = 0.2, 3.5  # in deviations over the images; in standard errors
+
+
+def shows_an_up(images: np.ndarray) -> bool | None:
+    """For [N, H, W, C]. None if they are too few to tell."""
+    if len(images) < _FEWEST:
+        return None
+    grey = images.mean(axis=-1, dtype=np.float32)
+    down, across = np.diff(grey, axis=1), np.diff(grey, axis=2)
+    vertical, horizontal = (np.abs(change).mean(axis=(1, 2)) for change in (down, across))
+    # Each has a mean of zero over images that are as likely in any turn.
+    signs = np.sign(
+        [
+            _top_less_bottom(grey),
+            _top_less_bottom(np.abs(across)),
+            (down**3).mean(axis=(1, 2)),  # light from above
+            vertical - horizontal,
+        ]
+    )
+    least = max(_LEAST_EFFECT, _LEAST_SCORE / np.sqrt(len(images)))
+    return bool(np.abs(signs.mean(axis=1)).max() > least)
+
+
+def _top_less_bottom(maps: np.ndarray) -> np.ndarray:
+    half = maps.shape[1] // 2
+    return (maps[:, :half] - maps[:, ::-1][:, :half]).mean(axis=(1, 2))

@@ -1,0 +1,68 @@
+"""Files that are larger than the network's input. A file, not a tile, has the label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ssl_trainers.datasets.image_set import ImageSet
+
+
+@dataclass(frozen=True, kw_only=True)
+class TiledSet(ImageSet):
+    """Its rows are files, and its `pixels` their tiles. Networks' outputs are means over those."""
+
+    is_excerpted: ClassVar[bool] = True
+
+    starts: np.ndarray  # [stored + 1]: the first tile of each file
+    corners: np.ndarray  # [tiles, 2]: top, left
+
+    @property
+    def tile_counts(self) -> np.ndarray:
+        return np.diff(self.starts)[self.rows]
+
+    def raw(self, positions: np.ndarray) -> np.ndarray:
+        """One tile stands for each file."""
+        return self._tiles(positions, self.tile_counts[positions] // 2)
+
+    def examples(self, positions: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        drawn = self._tiles(positions, keys % self.tile_counts[positions])
+        return self._scaled(drawn), self.labels[positions]
+
+    def each_tile(self) -> ImageSet:
+        files = np.repeat(np.arange(len(self.names)), np.diff(self.starts))
+        counts = self.tile_counts
+        offsets = np.repeat(self.starts[self.rows] - (np.cumsum(counts) - counts), counts)
+        return replace(
+            ImageSet(**{field.name: getattr(self, field.name) for field in fields(ImageSet)}),
+            names=_TileNames(self.names, files, self.corners),
+            checksums=self.checksums[files],
+            rows=offsets + np.arange(counts.sum()),
+            labels=np.repeat(self.labels, counts),
+            annotations={name: values[files] for name, values in self.annotations.items()},
+            groups=None,
+        )
+
+    def _tiles(self, positions: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        return np.asarray(self.pixels[np.asarray(self.starts[self.rows[positions]] + numbers)])
+
+
+def with_tiles(images: ImageSet, starts: np.ndarray, corners: np.ndarray) -> ImageSet:
+    """`images` has a row per file, and `pixels` with a row per tile."""
+    if len(corners) == len(images.names):
+        return images
+    return TiledSet(**vars(images), starts=starts, corners=corners)
+
+
+class _TileNames(Sequence[str]):
+    """`path#top,left`, made on demand: there may be millions."""
+
+    def __init__(self, names: Sequence[str], files: np.ndarray, corners: np.ndarray) -> None:
+        self._names, self._files, self._corners = names, files, corners
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __getitem__(self, tile: Any) -> Any:
+        return "{}#{},{}".format(self._names[self._files[tile]], *self._corners[tile])

@@ -1,0 +1,1 @@
+"""Trained networks as files that open without this package."""

@@ -1,0 +1,71 @@
+"""Writing a model in each format, and running the file that was written."""
+
+import importlib.util
+import io
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ssl_trainers.deferred import keras, ops
+from ssl_trainers.errors import UserError
+
+Format = Literal["keras", "savedmodel", "onnx"]
+_ONNX_OPSET = 17
+
+
+def require_possible(kind: Format, path: Path) -> None:
+    if kind == "keras" and path.suffix != ".keras":
+        raise UserError(f"Keras opens only files whose names end in .keras. Rename --out {path}.")
+    if kind == "onnx" and not all(map(importlib.util.find_spec, ("tf2onnx", "onnxruntime"))):
+        raise UserError("ONNX needs an extra. In the project's folder: pip install '.[onnx]'")
+    if kind != "savedmodel" or not path.exists():
+        return
+    if path.is_file() or (any(path.iterdir()) and not (path / "saved_model.pb").exists()):
+        raise UserError(f"{path} is not a SavedModel, and would be replaced. Give another --out.")
+
+
+@contextmanager
+def written(model: Any, kind: Format, path: Path) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+    """Yields the file as a function. It takes the place of `path` once the block has succeeded."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
+        scratch = Path(folder, f"model.{kind}")
+        with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            run = _WRITERS[kind](model, str(scratch))
+        yield run
+        if kind == "savedmodel":  # only its own parts: the folder may hold more
+            path.mkdir(exist_ok=True)
+            for part in scratch.iterdir():
+                shutil.rmtree(path / part.name, ignore_errors=True)
+                part.replace(path / part.name)
+        else:
+            scratch.replace(path)
+
+
+def _keras(model: Any, path: str) -> Callable[[np.ndarray], np.ndarray]:
+    model.save(path)
+    loaded = keras.saving.load_model(path)
+    return lambda inputs: ops.convert_to_numpy(loaded(inputs))
+
+
+def _saved_model(model: Any, path: str) -> Callable[[np.ndarray], np.ndarray]:
+    model.export(path, format="tf_saved_model", verbose=False)
+    loaded = keras.layers.TFSMLayer(path, call_endpoint="serve")
+    return lambda inputs: ops.convert_to_numpy(loaded(inputs))
+
+
+def _onnx(model: Any, path: str) -> Callable[[np.ndarray], np.ndarray]:
+    import onnxruntime
+
+    model.export(path, format="onnx", verbose=False, opset_version=_ONNX_OPSET)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, {session.get_inputs()[0].name: inputs})[0]
+
+
+_WRITERS = {"keras": _keras, "savedmodel": _saved_model, "onnx": _onnx}

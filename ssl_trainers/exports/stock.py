@@ -1,0 +1,92 @@
+"""A function of our networks as one flat model of Keras's own layers and operations."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from ssl_trainers.deferred import Tensor
+from ssl_trainers.models.layers import BatchNorm, GroupedConv, SmallMapConv, SpectralNorm
+from ssl_trainers.models.video_layers import Conv3D, MaxPool3D
+
+_SAME_AS_THEIR_BASE = (BatchNorm, SmallMapConv, Conv3D, MaxPool3D)  # outside training
+_OF_TRAINING = ("_initializer", "_regularizer", "_constraint")  # they may name a user's code
+_symbolic_call = keras.Operation.symbolic_call
+
+
+def stock_model(
+    function: Callable[[Tensor], Tensor], shape: Sequence[int], names: tuple[str, str]
+) -> keras.Model:
+    """`names` are those of its input and its output. The batch may have any size."""
+    inputs = keras.Input(shape, name=names[0])
+    with _inlining():
+        outputs = function(inputs)
+    return keras.Model(inputs, keras.layers.Identity(name=names[1], dtype="float32")(outputs))
+
+
+@contextmanager
+def _inlining() -> Iterator[None]:
+    """Keras records a layer as one node. Here, a layer that it lacks records what it does."""
+    keras.Operation.symbolic_call = _record
+    try:
+        yield
+    finally:
+        keras.Operation.symbolic_call = _symbolic_call
+
+
+def _record(operation: Any, *arguments: Any, **options: Any) -> Any:
+    if not isinstance(operation, keras.Layer):
+        constants = keras.tree.map_structure(_constant, (arguments, options))
+        fresh = copy.copy(operation)  # one from inside a network has a past, and a name in use
+        keras.Operation.__init__(fresh)
+        return _symbolic_call(fresh, *constants[0], **constants[1])
+    if isinstance(operation, SpectralNorm):
+        weights = [operation.normalised_kernel()[0], operation.layer.bias]
+        return _copy(operation.layer, type(operation.layer), weights, *arguments)
+    if isinstance(operation, GroupedConv):
+        return _by_group(operation, *arguments)
+    if type(operation) in _SAME_AS_THEIR_BASE:
+        return _copy(operation, type(operation).__base__, operation.weights, *arguments)
+    is_container = isinstance(operation, keras.Model | keras.layers.Lambda)
+    if type(operation).__module__.startswith("keras.") and not is_container:
+        options.pop("training", None)
+        return _copy(operation, type(operation), operation.weights, *arguments, **options)
+    return operation.call(*arguments, **options)
+
+
+def _copy(
+    layer: Any,
+    kind: Any,
+    weights: Sequence[Any],
+    *inputs: Any,
+    changes: dict[str, Any] | None = None,
+    **options: Any,
+) -> Any:
+    config = {k: v for k, v in layer.get_config().items() if not k.endswith(_OF_TRAINING)}
+    twin = kind.from_config(config | {"name": None, "dtype": "float32", **(changes or {})})
+    keras.Operation.symbolic_call = _symbolic_call  # it may call layers of its own as it is built
+    try:
+        outputs = twin(*inputs, **options)
+    finally:
+        keras.Operation.symbolic_call = _record
+    twin.set_weights([_constant(weight) for weight in weights])
+    return outputs
+
+
+def _by_group(layer: GroupedConv, inputs: Tensor) -> Tensor:
+    """On a CPU, Keras would compile a grouped convolution by XLA, which few readers have."""
+    changes = {"groups": 1, "filters": layer.filters // layer.groups}
+    shares = (np.split(_constant(weight), layer.groups, axis=-1) for weight in layer.weights)
+    parts = zip(ops.split(inputs, layer.groups, axis=-1), *shares, strict=True)
+    outputs = [_copy(layer, keras.layers.Conv2D, own, x, changes=changes) for x, *own in parts]
+    return ops.concatenate(outputs, axis=-1)
+
+
+def _constant(value: Any) -> Any:
+    if isinstance(value, keras.Variable):
+        value = value.value
+    return ops.convert_to_numpy(value) if ops.is_tensor(value) else value

@@ -1,0 +1,90 @@
+"""A report's tables as CSV and LaTeX, and its plots as PDF."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ssl_trainers.evaluation.contest import remarks
+from ssl_trainers.evaluation.scores import MEASURES
+from ssl_trainers.files import write_json
+from ssl_trainers.report.contents import Contents
+from ssl_trainers.report.figures import save_figure
+from ssl_trainers.report.plots import Plots
+from ssl_trainers.report.tables import write_csv, write_latex
+
+Row = dict[str, Any]  # a tuple is a value with the ends of its interval
+_NOT_IN_LATEX = ("effective_rank", "seconds", "remarks")  # they would not fit a page
+
+
+def write_paper(folder: Path, contents: Contents, plots: Plots) -> None:
+    """The files of an earlier report go, and whatever else is in `folder` stays."""
+    ledger, written = folder / ".written.json", list[str]()
+    earlier = json.loads(ledger.read_text()) if ledger.exists() else []
+
+    def place(title: str, suffix: str) -> Path:
+        stem = re.sub(r"[\W_]+", "-", title.lower()).strip("-")[:100]
+        while stem + suffix in written:
+            stem += "-2"
+        written.append(stem + suffix)
+        return folder / written[-1]
+
+    for title, rows in _tables(contents):
+        columns = _columns(rows)
+        write_csv(place(title, ".csv"), _columns([dict(_flat(row)) for row in rows]))
+        dropped = _NOT_IN_LATEX if "accuracy" in columns else ()
+        shown = {k.replace("_", " "): cells for k, cells in columns.items() if k not in dropped}
+        write_latex(place(title, ".tex"), shown)
+    curves = {f"curves {name}": figure for name, figure in plots.curves.items()}
+    for title, figure in (plots.overview | curves).items():
+        save_figure(figure, place(title, ".pdf"))
+    for stale in set(earlier) - set(written):
+        (folder / Path(stale).name).unlink(missing_ok=True)
+    write_json(ledger, written)
+
+
+def _tables(contents: Contents) -> Iterator[tuple[str, list[Row]]]:
+    is_alone = sum(not ranking.is_test for ranking in contents.rankings) == 1
+    for title, results, _, is_test in contents.rankings:
+        rows = [
+            {"method": entry["method"], "model": entry["model"], **_measures(entry)}
+            | {name: entry.get(name) for name in ("effective_rank", "steps", "seconds")}
+            | {"remarks": remarks(entry)}
+            for entry in results["ranking"]
+        ]
+        yield f"ranking {'test' * is_test if is_alone else title}", rows
+    if contents.transfers:
+        yield "transfers", [row for item in contents.transfers.items() for row in _starts(*item)]
+        yield "classes", [row for item in contents.transfers.items() for row in _classes(*item)]
+
+
+def _starts(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
+    common = {"mode": results["protocol"]["mode"], "labels": results["training_images"]}
+    gain = {"gain": (results["gain"], *results["gain_interval"])}
+    yield {"transfer": name, "start": "pretrained", **common, **_measures(results), **gain}
+    yield {"transfer": name, "start": "random", **common, **_measures(results, "baseline_")}
+
+
+def _classes(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
+    for label, accuracy in results["per_class_accuracy"].items():
+        baseline = results["baseline_per_class_accuracy"][label]
+        yield {"transfer": name, "class": label, "pretrained": accuracy, "random": baseline}
+
+
+def _measures(results: Mapping[str, Any], prefix: str = "") -> Row:
+    known = (name for name in MEASURES if results.get(prefix + name) is not None)
+    return {name: (results[prefix + name], *results[f"{prefix}{name}_interval"]) for name in known}
+
+
+def _flat(row: Row) -> Iterator[tuple[str, Any]]:
+    for name, cell in row.items():
+        if isinstance(cell, tuple):
+            yield from zip((name, f"{name}_low", f"{name}_high"), cell, strict=True)
+        else:
+            yield name, cell
+
+
+def _columns(rows: list[Row]) -> dict[str, list[Any]]:
+    names = dict.fromkeys(name for row in rows for name, cell in row.items() if cell is not None)
+    return {name: [row.get(name) for row in rows] for name in names}
