@@ -7,7 +7,7 @@ from ssl_trainers.cli.main import collect_garbage_rarely
 from ssl_trainers.console import log
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.engines.startup import choose_backend, prepare
-from tests.helpers import extractor_or_skip, stripes, write_folder
+from tests.helpers import bands, extractor_or_skip, stripes, write_folder, write_tiffs
 from tests.unwatched import watch_only_on_request
 
 collect_garbage_rarely()
@@ -77,3 +77,12 @@ def pretrained(data, tmp_path_factory):
     run = tmp_path_factory.mktemp("pretrained") / "run"
     train("rotation", data / "train", run, steps=4, width=0.25, batch_size=8, checkpoint_every=2)
     return run
+
+
+@pytest.fixture(scope="session")
+def measurements(tmp_path_factory):
+    """Like `data`, but five channels of 12 bits in TIFF files."""
+    root = tmp_path_factory.mktemp("measurements")
+    write_tiffs(root / "train", *bands(60, seed=0))
+    write_tiffs(root / "val", *bands(21, seed=1))
+    return root

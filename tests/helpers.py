@@ -1,3 +1,4 @@
+import csv
 import importlib.util
 import json
 import os
@@ -8,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from safetensors.numpy import load_file
 
-from ssl_trainers.core.hub import WeightsUnavailable
+from ssl_trainers.core.hub import WeightsUnavailable, hub_file
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.datasets.reading import PICTURES
@@ -134,3 +136,34 @@ def in_memory(pixels, classes=None):
     return array_set(
         "arrays", pixels, array_checksums(pixels), classes, pixels.shape[1:3], PICTURES
     )
+
+
+def bands(count, seed, channels=5, side=16):
+    """12-bit images whose last channel has stripes, within its four lowest bits."""
+    images, labels = stripes(count, seed, side)
+    noise = np.random.default_rng(seed).integers(0, 4096, (count, side, side, channels - 1))
+    return np.concatenate([noise, 2000 + images[..., :1] // 16 * np.uint16(1)], -1).astype(
+        "u2"
+    ), labels
+
+
+def write_tiffs(root, images, labels=None):
+    for number, image in enumerate(images):
+        folder = root if labels is None else root / CLASSES[labels[number]]
+        folder.mkdir(parents=True, exist_ok=True)
+        planes = np.moveaxis(image, -1, 0)
+        tifffile.imwrite(folder / f"{number:03d}.tif", planes, photometric="minisblack")
+    return root
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def weights_or_skip(name):
+    try:
+        hub_file(name, "model.safetensors", "")
+    except WeightsUnavailable as error:
+        pytest.skip(str(error))
+    return name

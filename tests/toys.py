@@ -2,7 +2,9 @@
 
 from typing import ClassVar
 
-from ssl_trainers import SGD, Config, Montage, Outcome, Part, Phase, Trainer, models
+import numpy as np
+
+from ssl_trainers import SGD, Config, Hook, Montage, Outcome, Part, Phase, Trainer, models
 from ssl_trainers.deferred import keras, ops
 
 
@@ -77,3 +79,43 @@ class Rivals(Trainer[LineConfig]):
         x = batch.random.dropout(colours(batch), 0.2)
         loss = ops.mean(ops.square(self.shared(x, training=True) - self.own(x)))
         return Outcome({"shared": loss, "own": loss})
+
+
+class Squares:
+    """A data set that is built from the config, with nested and lazy values."""
+
+    def __init__(self, config=None):
+        self.count = ((config and config.options) or {}).get("count", 10)
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        def pixels():
+            return np.random.default_rng(index).integers(0, 256, (16, 16, 3), np.uint8)
+
+        return {"frame": {"rgb": pixels}, "pid": index % 2, "pose": {"angle": index / 10}}
+
+
+def small_network(config):
+    channels = config.options["network"]["channels"]
+    return keras.Sequential(
+        [keras.layers.Conv2D(channels, 3, 2), models.BatchNorm(), keras.layers.ReLU()]
+    )
+
+
+class Diary(Hook):
+    entries: ClassVar = []
+
+    def before_epoch(self, status):
+        self.entries.append(f"({status.epoch}")
+
+    def before_step(self, status):
+        self.entries.append(f"<{status.step}")
+
+    def after_step(self, status):
+        assert status.scalars["losses/fit"] > 0
+        self.entries.append(f"{status.step}>")
+
+    def after_epoch(self, status):
+        self.entries.append(f"{status.epoch})")

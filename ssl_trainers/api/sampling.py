@@ -1,6 +1,7 @@
 """`sample`."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -65,7 +66,7 @@ def sample(
     generate = sampler.with_weights(loaded.weights)
     samples = sampler.image_set(generate, sampling.count, sampling.seed)
     levels = source.record.data.levels
-    display = Display(stretch=bool(levels))
+    display = partial(_visible, stretch=bool(levels))
     if sampling.format == "tiff":
         exact = sampler.with_weights(loaded.weights, rounded=False)
     elif levels:
@@ -77,18 +78,17 @@ def sample(
             white = source.record.data.white
             images, write = restored((exact(latents) + 1) / 2, levels or (0, white)), _write_tiff
         else:
-            images, write = generate(latents), write_png
-            images = images if images.shape[-1] == 1 else Display()(images, 0, 255)
+            images, write = _visible(generate(latents)), write_png
         for pixels, path in zip(images, paths[start:], strict=False):
             write(path, pixels)
     if grid:
-        shown = display(samples.take(np.arange(min(len(samples), _MOST_IN_GRID))), 0, 255)
+        shown = display(samples.take(np.arange(min(len(samples), _MOST_IN_GRID))))
         columns = math.ceil(math.sqrt(len(shown)))
         write_png(Path(grid), image_montage(shown, math.ceil(len(shown) / columns), columns))
     if interpolation:
         ends = sampler.latents(sampling.seed, np.arange(_INTERPOLATIONS + 1))
         frames = generate(np.concatenate(interpolate(ends[:-1], ends[1:], _INTERPOLATION_STEPS)))
-        walks = image_montage(display(frames, 0, 255), _INTERPOLATIONS, _INTERPOLATION_STEPS)
+        walks = image_montage(display(frames), _INTERPOLATIONS, _INTERPOLATION_STEPS)
         write_png(Path(interpolation), walks)
     if nearest and isinstance(training, ImageSet):
         mirrored = getattr(source.config, "mirror", False)
@@ -101,7 +101,9 @@ def _write_nearest(samples: ImageSet, training: ImageSet, mirrored: bool, path: 
     queries = samples.take(np.arange(min(len(samples), _MOST_SEARCHED))) / 255
     positions, distances = nearest_images(queries, training, _NEIGHBOURS, mirrored)
     rows = np.concatenate([queries[:, None], training.take(positions) / training.white], axis=1)
-    picture = image_montage(training.display(np.concatenate(rows)), *rows.shape[:2])
+    picture = image_montage(
+        _visible(255 * np.concatenate(rows), training.reading.is_measured), *rows.shape[:2]
+    )
     write_png(path, np.insert(picture, [queries.shape[2]] * 4, 255, axis=1))
     names = training.paths
     listed = {
@@ -126,6 +128,11 @@ def _png_file(path: PathLike) -> Path:
     if Path(path).suffix.lower() != ".png":
         raise UserError(f"{path} is to be a picture. Give it a name that ends in .png.")
     return results_file(path)
+
+
+def _visible(images: np.ndarray, stretch: bool = False) -> np.ndarray:
+    """Grey stays one channel."""
+    return Display(stretch=stretch)(images, 0, 255)[..., : 1 if images.shape[-1] == 1 else 3]
 
 
 def _write_tiff(path: Path, pixels: Any, **options: Any) -> None:

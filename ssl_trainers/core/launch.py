@@ -127,7 +127,7 @@ def train(
     )
     data = trainer.data
     is_tuned_for = trainer.gains_by_cpu_bfloat16 and trainer.config.model == "convnet4"
-    precision = runtime.precision_on(engine, cpu_too=is_tuned_for)
+    precision = runtime.precision_on(engine, data, cpu_too=is_tuned_for)
     log.info(
         f"Training {plan.method} on {data.count:,} {images.noun} of {data.height}x{data.width}"
         f"{', streamed' if images.streamed else ''}; {engine.description}, {precision}"

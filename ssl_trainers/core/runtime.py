@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from ssl_trainers.core.settings import Settings, setting
+from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.datasets.loading import DEFAULT_CACHE_GB
 from ssl_trainers.engines.base import Engine, Hardware
 from ssl_trainers.engines.cluster import Cluster
@@ -19,7 +20,7 @@ class Compute(Settings):
     )
     devices: str | None = setting(None, "cpu, or GPU numbers such as 0,1; by default all GPUs")
     precision: Literal["float32", "bfloat16"] | None = setting(
-        None, "of the arithmetic; by default bfloat16 where it is known to be faster"
+        None, "of the arithmetic; by default bfloat16 where it is faster, but not on measurements"
     )
     cache_gb: float = setting(DEFAULT_CACHE_GB, "stream data that decodes to more", at_least=0)
 
@@ -39,9 +40,10 @@ class Compute(Settings):
     def start(self, cluster: Cluster | None = None) -> Engine:
         return start_engine(choose_backend(self.backend), self.hardware(), cluster or Cluster())
 
-    def precision_on(self, engine: Engine, cpu_too: bool = False) -> str:
+    def precision_on(self, engine: Engine, data: DataInfo, cpu_too: bool = False) -> str:
+        """bfloat16 would round measurements to eight bits."""
         is_faster = engine.has_bfloat16 or (cpu_too and engine.has_cpu_bfloat16)
-        return self.precision or ("bfloat16" if is_faster else "float32")
+        return self.precision or ("bfloat16" if is_faster and not data.levels else "float32")
 
 
 class Runtime(Compute):

@@ -230,7 +230,7 @@ def _report_losses(source: str, listing: Listing, found: Survey, is_deliberate: 
     # Among other formats, a TIFF file that declares transparency means it.
     if banded and not is_deliberate and 2 * found.formats["TIFF"] > sum(found.formats.values()):
         raise UserError(
-            f"{len(banded):,} files of {source} have other channels than the grey or RGB of the "
+            f"Some files of {source} have other channels than the grey or RGB of the "
             f"rest: {first_few(banded)}. Remove them or, if that is transparency, give "
             "--image-kind picture."
         )

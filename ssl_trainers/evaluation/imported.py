@@ -57,7 +57,7 @@ class ImportedRun(StoredRun):
     def load(self) -> LoadedRun:
         engine = self.compute.start()
         log.info(f"{self.name}; {engine.description}")
-        networks = Networks(self.trainer, self.compute.precision_on(engine))
+        networks = Networks(self.trainer, self.compute.precision_on(engine, self.record.data))
         with quietly():
             return LoadedRun(
                 engine, networks, warm_start(networks.initial_weights(0), self.trainer)

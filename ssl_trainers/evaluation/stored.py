@@ -114,7 +114,7 @@ class StoredRun:
     def load(self) -> LoadedRun:
         engine = self.compute.start()
         log.info(f"Step {self.step:,} of {self.folder.path}; {engine.description}")
-        networks = Networks(self.trainer, self.compute.precision_on(engine))
+        networks = Networks(self.trainer, self.compute.precision_on(engine, self.record.data))
         return LoadedRun.at(self.checkpoint, engine, networks)
 
     def _choose_engine(self, compute: Compute, preferred: str | None) -> None:

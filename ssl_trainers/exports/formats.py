@@ -37,7 +37,14 @@ def written(model: Any, kind: Format, path: Path) -> Iterator[Callable[[np.ndarr
     with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
         scratch = Path(folder, f"model.{kind}")
         with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            run = _WRITERS[kind](model, str(scratch))
+            try:
+                run = _WRITERS[kind](model, str(scratch))
+            except (OSError, MemoryError):
+                raise
+            except Exception as error:  # converters raise many types for what they lack
+                raise UserError(
+                    f"The network cannot be written as {kind} ({error}). Try another --format."
+                ) from None
         yield run
         if kind == "savedmodel":  # only its own parts: the folder may hold more
             path.mkdir(exist_ok=True)
@@ -63,7 +70,8 @@ def _saved_model(model: Any, path: str) -> Callable[[np.ndarray], np.ndarray]:
 def _onnx(model: Any, path: str) -> Callable[[np.ndarray], np.ndarray]:
     import onnxruntime
 
-    model.export(path, format="onnx", verbose=False, opset_version=_ONNX_OPSET)
+    inputs = keras.InputSpec("float32", model.input_shape, name=model.inputs[0].name)
+    model.export(path, "onnx", False, [inputs], opset_version=_ONNX_OPSET)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda inputs: session.run(None, {session.get_inputs()[0].name: inputs})[0]
 

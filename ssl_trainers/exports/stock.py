@@ -15,7 +15,7 @@ from ssl_trainers.models.video_layers import Conv3D, MaxPool3D
 
 _SAME_AS_THEIR_BASE = (BatchNorm, SmallMapConv, Conv3D, MaxPool3D)  # outside training
 _OF_TRAINING = ("_initializer", "_regularizer", "_constraint")  # they may name a user's code
-_symbolic_call = keras.Operation.symbolic_call
+_KERAS_OWN = keras.Layer.__call__, keras.Operation.symbolic_call
 
 
 def stock_model(
@@ -23,39 +23,43 @@ def stock_model(
 ) -> keras.Model:
     """`names` are those of its input and its output. The batch may have any size."""
     inputs = keras.Input(shape, name=names[0])
-    with _inlining():
+    with _recording(_add_layer, _add_operation):
         outputs = function(inputs)
     return keras.Model(inputs, keras.layers.Identity(name=names[1], dtype="float32")(outputs))
 
 
 @contextmanager
-def _inlining() -> Iterator[None]:
-    """Keras records a layer as one node. Here, a layer that it lacks records what it does."""
-    keras.Operation.symbolic_call = _record
+def _recording(layers: Callable[..., Any], operations: Callable[..., Any]) -> Iterator[None]:
+    """Keras has no hook for this, so the two methods that add nodes to a graph are swapped."""
+    earlier = keras.Layer.__call__, keras.Operation.symbolic_call
+    keras.Layer.__call__, keras.Operation.symbolic_call = layers, operations
     try:
         yield
     finally:
-        keras.Operation.symbolic_call = _symbolic_call
+        keras.Layer.__call__, keras.Operation.symbolic_call = earlier
 
 
-def _record(operation: Any, *arguments: Any, **options: Any) -> Any:
-    if not isinstance(operation, keras.Layer):
-        constants = keras.tree.map_structure(_constant, (arguments, options))
-        fresh = copy.copy(operation)  # one from inside a network has a past, and a name in use
-        keras.Operation.__init__(fresh)
-        return _symbolic_call(fresh, *constants[0], **constants[1])
-    if isinstance(operation, SpectralNorm):
-        weights = [operation.normalised_kernel()[0], operation.layer.bias]
-        return _copy(operation.layer, type(operation.layer), weights, *arguments)
-    if isinstance(operation, GroupedConv):
-        return _by_group(operation, *arguments)
-    if type(operation) in _SAME_AS_THEIR_BASE:
-        return _copy(operation, type(operation).__base__, operation.weights, *arguments)
-    is_container = isinstance(operation, keras.Model | keras.layers.Lambda)
-    if type(operation).__module__.startswith("keras.") and not is_container:
+def _add_operation(operation: Any, *arguments: Any, **options: Any) -> Any:
+    arguments, options = keras.tree.map_structure(_constant, (arguments, options))
+    fresh = copy.copy(operation)  # one from inside a network has a past, and a name in use
+    keras.Operation.__init__(fresh)
+    return _KERAS_OWN[1](fresh, *arguments, **options)
+
+
+def _add_layer(layer: Any, *arguments: Any, **options: Any) -> Any:
+    """As a copy, if Keras has its like; else as whatever it does."""
+    if isinstance(layer, SpectralNorm):
+        weights = [layer.normalised_kernel()[0], layer.layer.bias]
+        return _copy(layer.layer, type(layer.layer), weights, *arguments)
+    if isinstance(layer, GroupedConv):
+        return _by_group(layer, *arguments)
+    if type(layer) in _SAME_AS_THEIR_BASE:
+        return _copy(layer, type(layer).__base__, layer.weights, *arguments)
+    is_container = isinstance(layer, keras.Model | keras.layers.Lambda)
+    if type(layer).__module__.startswith("keras.") and not is_container:
         options.pop("training", None)
-        return _copy(operation, type(operation), operation.weights, *arguments, **options)
-    return operation.call(*arguments, **options)
+        return _copy(layer, type(layer), layer.weights, *arguments, **options)
+    return layer.call(*arguments, **options)
 
 
 def _copy(
@@ -68,11 +72,8 @@ def _copy(
 ) -> Any:
     config = {k: v for k, v in layer.get_config().items() if not k.endswith(_OF_TRAINING)}
     twin = kind.from_config(config | {"name": None, "dtype": "float32", **(changes or {})})
-    keras.Operation.symbolic_call = _symbolic_call  # it may call layers of its own as it is built
-    try:
+    with _recording(*_KERAS_OWN):
         outputs = twin(*inputs, **options)
-    finally:
-        keras.Operation.symbolic_call = _record
     twin.set_weights([_constant(weight) for weight in weights])
     return outputs
 

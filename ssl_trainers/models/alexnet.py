@@ -31,7 +31,7 @@ class LocalResponseNorm(keras.layers.Layer):
         channels = np.arange(inputs.shape[-1])
         neighbours = (np.abs(channels[:, None] - channels) <= 2).astype(np.float32)
         x = ops.cast(inputs, "float32")
-        root = ops.rsqrt(1 + 2e-5 * ops.matmul(ops.square(x), neighbours))
+        root = ops.rsqrt(1 + 2e-5 * ops.conv(ops.square(x), neighbours[None, None]))
         return ops.cast(x * root * ops.sqrt(root), inputs.dtype)
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -42,7 +42,7 @@ def test_inspect(data, tmp_path):
     folder = shutil.copytree(data / "val", tmp_path / "set")
     Image.new("L", (50, 30)).save(folder / "loose.jpg")
     (folder / "down" / "bad.png").write_text("damaged")
-    assert inspect(folder, tmp_path / "out") == {
+    expected = {
         "images": 22,
         "classes": {"across": 7, "diagonal": 7, "down": 7},
         "unlabelled": 1,
@@ -52,7 +52,13 @@ def test_inspect(data, tmp_path):
         "formats": {"PNG": 21, "JPEG": 1},
         "modes": {"RGB": 21, "L": 1},
         "skipped": {"down/bad.png": "not in a known image format"},
+        "channels": 3,
+        "bits": 8,
+        "image_kind": "picture",
+        "suggested_preset": "photo",
     }
+    found = inspect(folder, tmp_path / "out")
+    assert {key: found[key] for key in expected} == expected
     assert Image.open(tmp_path / "out" / "montage.png").size == (12 * 16, 3 * 16)
 
 

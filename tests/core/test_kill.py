@@ -2,6 +2,7 @@
 
 import signal
 
+from ssl_trainers import resume, train
 from ssl_trainers.core.run_folder import RunFolder
 from tests.helpers import assert_same_bits, finish, metrics, saved_beyond, start, state, wait_until
 
@@ -44,3 +45,20 @@ def test_lci_survives_being_killed_at_any_moment(data, tmp_path):
     logs = [[(line["step"], line["loss"]) for line in metrics(run)] for run in (whole, broken)]
     assert logs[0] == logs[1]
     assert not any((broken / "checkpoints").glob(".*"))
+
+
+def test_a_disk_that_fills_gives_one_message_and_loses_nothing(data, tmp_path):
+    def command(out, **options):
+        flags = ["--steps", 400, "--log-every", 1, "--checkpoint-every", 10]
+        return start(
+            "train", "tests.toys.Noisy", "--data", data / "val", "--out", out, *flags, **options
+        )
+
+    limit = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))"
+    output = finish(command(tmp_path / "full", prelude=limit), 2)
+    assert "make room" in output
+    assert "Traceback" not in output
+    resume(tmp_path / "full")
+    train(config=tmp_path / "full/config.yaml", out=tmp_path / "whole")
+    assert_same_bits(state(tmp_path / "full"), state(tmp_path / "whole"))
+    assert [line["step"] for line in metrics(tmp_path / "full")] == list(range(1, 401))

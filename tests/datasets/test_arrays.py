@@ -3,6 +3,7 @@ import pytest
 
 from ssl_trainers import UserError
 from ssl_trainers.datasets.loading import open_images
+from ssl_trainers.datasets.reading import PICTURES
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 16, 16)).astype(np.uint8)
 
@@ -11,7 +12,7 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (3, 16, 16)).astype(np.uint8)
 def read(tmp_path):
     def read(size=None, channels=None, **arrays):
         np.savez(tmp_path / "data.npz", **arrays)
-        return open_images(tmp_path / "data.npz", size, channels=channels)
+        return open_images(tmp_path / "data.npz", size, channels=channels, reading=PICTURES)
 
     return read
 
@@ -73,3 +74,20 @@ def test_size_and_channels_follow_the_run(read):
 def test_what_is_wrong_is_named(read, arrays, message):
     with pytest.raises(UserError, match=message):
         read(**arrays)
+
+
+@pytest.mark.parametrize(
+    ("images", "kind"),
+    [
+        (PIXELS, "picture"),
+        (PIXELS / 255, "picture"),
+        (PIXELS * 1.0, "picture"),
+        (PIXELS / 2550, "measured"),
+        (PIXELS - 100.0, "measured"),
+        (PIXELS.astype(np.uint16), "measured"),
+        (np.stack([PIXELS] * 4, axis=-1), "measured"),
+    ],
+)
+def test_what_no_picture_would_hold_is_a_measurement(tmp_path, images, kind):
+    np.savez(tmp_path / "data.npz", images=images)
+    assert open_images(tmp_path / "data.npz").reading.pixels == kind

@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 
 from ssl_trainers import UserError
+from ssl_trainers.datasets import archive as archives
 from ssl_trainers.datasets import survey
 from ssl_trainers.datasets.loading import open_images
-from tests.helpers import CLASSES, stripes, write_folder
+from tests.helpers import CLASSES, finish, start, stripes, write_folder
 
 
 def everything(images):
@@ -152,3 +153,42 @@ def test_an_interrupted_cache_is_built_again(folder, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             open_images(folder)
     assert_same(open_images(folder), open_images(folder, cache_gb=0))
+
+
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 100)])
+def test_a_cache_that_has_lost_a_part_is_built_again(folder, damage):
+    damage(open_images(folder).pixels.filename)
+    assert_same(open_images(folder), open_images(folder, cache_gb=0))
+
+
+def test_two_processes_share_one_cache(folder):
+    opening = f"from ssl_trainers.datasets.loading import open_images\nopen_images({str(folder)!r})"
+    processes = [start("--version", prelude=opening) for _ in range(2)]
+    assert "".join(map(finish, processes)).count("Caching") == 1
+    assert_same(open_images(folder), open_images(folder, cache_gb=0))
+
+
+def test_wrong_extensions_and_linked_files_in_a_folder_that_is_left_as_it_is(folder, tmp_path):
+    expected = open_images(folder)
+    (folder / "across/000.png").rename(folder / "across/000.JPG")
+    (folder / "down").rename(tmp_path / "elsewhere")
+    (folder / "down").symlink_to(tmp_path / "elsewhere")
+    folder.chmod(0o555)
+    before = sorted(folder.rglob("*"))
+    assert_same(open_images(folder), expected)
+    assert sorted(folder.rglob("*")) == before
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_that_unpacks_too_far_is_refused(folder, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(archives, "_ALWAYS_UNPACKED", 0)
+    (folder / "zeros.png").write_bytes(bytes(20_000_000))
+    with pytest.raises(UserError, match="past the limit"):
+        open_images(shutil.make_archive(tmp_path / "bomb", kind, folder))
+
+
+def test_accents_match_however_they_are_composed(folder, tmp_path):
+    (folder / "across/000.png").rename(folder / "e\u0301.png")
+    (tmp_path / "list.csv").write_text("\u00e9.png,a")
+    for root in (folder, shutil.make_archive(tmp_path / "packed", "zip", folder)):
+        assert len(open_images(tmp_path / "list.csv", image_root=root)) == 1

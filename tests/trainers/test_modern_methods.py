@@ -23,7 +23,7 @@ VIEWS = {
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
-        ("simclr", VIEWS),
+        ("simclr", VIEWS | {"steps": 900}),
         pytest.param("vicreg", VIEWS, marks=pytest.mark.slow),
         pytest.param("byol", VIEWS | {"predictor_units": 64}, marks=pytest.mark.slow),
         pytest.param("dino", VIEWS | {"prototypes": 64}, marks=pytest.mark.slow),

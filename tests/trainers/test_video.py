@@ -117,7 +117,7 @@ def test_embed_and_transfer(speed_run, videos, tmp_path, capsys):
     sets = ["--data", videos / "train", "--val-data", videos / "val", "--out", tmp_path / "linear"]
     assert main(["transfer", *map(str, [speed_run, *sets, "--layers", "conv2", "features"])]) == 0
     printed = capsys.readouterr().out
-    assert all(text in printed for text in ("8 test videos", "random start", "top 50 1.000"))
+    assert all(text in printed for text in ("on 8 videos", "random start", "top 50 1.000"))
     assert (tmp_path / "linear/retrieval.png").exists()
     with pytest.raises(UserError, match="--ten-crop is for images"):
         transfer(speed_run, videos / "train", videos / "val", tmp_path / "ten", ten_crop=True)
