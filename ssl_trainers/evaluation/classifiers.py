@@ -18,6 +18,7 @@ NEIGHBOURS = (1, 5, 20, 200)
 PENALTIES = (10.0, 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)  # λ of mean CE + (λ/2)·Σw²
 _TEMPERATURE = 0.07
 _CONSTANT_FEATURE = 1e-6  # a spread this small beside the mean is rounding
+_PRIOR_EXAMPLES = 10  # so many, of the mean variance, are added to each feature's own
 _MOST_DECORRELATED = 4096
 ENOUGH_HELD_OUT = 2000  # more folds would cost time and settle nothing
 _SIMILARITIES_AT_ONCE = 20_000_000
@@ -100,6 +101,9 @@ def logistic_regression(
     )
     shift = mean.astype(np.float32)
     varies = deviation > _CONSTANT_FEATURE * np.abs(mean)
+    # Among few labels, a feature that is seldom active would seem to be a sharp one.
+    usual = np.sum(deviation**2) / max(varies.sum(), 1)
+    deviation = np.sqrt(deviation**2 + usual * _PRIOR_EXAMPLES / len(features))
     gain = (varies / np.where(varies, deviation, 1)).astype(np.float32)
     x = (features - shift) * gain
     # Turning the features changes neither the loss nor the penalty, but lets each axis be scaled

@@ -25,7 +25,8 @@ def test_logistic_regression_agrees_with_scikit_learn(width):
     features = (FEATURES @ rng.normal(size=(6, width)) + 0.1 * rng.normal(size=(90, width))).astype(
         "f4"
     )
-    standardised = stats.zscore(features.astype(float))
+    variances = features.var(axis=0, dtype=float)
+    standardised = (features - features.mean(axis=0)) / np.sqrt(variances + variances.mean() / 9)
     penalties = [1, 1e-1, 1e-2]
     predictors = classifiers.logistic_regression(features, LABELS, penalties)
     for penalty, predict in zip(penalties, predictors, strict=True):
@@ -45,6 +46,14 @@ def test_the_linear_probe_ignores_scale_and_dead_features():
     assert (plain.argmax(axis=1) == LABELS).mean() > 0.8
     rescaled = np.concatenate([1e-4 * FEATURES, np.zeros((90, 1), "f4")], axis=1)
     np.testing.assert_allclose(probabilities(rescaled), plain, atol=1e-2)
+
+
+def test_features_that_are_seldom_active_do_not_drown_the_others():
+    random = np.random.default_rng(1)
+    rare = np.exp(random.normal(-9, 3, (90, 500))).clip(0, 0.1).astype("f4")
+    features = np.concatenate([FEATURES, rare], axis=1)
+    (predict,) = classifiers.logistic_regression(features[:15], LABELS[:15], [0.1])
+    assert (predict(features[15:]).argmax(axis=1) == LABELS[15:]).mean() > 0.7
 
 
 def test_tuning_sees_through_memorised_labels():
