@@ -14,6 +14,7 @@ from ssl_trainers.deferred import Tensor
 from ssl_trainers.errors import UserError
 from ssl_trainers.models.catalog import (
     DISCRIMINATORS,
+    OWN_SCALINGS,
     RESNETS,
     SMALL_STEM_UP_TO,
     TRANSFORMERS,
@@ -55,7 +56,7 @@ class Config(ImageSettings):
         None, "side of a transformer's patches; by default an eighth of the image's", at_least=1
     )
     input_scaling: InputScaling | None = setting(
-        None, "of the pixels, as imported weights expect it; --init brings it"
+        None, "of the pixels: by their own statistics, or as the weights of --init expect"
     )
     image_size: tuple[int, ...] | None = setting(
         None,
@@ -170,7 +171,7 @@ class Config(ImageSettings):
 
     def _with_architecture(self, data: DataInfo) -> Self:
         scaling = self.input_scaling
-        if data.channels not in (1, 3) and scaling not in (None, "per-image"):
+        if data.channels not in (1, 3) and scaling not in (None, *OWN_SCALINGS):
             if not scaling.startswith("imagenet"):
                 raise UserError(
                     f"--input-scaling {scaling} takes 1 or 3 channels, not {data.channels}. "

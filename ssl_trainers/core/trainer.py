@@ -72,9 +72,8 @@ class Trainer(ABC, Generic[ConfigT]):
     ) -> dict[str, Any]:
         """Weights from --init bring their architecture, unless another model is named."""
         model = stored["model"]
-        is_usable = cls.config_class.fields()["model"].accepts(
-            model
-        )  # not so for images and videos
+        # Not so between images and videos.
+        is_usable = cls.config_class.fields()["model"].accepts(model)
         if not is_usable or given.get("model", model) != model:
             return {}
         names = [*ARCHITECTURE, *(["options"] if is_dotted(model) else [])]

@@ -19,11 +19,8 @@ from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
 from ssl_trainers.files import PathLike
 from ssl_trainers.models.catalog import FEATURES
-from ssl_trainers.trainers.linear_probe import LinearProbe
+from ssl_trainers.trainers.classifier import Classifier
 from ssl_trainers.trainers.registry import find_method
-from ssl_trainers.trainers.supervised import Supervised
-from ssl_trainers.trainers.video_supervised import VideoSupervised
-from ssl_trainers.trainers.wsci import WSCI
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class StoredRun:
 
     @property
     def is_classifier(self) -> bool:
-        return isinstance(self.trainer, Supervised | VideoSupervised | WSCI | LinearProbe)
+        return isinstance(self.trainer, Classifier)
 
     @property
     def layers(self) -> list[str]:

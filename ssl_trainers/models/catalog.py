@@ -30,7 +30,10 @@ BackboneName = Literal[
 TransformerName = Literal["vit4", "vit12"]
 VideoBackboneName = Literal["motion4", "c3d", "c3d-large", "r3d18", "r2plus1d18"]
 ResNetVariant = Literal["small", "torchvision", "slim", "posefix"]
-InputScaling = Literal["imagenet", "imagenet-grey", "vgg", "unit", "signed", "per-image"]
+InputScaling = Literal[
+    "imagenet", "imagenet-grey", "vgg", "unit", "signed", "per-image", "per-channel"
+]
+OWN_SCALINGS = ("per-image", "per-channel")  # by each image's own statistics
 
 RESNETS = {  # units in each stage, and whether they are bottlenecks
     "resnet18": ((2, 2, 2, 2), False),

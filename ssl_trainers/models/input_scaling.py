@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from ssl_trainers.deferred import Tensor
+from ssl_trainers.models.catalog import OWN_SCALINGS
 
 _SCALINGS: dict[str, tuple[Any, Any]] = {  # mean and deviation
     "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
@@ -16,11 +17,13 @@ _SCALINGS: dict[str, tuple[Any, Any]] = {  # mean and deviation
     "unit": (0, 255),
     "signed": (127.5, 127.5),
 }
+_DEEPEST_STEP = 2 / 65535  # between two values of 16 bits
 
 
 class InputScaling(keras.layers.Layer):
     """(RGB − mean)/deviation, on a scale to 255. Grey becomes three channels, and any beyond the
-    third have a mean of zero. `per-image` takes each image's own mean and deviation.
+    third have a mean of zero. `per-image` takes each image's own mean and deviation, and
+    `per-channel` those of each of its channels.
     """
 
     def __init__(self, scaling: str) -> None:
@@ -29,11 +32,9 @@ class InputScaling(keras.layers.Layer):
 
     def call(self, images: Tensor) -> Tensor:
         if self._scaling == "per-image":
-            centred = images - ops.mean(images, axis=(1, 2, 3), keepdims=True)
-            variance = ops.mean(ops.square(centred), axis=(1, 2, 3), keepdims=True)
-            return centred * ops.rsqrt(
-                ops.maximum(variance, 127.5**-2 / math.prod(images.shape[1:]))
-            )
+            return _standardised(images, (1, 2, 3), 127.5**-2 / math.prod(images.shape[1:]))
+        if self._scaling == "per-channel":
+            return _standardised(images, (1, 2), _DEEPEST_STEP**2)
         if self._scaling == "imagenet-grey":
             grey, spread = _SCALINGS[self._scaling]
             return images * (127.5 / spread) + (127.5 - grey) / spread
@@ -46,5 +47,11 @@ class InputScaling(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         channels = input_shape[-1]
-        keeps_channels = self._scaling in ("per-image", "imagenet-grey")
+        keeps_channels = self._scaling in (*OWN_SCALINGS, "imagenet-grey")
         return *input_shape[:-1], channels if keeps_channels else max(channels, 3)
+
+
+def _standardised(images: Tensor, axes: tuple[int, ...], least_variance: float) -> Tensor:
+    centred = images - ops.mean(images, axis=axes, keepdims=True)
+    variance = ops.mean(ops.square(centred), axis=axes, keepdims=True)
+    return centred * ops.rsqrt(ops.maximum(variance, least_variance))

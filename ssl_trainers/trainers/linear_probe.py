@@ -12,13 +12,12 @@ from ssl_trainers.core.config import OptimizerName
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.schedules import ScheduleName
 from ssl_trainers.core.settings import setting
-from ssl_trainers.core.trainer import Trainer
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.losses import correct
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.augment import random_crop, random_mirror
 from ssl_trainers.preprocess.views import USUAL_CROP, central_crop, crop_size
-from ssl_trainers.trainers.shared import ClassWeightsConfig
+from ssl_trainers.trainers.classifier import Classifier, ClassWeightsConfig
 
 
 class LinearProbeConfig(ClassWeightsConfig):
@@ -32,9 +31,7 @@ class LinearProbeConfig(ClassWeightsConfig):
     test_crop: float = setting(USUAL_CROP, "share of each side in a crop", above=0, at_most=1)
 
 
-class LinearProbe(Trainer[LinearProbeConfig]):
-    needs_labels = True
-
+class LinearProbe(Classifier[LinearProbeConfig]):
     def build_model(self) -> list[Part]:
         config, classes = self.config, len(self.data.classes)
         self.size = crop_size((self.data.height, self.data.width), config.test_crop)
@@ -61,10 +58,8 @@ class LinearProbe(Trainer[LinearProbeConfig]):
             {"probes": sum(losses.values())}, losses | accuracies, {"imgs/train": Montage(x)}
         )
 
-    def probabilities(self, batch: Batch) -> Tensor:
-        """By the deepest layer."""
-        centre = replace(batch, images=central_crop(batch.images, self.size))
-        return self.classify(centre)[self.config.layers[-1]]
+    def cropped_for_test(self, batch: Batch) -> Batch:
+        return replace(batch, images=central_crop(batch.images, self.size))
 
     def classify(self, batch: Batch) -> dict[str, Tensor]:
         maps = self.backbone(batch.images)

@@ -26,7 +26,7 @@ from ssl_trainers.engines.base import Arrays
 from ssl_trainers.errors import UserError
 from ssl_trainers.files import PathLike
 from ssl_trainers.losses.keypoints import Located, keypoint_similarity, locate, pose_losses
-from ssl_trainers.models.catalog import InputScaling, ResNetVariant
+from ssl_trainers.models.catalog import OWN_SCALINGS, InputScaling, ResNetVariant
 from ssl_trainers.preprocess.pose_errors import with_errors
 from ssl_trainers.preprocess.poses import (
     heat_maps,
@@ -72,7 +72,7 @@ class PoseFixConfig(EpochDecayConfig):
         self.refuse_for("Pictures of people")
         if self.preset not in (None, "photo"):
             raise UserError("posefix has an augmentation of its own. Leave out --preset.")
-        if self.input_scaling in ("per-image", "imagenet-grey"):
+        if self.input_scaling in (*OWN_SCALINGS, "imagenet-grey"):
             raise UserError("Heat maps cannot be scaled per image. Give another --input-scaling.")
         object.__setattr__(self, "estimates", self.estimates and os.path.abspath(self.estimates))
         if not is_preset(self.skeleton):

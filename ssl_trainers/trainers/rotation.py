@@ -10,7 +10,7 @@ from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.losses import correct, cross_entropy
 from ssl_trainers.preprocess.augment import random_crop
 from ssl_trainers.preprocess.transformations import quarter_turn, turn_each
-from ssl_trainers.preprocess.views import crop_size
+from ssl_trainers.preprocess.views import central_crop, crop_size
 from ssl_trainers.trainers.shared import AugmentedConfig, last_layer, require_up, standard_head
 
 TURNS = 4
@@ -62,9 +62,7 @@ class Rotation(Trainer[RotationConfig]):
         )
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        side = self.size[0]
-        top, left = (self.data.height - side) // 2, (self.data.width - side) // 2
-        x, turns = _in_all_turns(batch.images[:, top : top + side, left : left + side])
+        x, turns = _in_all_turns(central_crop(batch.images, self.size))
         logits = self.head(self.backbone(x)[last_layer(self.config)])
         return {"accuracy": ops.mean(ops.reshape(correct(logits, turns), (-1, TURNS)), axis=1)}
 

@@ -7,18 +7,15 @@ from ssl_trainers import models
 from ssl_trainers.core.batch import Batch, Montage, Outcome
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.settings import setting
-from ssl_trainers.core.trainer import Trainer
-from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.errors import UserError
 from ssl_trainers.losses import correct
 from ssl_trainers.preprocess.augment import padded_crop, random_mirror
 from ssl_trainers.preprocess.views import central_crop, fixed_views, resize
+from ssl_trainers.trainers.classifier import Classifier, ClassWeightsConfig, LabelsConfig
 from ssl_trainers.trainers.shared import (
     AugmentedConfig,
-    ClassWeightsConfig,
     EpochDecayConfig,
-    LabelsConfig,
     last_layer,
     standard_head,
 )
@@ -41,14 +38,8 @@ class SupervisedConfig(EpochDecayConfig, LabelsConfig, ClassWeightsConfig, Augme
     )
 
 
-class Supervised(Trainer[SupervisedConfig]):
+class Supervised(Classifier[SupervisedConfig]):
     """Learn the images' own classes."""
-
-    needs_labels = True
-
-    @classmethod
-    def select_examples(cls, config: SupervisedConfig, images: ImageSet) -> ImageSet:
-        return config.chosen_from(images)
 
     def build_model(self) -> list[Part]:
         config, classes = self.config, len(self.data.classes)
@@ -93,19 +84,11 @@ class Supervised(Trainer[SupervisedConfig]):
         x = self.config.reorient(padded_crop(batch.images, batch.random, self.size), batch.random)
         return random_mirror(x, batch.random) if self.config.mirror else x
 
-    def measure(self, batch: Batch) -> dict[str, Tensor]:
-        return {"accuracy": correct(self.probabilities(batch), batch.labels)}
-
-    def outputs(self, batch: Batch) -> dict[str, Tensor]:
-        return {"labels/probabilities": self.probabilities(batch)}
-
-    def probabilities(self, batch: Batch) -> Tensor:
+    def cropped_for_test(self, batch: Batch) -> Batch:
         (centre,) = fixed_views(batch.images.shape[1:3], self.config.test_crop)
-        (probabilities,) = self.classify(replace(batch, images=centre.cut(batch.images))).values()
-        return probabilities
+        return replace(batch, images=centre.cut(batch.images))
 
     def classify(self, batch: Batch) -> dict[str, Tensor]:
-        """Class probabilities for a crop of any size, under the name of the layer they read."""
         layer, whole = last_layer(self.config), (self.data.height, self.data.width)
         x = central_crop(resize(batch.images, whole), self.size)  # all, but for --padded-crop
         return {layer: ops.softmax(self.head(self.backbone(x)[layer]))}

@@ -5,12 +5,11 @@ import numpy as np
 from ssl_trainers.core.batch import Batch, Montage, Outcome
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.settings import setting
-from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.losses import correct
 from ssl_trainers.models.catalog import FEATURES
-from ssl_trainers.trainers.shared import ClassWeightsConfig, LabelsConfig
+from ssl_trainers.trainers.classifier import Classifier, ClassWeightsConfig, LabelsConfig
 from ssl_trainers.trainers.video import SHOWN_CLIPS, VideoConfig, VideoTrainer
 
 _SHOWN_FRAMES = 8
@@ -21,14 +20,8 @@ class VideoSupervisedConfig(VideoConfig, LabelsConfig, ClassWeightsConfig):
     test_mirror: bool = setting(False, "also test the mirror image of each clip")
 
 
-class VideoSupervised(VideoTrainer[VideoSupervisedConfig]):
+class VideoSupervised(VideoTrainer[VideoSupervisedConfig], Classifier[VideoSupervisedConfig]):
     """Learn the videos' own classes."""
-
-    needs_labels = True
-
-    @classmethod
-    def select_examples(cls, config: VideoSupervisedConfig, images: ImageSet) -> ImageSet:
-        return config.chosen_from(images)
 
     def build_model(self) -> list[Part]:
         return [self.build_classifier("head", len(self.data.classes))]
@@ -58,9 +51,6 @@ class VideoSupervised(VideoTrainer[VideoSupervisedConfig]):
         """A video is judged once, by the mean of its clips' probabilities."""
         hits = measured["probabilities"].argmax(axis=1) == measured["truth"].argmax(axis=1)
         return {"accuracy": float(hits.mean())}
-
-    def probabilities(self, batch: Batch) -> Tensor:
-        return self.classify(batch)[FEATURES]
 
     def classify(self, batch: Batch) -> dict[str, Tensor]:
         views = [self.centred(batch.images, bool(n)) for n in range(1 + self.config.test_mirror)]

@@ -14,10 +14,10 @@ from ssl_trainers.core.batch import Batch, Montage, Outcome
 from ssl_trainers.core.config import DEFAULT_STEPS
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.settings import setting
-from ssl_trainers.core.trainer import GENTLY, Trainer
+from ssl_trainers.core.trainer import GENTLY
 from ssl_trainers.core.variables import named_layers
 from ssl_trainers.datasets.attributes import read_attributes
-from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.errors import UserError
@@ -27,7 +27,8 @@ from ssl_trainers.losses.noisy_labels import inlier_weights, log_likelihood
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.resample import smooth_resize
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
-from ssl_trainers.trainers.shared import EpochDecayConfig, LabelsConfig
+from ssl_trainers.trainers.classifier import Classifier, LabelsConfig
+from ssl_trainers.trainers.shared import EpochDecayConfig
 
 _THUMBNAIL = 32, 32
 _LENGTH = 16  # of normalised features: their errors then spread over the range in which ω falls
@@ -79,10 +80,9 @@ class WSCIConfig(EpochDecayConfig, LabelsConfig):
         return np.eye(len(data.classes), dtype=np.float32)
 
 
-class WSCI(Trainer[WSCIConfig]):
+class WSCI(Classifier[WSCIConfig]):
     """Classify by class attributes on a trained backbone, and weigh foreign images down."""
 
-    needs_labels = True
     trial_settings: ClassVar[Mapping[str, Any]] = {"init": None}
 
     @classmethod
@@ -98,10 +98,6 @@ class WSCI(Trainer[WSCIConfig]):
         inherited = super().inherited_settings(stored, given)  # the backbone is usually frozen
         kept = {name: value for name, value in inherited.items() if name not in GENTLY}
         return kept | {"image_size": stored.get("image_size")}
-
-    @classmethod
-    def select_examples(cls, config: WSCIConfig, images: ImageSet) -> ImageSet:
-        return config.chosen_from(images)
 
     def build_model(self) -> list[Part]:
         config, a = self.config, self.config.latent_size or 0
@@ -176,10 +172,4 @@ class WSCI(Trainer[WSCIConfig]):
         return {f"labels/{name}": values for name, values in self.examine(batch).items()}
 
     def classify(self, batch: Batch) -> dict[str, Tensor]:
-        return {FEATURES: self.probabilities(batch)}
-
-    def probabilities(self, batch: Batch) -> Tensor:
-        return self.examine(batch)["probabilities"]
-
-    def measure(self, batch: Batch) -> dict[str, Tensor]:
-        return {"accuracy": correct(self.probabilities(batch), batch.labels)}
+        return {FEATURES: self.examine(batch)["probabilities"]}

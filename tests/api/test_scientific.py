@@ -23,6 +23,7 @@ from ssl_trainers import (
 )
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute
+from ssl_trainers.models.input_scaling import InputScaling
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.simclr import SimCLR
 from ssl_trainers.trainers.supervised import SupervisedConfig
@@ -124,6 +125,14 @@ def test_measurements_are_not_rounded_to_bfloat16_unasked(classifier, pretrained
     assert Compute().precision_on(gpu, pictures) == "bfloat16"
     assert Compute().precision_on(gpu, measured) == "float32"
     assert Compute(precision="bfloat16").precision_on(gpu, measured) == "bfloat16"
+
+
+def test_per_channel_scaling_shows_faint_structure_at_any_brightness():
+    pattern = np.random.default_rng(0).normal(size=(1, 8, 8, 1))
+    pattern = (pattern - pattern.mean()) / pattern.std()
+    images = np.float32([-0.9, 0.7, 0.3] + pattern * [1e-3, 0.1, 0])
+    expected = pattern * [1, 1, 0]
+    np.testing.assert_allclose(numpy(InputScaling("per-channel")(images)), expected, atol=0.01)
 
 
 def test_presets():
