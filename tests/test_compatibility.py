@@ -14,10 +14,18 @@ from ssl_trainers.cli.main import COMMANDS, main
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.trainers.registry import METHODS
-from tests.helpers import ROOT, state
+from tests.helpers import ROOT, read_csv, state
 
 STORED = ROOT / "tests" / "stored"
 RELEASED = json.loads((STORED / "public.json").read_text())
+
+MEMBERS = {  # what the manual tells users to call or override
+    "Trainer": "build_model compute_losses phases measure outputs chance_levels build_backbone "
+    "main_part train_model",
+    "Config": "reorient",
+    "Batch": "from_all_towers",
+    "Hook": "before_epoch before_step after_step after_epoch on_exception",
+}
 
 
 def parameters_of(value):
@@ -33,6 +41,8 @@ def public_surface(read_output):
         value = getattr(ssl_trainers, name)
         is_error = isinstance(value, type) and issubclass(value, BaseException)
         surface[name] = "" if is_error else parameters_of(value)
+        for member in MEMBERS.get(name, "").split():
+            surface[f"{name}.{member}"] = parameters_of(getattr(value, member))
     for command in [*COMMANDS, *(f"train {method}" for method in METHODS)]:
         with pytest.raises(SystemExit):
             main([*command.split(), "--help"])
@@ -41,10 +51,13 @@ def public_surface(read_output):
     return surface
 
 
-def test_every_released_name_is_still_there(capsys):
+def test_every_released_name_is_still_there_and_none_came_unnoticed(capsys):
     current = public_surface(lambda: capsys.readouterr().out)
     for name, words in RELEASED.items():
         assert set(words.split()) <= set(current[name].split()), name
+    assert current == RELEASED, (
+        "Is the new name worth keeping for good? Then add it to public.json."
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,6 +72,17 @@ def test_runs_of_other_methods_open_whole(method, tmp_path):
     with h5py.File(folder / f"{method}.h5") as old, h5py.File(tmp_path / "new.h5") as new:
         scale = np.abs(old["emb"][:]).max()  # video decoders may round differently
         np.testing.assert_allclose(new["emb"][:], old["emb"][:], atol=0.01 * scale)
+
+
+def test_a_stored_classifier_of_tiled_measurements_predicts_as_it_did_and_trains_on(tmp_path):
+    run, data = STORED / "format-1" / "measured", STORED / "format-1" / "measured.npz"
+    old = read_csv(run.with_suffix(".csv"))
+    new = read_csv(ssl_trainers.predict(run, data, tmp_path / "new.csv", per_tile=True))
+    assert [(row["path"], row["class"]) for row in new] == [(r["path"], r["class"]) for r in old]
+    np.testing.assert_allclose(
+        *([float(row["probability"]) for row in rows] for rows in (new, old)), atol=1e-4
+    )
+    require_same_last_step(shutil.copytree(run, tmp_path / "run"), data)
 
 
 def test_a_stored_posefix_refines_as_it_did(tmp_path):
@@ -77,12 +101,15 @@ def test_a_run_of_format_1_embeds_as_it_did_and_trains_on(tmp_path):
     with h5py.File(folder / "embedding.h5") as old, h5py.File(tmp_path / "new.h5") as new:
         np.testing.assert_allclose(new["emb"][:], old["emb"][:], atol=1e-5)
         assert list(new["paths"]) == list(old["paths"])
+    require_same_last_step(folder / "run", folder / "data.npz")
 
-    # The stored last step pins the order of the examples, the random draws and the update.
-    last = state(folder / "run", 2)
-    (folder / "run" / "checkpoints" / "step-2.safetensors").unlink()
-    ssl_trainers.resume(folder / "run", data=folder / "data.npz")
-    again = state(folder / "run", 2)
+
+def require_same_last_step(run, data):
+    """It pins the order of the examples, the random draws and the update."""
+    last = state(run, 2)
+    (run / "checkpoints" / "step-2.safetensors").unlink()
+    ssl_trainers.resume(run, data=data)
+    again = state(run, 2)
     assert again.keys() == last.keys()
     for name, value in last.items():
         np.testing.assert_allclose(again[name], value, atol=2e-5, err_msg=name)

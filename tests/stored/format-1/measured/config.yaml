@@ -1,0 +1,138 @@
+format_version: 1
+method: supervised
+settings:
+  image_kind: measured
+  image_fit: tile
+  image_channels:
+  - 5
+  - 1
+  - 2
+  - 3
+  image_levels:
+  - 2001.0
+  - 2013.0
+  - 7.0
+  - 4095.0
+  - 20.0
+  - 4093.0
+  - 5.0
+  - 4092.0
+  image_range: null
+  image_key: image
+  label_key: label
+  model: convnet4
+  width: 0.03
+  resnet_variant: null
+  halvings: null
+  vit_patch: null
+  input_scaling: null
+  image_size:
+  - 8
+  - 8
+  stretch: false
+  preset: measured-no-up
+  batch_size: 4
+  accumulate: 1
+  steps: 2
+  epochs: null
+  minutes: null
+  seed: 0
+  optimizer: momentum
+  learning_rate: 0.1
+  schedule: cosine
+  warmup: 0.05
+  momentum: 0.9
+  beta2: 0.999
+  epsilon: 1.0e-08
+  weight_decay: 0.0001
+  decay_kind: decoupled
+  bias_gradient: 1.0
+  average_weights: false
+  batch_norm: global
+  train_scopes: []
+  init: null
+  init_scopes: []
+  init_exclude: []
+  init_exclude_keywords: []
+  retrain: false
+  options: null
+  debug: false
+  debug_steps: 10
+  debug_examples: null
+  min_crop_area: 0.6
+  mirror: true
+  colour_jitter: false
+  class_weights: false
+  labels_per_class: null
+  held_out_fold: null
+  folds: 5
+  group_by: null
+  label_noise: 0.0
+  lr_decay_factor: 0.1
+  lr_decay_epochs:
+  - 1.0
+  head: standard
+  test_crop: 1.0
+  dropout: 0.0
+  padded_crop: null
+runtime:
+  backend: tensorflow
+  devices: null
+  precision: null
+  cache_gb: 8.0
+  towers: 1
+  threads: 1
+  deterministic: false
+  steps_per_call: null
+  data_on_device: null
+  checkpoint_every: null
+  summary_every: null
+  log_every: null
+  monitor_every: null
+  monitor_images: 0
+  show_channels: []
+  hooks: []
+  hook_every: 1
+  score_images: 512
+sources:
+  data: /data/measured.npz
+  val_data: null
+  image_root: null
+  labelled_data: null
+  val_image_root: null
+data:
+  count: 6
+  height: 8
+  width: 8
+  channels: 4
+  classes:
+  - '0'
+  - '1'
+  - '2'
+  fingerprint: dad6435f9ea372ba56371c807255e3a9
+  frame_rate: null
+  class_counts:
+  - 2
+  - 2
+  - 2
+  fit: tile
+  white: 1.0
+  levels:
+  - 2001.0
+  - 2013.0
+  - 7.0
+  - 4095.0
+  - 20.0
+  - 4093.0
+  - 5.0
+  - 4092.0
+total_steps: 2
+history: []
+versions:
+  ssl-trainers: 0.1.0
+  keras: 3.16.0
+  tensorflow: 2.22.1
+  jax: 0.10.2
+  numpy: 2.4.6
+  pillow: 13.0.0
+  tifffile: 2026.3.3
