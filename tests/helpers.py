@@ -167,3 +167,13 @@ def weights_or_skip(name):
     except WeightsUnavailable as error:
         pytest.skip(str(error))
     return name
+
+
+def write_poses(path, annotations, deviation=0.0):
+    random, poses = np.random.default_rng(0), []
+    for person in json.loads(annotations.read_text())["annotations"]:
+        joints = np.reshape(person["keypoints"], (-1, 3)) + random.normal(0, deviation, (17, 3))
+        entry = {"image_id": person["image_id"], "category_id": 1, "score": random.uniform(0.1, 1)}
+        poses.append(entry | {"keypoints": joints.ravel().tolist()})
+    path.write_text(json.dumps(poses))
+    return path

@@ -101,7 +101,7 @@ class Reporter:
             if self._records and self._step.record_shapes:
                 self._records.write(done - 1, row[len(tags) :], self._step.record_shapes)
             monitored = extra if done == steps.stop else {}
-            self.newest = scalars | monitored
+            self.newest = {"loss": next(iter(self._losses(scalars).values()))} | scalars | monitored
             if monitored or self._cadence.is_due(self._cadence.log, done):
                 self._time(steps.stop)
                 self._log(done, dict(self.newest))
@@ -125,12 +125,10 @@ class Reporter:
             self._step_seconds = (self.seconds - earlier_seconds) / (step - earlier_step)
 
     def _log(self, step: int, scalars: dict[str, float]) -> None:
-        feed, parts = self._loop.feed, self._step.parts
+        feed = self._loop.feed
         speed = feed.examples_per_step / self._step_seconds
-        losses = {part.name: scalars[tag] for part in parts if (tag := total_tag(part)) in scalars}
-        self._progress.report(step, losses, speed, self._step_seconds)
+        self._progress.report(step, self._losses(scalars), speed, self._step_seconds)
         values = {
-            "loss": next(iter(losses.values())),
             **scalars,
             **self._rates(step),
             "examples_per_second": speed,
@@ -140,6 +138,10 @@ class Reporter:
         }
         if self._summaries:  # JSON has no word for the others
             self._summaries.scalars(step, {k: v for k, v in values.items() if np.isfinite(v)})
+
+    def _losses(self, scalars: Mapping[str, float]) -> dict[str, float]:
+        parts = self._step.parts
+        return {part.name: scalars[tag] for part in parts if (tag := total_tag(part)) in scalars}
 
     def _diagnose(self, run: RunFolder) -> None:
         trainer, total = self._loop.networks.trainer, self._cadence.total

@@ -7,6 +7,8 @@ from pathlib import Path
 from ssl_trainers.files import atomic_path, write_text
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_PREAMBLE = r"""% Needs booktabs. The small figures are the ends of 95% intervals.
+{\renewcommand{\arraystretch}{1.25}%"""
 _LATEX = str.maketrans(
     {mark: f"\\{mark}" for mark in "&%$#_{}"}
     | {mark: f"{{{mark}}}" for mark in "[]*"}  # they would pass for options of the row before
@@ -30,13 +32,13 @@ def write_latex(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
     cells = [[_escaped(title), *map(_latex_cell, column)] for title, column in columns.items()]
     head, *rows = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
     sides = "".join("l" if isinstance(column[0], str) else "r" for column in columns.values())
-    lines = [rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *rows]
-    write_text(path, "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""]))
+    lines = [_PREAMBLE, rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *rows]
+    write_text(path, "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", ""]))
 
 
 def _latex_cell(cell: object) -> str:
     if isinstance(cell, tuple):
-        return "${:.3f}$ (${:.3f}$, ${:.3f}$)".format(*cell)
+        return "${:.3f}_{{{:.3f}}}^{{{:.3f}}}$".format(*cell)
     if isinstance(cell, float):
         return f"${cell:.3f}$"
     return "--" if cell is None else _escaped(str(cell))

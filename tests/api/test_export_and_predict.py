@@ -100,7 +100,7 @@ def test_stored_runs_of_each_family(method, tmp_path):
         {"model": "alexnet-lrn"},
         {"model": "resnet20", "input_scaling": "per-image", "padded_crop": 12},
         {"model": "resnet18", "resnet_variant": "slim", "input_scaling": "imagenet"},
-        {"model": "mobilenet"},
+        {"model": "mobilenet", "input_scaling": "per-channel"},
         {"model": "inception-small"},
         {"model": "sngan"},
         {"model": "dinov2", "image_size": 28},
@@ -154,5 +154,5 @@ def test_predictions_stay_text_and_never_replace_their_manifest(classifier, meas
 
 def test_names_stay_text_in_latex(tmp_path):
     write_latex(tmp_path / "a.tex", {"class": ["[a]_&\\input{b}%"], "accuracy": [(0.5, 0.25, 1)]})
-    row = r"{[}a{]}\_\&\textbackslash{}input\{b\}\% & $0.500$ ($0.250$, $1.000$) \\"
+    row = r"{[}a{]}\_\&\textbackslash{}input\{b\}\% & $0.500_{0.250}^{1.000}$ \\"
     assert row in (tmp_path / "a.tex").read_text().splitlines()

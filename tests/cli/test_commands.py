@@ -99,6 +99,14 @@ def test_inspect_needs_no_framework(data, tmp_path):
         ),
         ("embed {run} --data {train} --out {out} --checkpoint best", "best does not exist"),
         ("resume {out}", "does not exist"),
+        ("predict {run} --data {train} --out {out}", "knows no classes"),
+        ("export {run} --out {out}.h5", "tells no format"),
+        ("transfer {run} --data {train} --out {out} --group-by patient", "path,label,patient"),
+        ("train simclr --data {train} --out {out} --image-channels 4", "Count from 1"),
+        ("train simclr --data {train} --out {out} --image-levels 9 1", "takes pairs"),
+        ("train simclr --data {train} --out {out} --retrain", "Name one as --init"),
+        ("evaluate {run} --data {train} --out {out} --callbacks no.such", "cannot be imported"),
+        ("check rotation --checks speed", "Choose from trains"),
     ],
 )
 def test_mistakes_get_one_message_before_any_engine_starts(

@@ -19,7 +19,7 @@ from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.preprocess.poses import mirrored
 from ssl_trainers.preprocess.views import central_crop
 from ssl_trainers.trainers.posefix import PoseFix, PoseFixConfig
-from tests.helpers import pixels_of, state
+from tests.helpers import pixels_of, state, write_poses
 
 SMALL = {"model": "convnet4", "width": 0.25, "image_size": (48, 32), "batch_size": 8}
 
@@ -37,16 +37,6 @@ def run(scenes, tmp_path_factory):
     out = tmp_path_factory.mktemp("posefix") / "run"
     train("posefix", scenes[0], out, val_data=scenes[1], steps=300, **SMALL | {"width": 0.5})
     return out
-
-
-def write_poses(path, annotations, deviation=0.0):
-    random, poses = np.random.default_rng(0), []
-    for person in json.loads(annotations.read_text())["annotations"]:
-        joints = np.reshape(person["keypoints"], (-1, 3)) + random.normal(0, deviation, (17, 3))
-        entry = {"image_id": person["image_id"], "category_id": 1, "score": random.uniform(0.1, 1)}
-        poses.append(entry | {"keypoints": joints.ravel().tolist()})
-    path.write_text(json.dumps(poses))
-    return path
 
 
 def test_it_learns_and_draws_three_rows_of_skeletons(run, scenes, tmp_path):

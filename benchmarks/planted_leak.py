@@ -1,0 +1,52 @@
+"""Crops of one photograph stand for the images of one patient, and leak across plain folds.
+
+python benchmarks/planted_leak.py RUN TRAIN VAL
+
+Crops of VAL's photographs, which no fold has seen, tell what the accuracy really is.
+"""
+
+import argparse
+import csv
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ssl_trainers import transfer
+from ssl_trainers.console import quietly
+from ssl_trainers.datasets.loading import open_images
+
+SIDE, CROP, CROPS = 80, 64, 6
+parser = argparse.ArgumentParser(description=__doc__)
+for name in ("run", "train", "val"):
+    parser.add_argument(name)
+args = parser.parse_args()
+random = np.random.default_rng(0)
+
+
+def write_study(source: str, folder: Path) -> Path:
+    photographs, rows = open_images(source, (SIDE, SIDE)), [("path", "label", "patient")]
+    folder.mkdir()
+    for number, pixels in enumerate(photographs.take(np.arange(len(photographs)))):
+        label = photographs.classes[photographs.labels[number]]
+        for top, left in random.integers(0, SIDE - CROP + 1, (CROPS, 2)):
+            rows.append((f"{len(rows)}.png", label, f"{folder.name}-{number}"))
+            Image.fromarray(pixels[top : top + CROP, left : left + CROP]).save(folder / rows[-1][0])
+    with (manifest := folder / "study.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    return manifest
+
+
+with tempfile.TemporaryDirectory() as scratch, quietly():
+    study, unseen = (
+        write_study(vars(args)[name], Path(scratch, name)) for name in ("train", "val")
+    )
+    for title, settings in {
+        "plain folds": {},
+        "grouped folds": {"group_by": "patient"},
+        "other patients": {"group_by": "patient", "val_data": unseen},
+    }.items():
+        results = transfer(args.run, study, out=Path(scratch, "out"), **settings)
+        low, high = results["accuracy_interval"]
+        print(f"{title}: {results['accuracy']:.3f} ({low:.3f} to {high:.3f})", flush=True)
