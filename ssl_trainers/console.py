@@ -10,7 +10,8 @@ from rich.progress import track
 
 Item = TypeVar("Item")
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+# A notebook gets plain lines: Rich's bars need widgets there.
+console = Console(stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False)
 
 
 class _ConsoleHandler(logging.Handler):
@@ -40,7 +41,7 @@ def quietly() -> Iterator[None]:
 
 
 def has_live_display() -> bool:
-    return (console.is_terminal or console.is_jupyter) and _handler.level <= logging.INFO
+    return console.is_terminal and console.file.isatty() and _handler.level <= logging.INFO
 
 
 def with_progress(items: Iterable[Item], description: str, total: int) -> Iterable[Item]:

@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,13 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as Pillow conve
 
 def read_npz(path: Path) -> tuple[np.ndarray, list[str]]:
     """Return the images [N, H, W, C] as they are stored, and a class for each."""
-    arrays = read_arrays(path, "images", "labels", "classes")
+    return images_and_classes(read_arrays(path, "images", "labels", "classes"), path)
+
+
+def images_and_classes(
+    arrays: Mapping[str, np.ndarray], path: object
+) -> tuple[np.ndarray, list[str]]:
+    """`path` names the arrays in messages."""
     images = _checked(arrays["images"], path)
     if "labels" not in arrays:
         return images, [NO_CLASS] * len(images)
@@ -84,7 +91,7 @@ def _are_bytes(images: np.ndarray) -> bool:
     return images.min() >= 0 and images.max() <= 255 and np.array_equal(images, np.rint(images))
 
 
-def _checked(images: np.ndarray, path: Path) -> np.ndarray:
+def _checked(images: np.ndarray, path: object) -> np.ndarray:
     shape = images.shape
     if images.ndim not in (3, 4) or images.size == 0:
         raise UserError(

@@ -87,6 +87,9 @@ def test_further_values_of_a_data_set_reach_the_batch():
     [
         (iter(IMAGES), "a length and an index"),
         ([], "empty"),
+        ({"x": IMAGES}, "holds x. Name an array 'images'"),
+        (np.zeros(3), "'images' in the data has shape"),
+        ((IMAGES, LABELS[:3]), "'labels' in the data has shape"),
         (Squares(), "no 'image', but frame/rgb"),
     ],
 )
