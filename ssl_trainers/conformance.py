@@ -1,7 +1,6 @@
 """The checks that every method must pass, on tiny networks. A failure raises AssertionError."""
 
 import importlib.util
-import json
 import os
 import shutil
 import subprocess
@@ -24,6 +23,7 @@ from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.parts import in_scopes
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute, Runtime
+from ssl_trainers.datasets import made_up
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError, first_few
@@ -88,17 +88,14 @@ class Conformance:
             **trainer_class.trial_settings,
             **runtime,
         }
-        self.data = folder / "data.npz"
         folder.mkdir(parents=True, exist_ok=True)
         random = np.random.default_rng(0)
-        blocks = random.integers(0, 192, (20, 4, 4, channels)).repeat(4, axis=1).repeat(4, axis=2)
-        images = (blocks + random.integers(0, 64, blocks.shape)).astype(np.uint8)
-        stored = images if channels == 3 else images * np.uint16(16)  # measurements of 12 bits
-        np.savez(self.data, images=stored, labels=np.arange(len(images)) % 3)
+        images = made_up.blocky_images(random, channels)
+        self.data = made_up.write_arrays(images, folder / "data.npz")
         if issubclass(trainer_class, VideoTrainer):
-            self.data = _write_panning_shots(images[:9], folder / "videos")
+            self.data = made_up.write_panning_shots(images[:9], folder / "videos")
         elif issubclass(trainer_class, PoseFix):
-            self.data = _write_pairs_of_people(images[:5], random, folder / "people")
+            self.data = made_up.write_pairs_of_people(images[:5], random, folder / "people")
 
     def check(self, name: str) -> str:
         try:
@@ -245,30 +242,6 @@ def require_same_update(first: RunFolder, second: RunFolder, step: int = _COMPAR
         if not errors[group] <= _TOLERANCE**2 * sizes[group]
     ]
     _require_none(apart, "The updates differ")
-
-
-def _write_panning_shots(images: np.ndarray, folder: Path) -> Path:
-    """As folders of frames, which need no video decoder."""
-    for number, image in enumerate(images):
-        (video := folder / str(number % 3) / str(number)).mkdir(parents=True, exist_ok=True)
-        for time in range(16 + 3 * number):
-            Image.fromarray(np.roll(image, time, axis=number % 2)).save(video / f"{time}.png")
-    return folder
-
-
-def _write_pairs_of_people(images: np.ndarray, random: np.random.Generator, folder: Path) -> Path:
-    """Their joints lie anywhere, and some are not labelled."""
-    folder.mkdir(exist_ok=True)
-    pictures, people = [], []
-    for number, image in enumerate(images):
-        Image.fromarray(image).save(folder / f"{number}.png")
-        pictures.append({"id": number, "file_name": f"{number}.png", "height": 16, "width": 16})
-        for joints in random.integers((1, 1, 0), (15, 15, 3), (2, 17, 3)):
-            people.append({"image_id": number, "keypoints": joints.ravel().tolist()})
-    (path := folder / "keypoints.json").write_text(
-        json.dumps({"images": pictures, "annotations": people})
-    )
-    return path
 
 
 def _state(run: RunFolder, step: int) -> Arrays:

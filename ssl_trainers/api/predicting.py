@@ -36,10 +36,8 @@ def predict(
     Returns its path.
     """
     own, reading, compute = divide(settings, Predicting, ImageSettings, Compute)
-    options, source = (
-        Predicting.parse(own),
-        StoredRun(run, Compute.parse(compute), checkpoint, reading),
-    )
+    options = Predicting.parse(own)
+    source = StoredRun(run, Compute.parse(compute), checkpoint, reading)
     source.require_classifier()
     if options.ten_crop:
         require_ten_crop(source)

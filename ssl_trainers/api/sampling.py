@@ -1,6 +1,7 @@
 """`sample`."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -71,14 +72,15 @@ def sample(
         exact = sampler.with_weights(loaded.weights, rounded=False)
     elif levels:
         log.info("PNG files keep 8 bits of up to three channels. --format tiff keeps everything.")
+    write: Callable[[Path, np.ndarray], None]
+    write = _write_tiff if sampling.format == "tiff" else write_png
     starts = range(0, len(paths), _AT_ONCE)
     for start in with_progress(starts, "Writing samples", len(starts)):
         latents = sampler.latents(sampling.seed, np.arange(len(paths))[start : start + _AT_ONCE])
         if sampling.format == "tiff":
-            white = source.record.data.white
-            images, write = restored((exact(latents) + 1) / 2, levels or (0, white)), _write_tiff
+            images = restored((exact(latents) + 1) / 2, levels or (0, source.record.data.white))
         else:
-            images, write = _visible(generate(latents)), write_png
+            images = _visible(generate(latents))
         for pixels, path in zip(images, paths[start:], strict=False):
             write(path, pixels)
     if grid:
@@ -135,7 +137,7 @@ def _visible(images: np.ndarray, stretch: bool = False) -> np.ndarray:
     return Display(stretch=stretch)(images, 0, 255)[..., : 1 if images.shape[-1] == 1 else 3]
 
 
-def _write_tiff(path: Path, pixels: Any, **options: Any) -> None:
+def _write_tiff(path: Path, pixels: np.ndarray) -> None:
     import tifffile  # slow to import
 
     with atomic_path(path) as scratch:

@@ -80,6 +80,7 @@ def score(
     if not run and extractor.reading.is_measured:
         reading, size, channels = extractor.reading, extractor.size, extractor.channels
     extractor.require_channels(channels)
+    cache_gb = compute.cache_gb if reading.fit == "tile" else min(compute.cache_gb, _MOST_CACHED_GB)
 
     def read(source: PathLike) -> ImageSet:
         images = open_images(
@@ -88,9 +89,7 @@ def score(
             channels=channels,
             reading=reading,
             image_root=image_root,
-            cache_gb=min(compute.cache_gb, _MOST_CACHED_GB)
-            if reading.fit != "tile"
-            else compute.cache_gb,
+            cache_gb=cache_gb,
         ).each_tile()
         if len(images) < 2:
             raise UserError(f"{source} holds one image, and a score compares sets. Give more.")

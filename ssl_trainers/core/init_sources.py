@@ -59,7 +59,7 @@ def open_init(init: str) -> InitSource:
         return _imported(init, lambda: _from_slim(prefix))
     if not path.exists():
         raise UserError(
-            f"--init {init} does not exist. Name a run, a checkpoint, or a ResNet on Hugging "
+            f"--init {init} does not exist. Name a run, a checkpoint, or weights on Hugging "
             "Face, such as timm/resnet18.a1_in1k."
         )
     checkpoint = Checkpoint(path) if path.is_file() else RunFolder(path).checkpoint()

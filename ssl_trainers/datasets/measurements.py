@@ -59,9 +59,8 @@ def read_values(file: IO[bytes]) -> tuple[np.ndarray, Original]:
         import imagecodecs
 
         with _explained():
-            return np.atleast_3d(imagecodecs.png_decode(file.read()))[
-                ..., : original.bands
-            ], original
+            values = np.atleast_3d(imagecodecs.png_decode(file.read()))
+        return values[..., : original.bands], original
     file.seek(0)
     with opened_picture(file) as image:
         plain = {"P": "RGB", "1": "L", "CMYK": "RGB", "YCbCr": "RGB"}.get(image.mode)
@@ -140,9 +139,8 @@ def _tiff_shape(series: list[Any]) -> tuple[int, ...]:
 def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
     layout = np.lib.format
     is_first = layout.read_magic(file) == (1, 0)
-    shape, _, dtype = (layout.read_array_header_1_0 if is_first else layout.read_array_header_2_0)(
-        file
-    )
+    read_header = layout.read_array_header_1_0 if is_first else layout.read_array_header_2_0
+    shape, _, dtype = read_header(file)
     return shape, dtype
 
 

@@ -45,9 +45,9 @@ def warn_of_overlap(known: ImageSet, tested: ImageSet, use: str = "training") ->
     if not (pairs := shared_images(known, tested)):
         return []
     place = "repeat others in it" if known is tested else f"are also in {known.source}, for {use}"
-    log.warning(
-        warning
-        := f"{len(pairs):,} of the {len(tested):,} {tested.noun} of {tested.source} {place}, "
+    warning = (
+        f"{len(pairs):,} of the {len(tested):,} {tested.noun} of {tested.source} {place}, "
         f"which flatters the result: {first_few([f'{a} = {b}' for a, b in pairs], 3)}. Remove them."
     )
+    log.warning(warning)
     return [warning]

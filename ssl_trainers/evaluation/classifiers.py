@@ -95,10 +95,8 @@ def logistic_regression(
     features: np.ndarray, labels: np.ndarray, penalties: Sequence[float], balanced: bool = False
 ) -> Iterator[Predictor]:
     """On standardised features. Each fit starts from the one before."""
-    mean, deviation = (
-        features.mean(axis=0, dtype=np.float64),
-        features.std(axis=0, dtype=np.float64),
-    )
+    mean = features.mean(axis=0, dtype=np.float64)
+    deviation = features.std(axis=0, dtype=np.float64)
     shift = mean.astype(np.float32)
     varies = deviation > _CONSTANT_FEATURE * np.abs(mean)
     # Among few labels, a feature that is seldom active would seem to be a sharp one.

@@ -21,9 +21,8 @@ class Score:
 
     effective_rank: float | None
     predictions: list[list[int]] = field(default_factory=list)
-    curves: list[list[tuple[int, float]]] = field(
-        default_factory=list
-    )  # labels per class, accuracy
+    # Each point is labels per class, and the accuracy.
+    curves: list[list[tuple[int, float]]] = field(default_factory=list)
 
     @classmethod
     def pooled(cls, scores: Sequence["Score"]) -> "Score":

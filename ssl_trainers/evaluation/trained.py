@@ -142,10 +142,8 @@ def _search(
     held_out = random_subset(held_out, _MOST_HELD_OUT)
     full = plan.config.steps or 0
     steps = max(math.ceil(_SEARCH_SHARE * full), min(full, _FEWEST_SEARCH_STEPS))
-    scores, weights = (
-        {},
-        example_weights(held_out.labels, getattr(plan.config, "class_weights", False)),
-    )
+    weights = example_weights(held_out.labels, getattr(plan.config, "class_weights", False))
+    scores = {}
     for rate in rates:
         with _trial(_at_rate(plan, rate), steps) as trial:
             try:
