@@ -98,7 +98,9 @@ def _files(source: str, options: Inspection, image_root: PathLike | None) -> Fou
     found = survey(source, listing, decoder, False, largest)
     images = file_set(source, listing, decoder, found)
     images = with_levels(images, options.reading.levels) if len(images) else images
-    return images, found.sizes[images.rows], {"formats": found.formats, "modes": found.modes}
+    holes = {listing.names[row]: count for row, count in found.holes.items()}
+    further = {"formats": found.formats, "modes": found.modes, "skipped_tiles": holes}
+    return images, found.sizes[images.rows], further
 
 
 def _arrays(source: str, options: Inspection) -> Found:

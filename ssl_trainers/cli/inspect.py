@@ -38,6 +38,8 @@ def run(parser: Parser, arguments: list[str]) -> None:
     print(f"skipped:    {len(found['skipped']):,}")
     for name, reason in list(found["skipped"].items())[:_MOST_LISTED]:
         print(f"  {name}: {reason}")
+    if holes := found.get("skipped_tiles"):
+        print(f"tiles with NaN or infinite values, left out: {_counts(holes)}")
     if "out" in given:
         print(f"The whole lists and a montage are in {given['out']}")
 

@@ -59,6 +59,17 @@ def test_inspect_tells_depth_channels_range_and_preset(measurements, tmp_path):
     assert np.ptp(pixels_of(tmp_path / "montage.png")) == 255
 
 
+def test_inspect_names_files_with_other_channels_or_nan(tmp_path):
+    images = list(bands(4, seed=0, side=32)[0].astype(np.float32))
+    images[1], images[2][0, 0], images[3][:] = images[1][..., :4], np.nan, np.nan
+    found = inspect(write_tiffs(tmp_path, images), image_size=16)
+    assert found["skipped_tiles"] == {"002.tif": 1}
+    assert found["skipped"] == {
+        "001.tif": "4 channels, where most have 5",
+        "003.tif": "NaN or infinite values: 5,120",
+    }
+
+
 def test_the_low_bits_of_a_fifth_channel_are_learned(classifier, measurements, tmp_path):
     rows = read_csv(predict(classifier, measurements / "val", tmp_path / "a.csv"))
     assert np.mean([row["path"].startswith(row["class"]) for row in rows]) > 0.9
