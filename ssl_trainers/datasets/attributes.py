@@ -68,7 +68,13 @@ def _read_rows(path: Path) -> list[Row]:
     lines = [line.rstrip(" \t,;") for line in text.splitlines() if line.strip(" \t,;")]
     separator = next((mark for mark in ";\t|," if lines and mark in lines[-1]), " ")
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [[cell.strip() for cell in row] for row in rows]
+    table = [[cell.strip() for cell in row] for row in rows]
+    return [row for row in table if not _is_footer(row)]
+
+
+def _is_footer(row: Row) -> bool:
+    """A spreadsheet's sums of the columns, which describe no class."""
+    return next(filter(None, _folded(row)), "").rstrip(":") in ("total", "totals", "sum")
 
 
 def _is_header(row: Row, names: Row) -> bool:

@@ -63,6 +63,7 @@ def test_groups_share_labels_and_queues_run_out_before_they_repeat():
         "eel cat dog\nfur 0 1 .5\ntail 4 −2 3",
         "cat,name,dog,eel,note\n1,fur,0.5,0,thick\n-2,tail,3,4,",
         ",1,,0.5,0\n,-2,,3,4",
+        ",cat,dog,eel\nfur,1,0.5,0\ntail,-2,3,4\nTotal,-1,3.5,4",
     ],
 )
 def test_attributes_as_people_save_them(tmp_path, text):
