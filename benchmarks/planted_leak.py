@@ -18,6 +18,7 @@ from ssl_trainers.console import quietly
 from ssl_trainers.datasets.loading import open_images
 
 SIDE, CROP, CROPS = 80, 64, 6
+CORNERS = list(np.ndindex(SIDE - CROP + 1, SIDE - CROP + 1))
 parser = argparse.ArgumentParser(description=__doc__)
 for name in ("run", "train", "val"):
     parser.add_argument(name)
@@ -30,7 +31,7 @@ def write_study(source: str, folder: Path) -> Path:
     folder.mkdir()
     for number, pixels in enumerate(photographs.take(np.arange(len(photographs)))):
         label = photographs.classes[photographs.labels[number]]
-        for top, left in random.integers(0, SIDE - CROP + 1, (CROPS, 2)):
+        for top, left in random.choice(CORNERS, CROPS, replace=False):  # copies get a warning
             rows.append((f"{len(rows)}.png", label, f"{folder.name}-{number}"))
             Image.fromarray(pixels[top : top + CROP, left : left + CROP]).save(folder / rows[-1][0])
     with (manifest := folder / "study.csv").open("w", newline="") as file:

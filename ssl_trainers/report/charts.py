@@ -9,6 +9,7 @@ import numpy as np
 from ssl_trainers.report.figures import shortened
 
 Points = Sequence[tuple[float, float]]
+Estimate = tuple[float, float, float]  # a value, and the ends of its interval
 
 _MOST_POINTS = 200
 _COLUMNS = 4
@@ -59,6 +60,25 @@ def line_chart(
     legend = figure.legend(lines, names, loc="outside right upper", frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)
+    return figure
+
+
+def gain_chart(rows: Mapping[str, tuple[Estimate, Estimate]]) -> Any:
+    """By name, the accuracies of a pretrained and a random start."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((5.6, 1 + 0.4 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    starts = {"pretrained": (-0.14, _PALETTE[0], "o"), "random start": (0.14, _GREY, "s")}
+    for side, (start, (shift, colour, marker)) in enumerate(starts.items()):
+        values, lows, highs = np.array([pair[side] for pair in rows.values()]).T
+        heights = np.arange(len(rows)) + shift
+        axes.hlines(heights, lows, highs, color=colour, linewidth=1.5)
+        axes.plot(values, heights, marker, color=colour, markersize=4.5, label=start)
+    axes.set_yticks(range(len(rows)), [shortened(name, 34) for name in rows], parse_math=False)
+    axes.set(xlabel="accuracy, with its 95% interval", ylim=(len(rows) - 0.5, -0.5))
+    _tidy(axes, 9)
+    figure.legend(loc="outside upper right", ncols=2, frameon=False, fontsize=9)
     return figure
 
 

@@ -20,9 +20,8 @@ class Plots(NamedTuple):
 
     @classmethod
     def of(cls, contents: Contents) -> "Plots":
-        return cls(
-            _overview(contents), {run.name: _curves(run) for run in contents.runs if run.lines}
-        )
+        curves = {run.name: _curves(run) for run in contents.runs if run.lines}
+        return cls(_overview(contents) | _transfers(contents), curves)
 
 
 def _overview(contents: Contents) -> dict[str, Any]:
@@ -52,6 +51,18 @@ def _overview(contents: Contents) -> dict[str, Any]:
         for title, (series, labels, log_x) in wanted.items()
         if (drawn := {name: points for name, points in series.items() if points})
     }
+
+
+def _transfers(contents: Contents) -> dict[str, Any]:
+    def estimate(results: dict[str, Any], key: str) -> charts.Estimate:
+        low, high = results[f"{key}_interval"]
+        return results[key], low, high
+
+    rows = {
+        name: (estimate(results, "accuracy"), estimate(results, "baseline_accuracy"))
+        for name, results in contents.transfers.items()
+    }
+    return {"Accuracy after transfer": charts.gain_chart(rows)} if rows else {}
 
 
 def _curves(run: Run) -> Any:

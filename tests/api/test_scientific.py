@@ -25,6 +25,8 @@ from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.models.input_scaling import InputScaling
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.report.contents import gather
+from ssl_trainers.report.plots import Plots
 from ssl_trainers.trainers.simclr import SimCLR
 from ssl_trainers.trainers.supervised import SupervisedConfig
 from tests.helpers import (
@@ -194,6 +196,11 @@ def test_the_test_set_decides_nothing_and_its_reuse_is_noted(pretrained, data, t
     write_report(tmp_path / "out", tmp_path / "page.html")
     rows = read_csv(tmp_path / "page-paper" / "transfers.csv")
     assert float(rows[3]["macro_f1"]) == again["test"]["baseline_macro_f1"]
+    assert (tmp_path / "page-paper" / "accuracy-after-transfer.pdf").exists()
+    axes = Plots.of(gather([tmp_path / "out"])).overview["Accuracy after transfer"].axes[0]
+    for side, key in enumerate(("accuracy", "baseline_accuracy")):
+        assert list(axes.lines[side].get_xdata()) == [again[key], again["test"][key]]
+        assert list(axes.collections[side].get_segments()[0][:, 0]) == again[f"{key}_interval"]
 
 
 @pytest.mark.slow
