@@ -13,9 +13,10 @@ from tests.helpers import SAMPLE, metrics, numpy, state, tensor
 SMALL = {"image_size": 16, "width": 0.25, "batch_size": 32, "steps": 150}
 VIEWS = {
     "views": 2,
-    "projector": [64, 32],
+    "width": 0.5,  # any narrower, and the gain is no larger than its interval
+    "projector": [128, 128],
     "min_crop_area": 0.6,
-    "steps": 400,
+    "steps": 500,
     "precision": "float32",
 }
 
@@ -23,7 +24,7 @@ VIEWS = {
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
-        ("simclr", VIEWS | {"steps": 900}),
+        ("simclr", VIEWS),
         pytest.param("vicreg", VIEWS, marks=pytest.mark.slow),
         pytest.param("byol", VIEWS | {"predictor_units": 64}, marks=pytest.mark.slow),
         pytest.param("dino", VIEWS | {"prototypes": 64}, marks=pytest.mark.slow),
