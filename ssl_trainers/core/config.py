@@ -33,7 +33,8 @@ ARCHITECTURE = tuple(field.name for field in dataclasses.fields(Architecture))
 LENGTHS = ("steps", "epochs", "minutes")
 OptimizerName = Literal["adam", "sgd", "momentum", "nesterov", "muon", "larc"]
 Preset = Literal["photo", "no-up", "measured", "measured-no-up"]
-_COLOUR_SETTINGS = ("colour_jitter", "colour_strength", "grey", "solarize")  # of built-in methods
+# Those of the built-in methods that change intensities.
+_COLOUR_SETTINGS = ("colour_jitter", "colour_strength", "grey", "solarize", "padded_crop")
 _DEBUG_BATCHES = 5
 
 
@@ -135,6 +136,12 @@ class Config(ImageSettings):
         return self.preset not in ("measured", "measured-no-up")
 
     @property
+    def asked_colour_changes(self) -> list[str]:
+        """The settings that the user has chosen, and that change intensities."""
+        active = (name for name in _COLOUR_SETTINGS if getattr(self, name, None))
+        return [name for name in active if getattr(self, name) != getattr(type(self), name, None)]
+
+    @property
     def most_examples(self) -> int | None:
         """Of each set."""
         most = (
@@ -151,22 +158,23 @@ class Config(ImageSettings):
         return self._with_architecture(data)._with_images(data)._without_colour()
 
     def _with_images(self, data: DataInfo) -> Self:
+        usual = "measured" if data.levels and not self.asked_colour_changes else "photo"
         return self.replace(
             image_kind="measured" if data.levels else "picture",
             image_fit=data.fit,
             image_levels=data.levels or None,
-            preset=self.preset or ("measured" if data.levels else "photo"),
+            preset=self.preset or usual,
         )
 
     def _without_colour(self) -> Self:
         if self.varies_colour:
             return self
-        active = {name: on for name in _COLOUR_SETTINGS if (on := getattr(self, name, None))}
-        if asked := [name for name, value in active.items() if value != getattr(type(self), name)]:
+        if asked := self.asked_colour_changes:
             raise UserError(
                 f"--preset {self.preset} changes no intensity. Leave out {flag(asked[0])}, or "
                 f"give --preset {'photo' if self.has_up else 'no-up'}."
             )
+        active = {name: on for name in _COLOUR_SETTINGS if (on := getattr(self, name, None))}
         return self.replace(**{name: type(value)(0) for name, value in active.items()})
 
     def _with_architecture(self, data: DataInfo) -> Self:

@@ -190,6 +190,8 @@ def _require_channels(source: str, found: int, wanted: int | None) -> None:
         raise UserError(
             f"{source} has {found} channel{'s' * (found > 1)}, but the run takes {wanted}. Give "
             "images like those that it was trained on, or choose with --image-channels."
+            + " A run with --image-kind picture takes both."
+            * ({found, wanted} == {1, 3})
         )
 
 

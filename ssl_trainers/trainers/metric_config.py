@@ -125,8 +125,6 @@ class MetricConfig(Config):
             raise UserError("An identity fills its image, so metric cannot tile. Scale or crop.")
         if not self.has_up and self.invent != "none":
             raise UserError("Turned images with no up are no new identities. Give --invent none.")
-        if self.augment and not self.varies_colour:
-            raise UserError("--augment changes intensities. Give --preset photo or no-up.")
         self._check_batches()
         self._check_losses()
         if bool(self.hard_pool_size) != bool(self.train_embeddings):
@@ -141,6 +139,10 @@ class MetricConfig(Config):
     @property
     def losses(self) -> list[LossName]:
         return [self.loss, *([self.later_loss] if self.later_loss else [])]
+
+    @property
+    def asked_colour_changes(self) -> list[str]:
+        return ["augment"] * self.augment
 
     @property
     def k(self) -> int:

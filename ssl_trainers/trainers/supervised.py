@@ -47,8 +47,6 @@ class Supervised(Classifier[SupervisedConfig]):
         if side := config.padded_crop:
             if side > min(self.size):
                 raise UserError(f"--padded-crop is larger than the images' {min(self.size)} px.")
-            if not config.varies_colour:
-                raise UserError("--padded-crop changes intensities. Give --preset photo or no-up.")
             self.size = side, side
         self.build_backbone()
         if config.head == "standard":

@@ -23,10 +23,13 @@ from ssl_trainers import (
 )
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute
+from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.models.input_scaling import InputScaling
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.report.contents import gather
 from ssl_trainers.report.plots import Plots
+from ssl_trainers.trainers.metric_config import MetricConfig
+from ssl_trainers.trainers.rotation import Rotation
 from ssl_trainers.trainers.simclr import SimCLR
 from ssl_trainers.trainers.supervised import SupervisedConfig
 from tests.helpers import (
@@ -42,6 +45,7 @@ from tests.helpers import (
 )
 
 TINY = {"width": 0.25, "batch_size": 12}
+MEASURED = DataInfo(64, 8, 8, 5, levels=(0, 4095) * 5)
 
 
 @pytest.fixture(scope="module")
@@ -151,17 +155,32 @@ def test_per_channel_scaling_shows_faint_structure_at_any_brightness():
 def test_presets():
     image = np.random.default_rng(0).uniform(-1, 1, (1, 8, 8, 5)).astype(np.float32)
     forms = {np.rot90(one, k).tobytes() for one in (image[0], image[0, ::-1]) for k in range(4)}
-    config = SupervisedConfig(preset="measured-no-up", min_crop_area=1)._without_colour()
+    config = SupervisedConfig(preset="measured-no-up", min_crop_area=1).resolved(MEASURED)
     random = Random(tensor(np.arange(64, dtype=np.uint32)))
     assert {
         one.tobytes() for one in numpy(config.augment(tensor(image.repeat(64, 0)), random))
     } == forms
-    quiet = SimCLR.config_class(preset="measured")._without_colour()
-    assert (quiet.colour_strength, quiet.grey) == (0, 0)
-    with pytest.raises(UserError, match="Leave out --grey"):
-        SimCLR.config_class(preset="measured", grey=0.9)._without_colour()
+    quiet = SimCLR.config_class().resolved(MEASURED)
+    assert (quiet.preset, quiet.colour_strength, quiet.grey) == ("measured", 0, 0)
     with pytest.raises(UserError, match="no up"):
         train("rotation", image, "never-made", preset="no-up")
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "value"),
+    [
+        (SimCLR.config_class, "solarize", 0.2),
+        (SimCLR.config_class, "grey", 0.9),
+        (Rotation.config_class, "colour_jitter", True),
+        (SupervisedConfig, "padded_crop", 8),
+        (MetricConfig, "augment", True),
+    ],
+)
+def test_colour_changes_that_are_asked_for_yield_only_to_a_stated_preset(config, name, value):
+    resolved = config(**{name: value}).resolved(MEASURED)
+    assert (resolved.preset, getattr(resolved, name)) == ("photo", value)
+    with pytest.raises(UserError, match=f"Leave out --{name.replace('_', '-')}"):
+        config(**{name: value}, preset="measured").resolved(MEASURED)
 
 
 def test_a_grouped_split_removes_a_planted_leak(pretrained, tmp_path):
