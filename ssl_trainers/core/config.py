@@ -136,6 +136,10 @@ class Config(ImageSettings):
         return self.preset not in ("measured", "measured-no-up")
 
     @property
+    def preset_with_colour(self) -> Preset | None:
+        return self.preset if self.varies_colour else "photo" if self.has_up else "no-up"
+
+    @property
     def asked_colour_changes(self) -> list[str]:
         """The settings that the user has chosen, and that change intensities."""
         active = (name for name in _COLOUR_SETTINGS if getattr(self, name, None))
@@ -172,7 +176,7 @@ class Config(ImageSettings):
         if asked := self.asked_colour_changes:
             raise UserError(
                 f"--preset {self.preset} changes no intensity. Leave out {flag(asked[0])}, or "
-                f"give --preset {'photo' if self.has_up else 'no-up'}."
+                f"give --preset {self.preset_with_colour}."
             )
         active = {name: on for name in _COLOUR_SETTINGS if (on := getattr(self, name, None))}
         return self.replace(**{name: type(value)(0) for name, value in active.items()})

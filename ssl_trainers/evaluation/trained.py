@@ -111,7 +111,10 @@ class TrainedProbes:
         else:
             settings |= {"layers": protocol.layers, "pool": protocol.pool}
         reserved = {*settings, "learning_rate", "init", "minutes"} - {"head", "preset"}
-        config = trainer_class.config_class.parse(settings | _overrides(protocol, reserved))
+        overrides = _overrides(protocol, reserved)
+        config = trainer_class.config_class.parse(settings | overrides)
+        if config.asked_colour_changes and "preset" not in overrides:  # they outrank the run's
+            config = config.replace(preset=config.preset_with_colour)
         if not untrained:
             config = config.replace(init=source.as_init, init_scopes=tuple(loaded))
         folder = self._out / (f"seed{split.seed}" if split.seed != protocol.seed else "")

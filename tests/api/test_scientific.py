@@ -198,6 +198,16 @@ def test_a_grouped_split_removes_a_planted_leak(pretrained, tmp_path):
     assert "each patient on one side" in honest["tested"]
 
 
+def test_fine_tuning_may_ask_for_colour_changes_that_its_run_had_not(
+    classifier, measurements, tmp_path
+):
+    short = {"steps": 1, "batch_size": 12, "learning_rates": [0.01], "training": ["padded_crop=8"]}
+    sets = measurements / "train", measurements / "val"
+    transfer(classifier, *sets, tmp_path, mode="finetune", **short)
+    before, after = (RunFolder(run).read().settings["preset"] for run in (classifier, tmp_path))
+    assert (before, after) == ("measured", "photo")
+
+
 def test_the_test_set_decides_nothing_and_its_reuse_is_noted(pretrained, data, tmp_path):
     test = shutil.copytree(data / "val", tmp_path / "test")
     shutil.copy(data / "train/down/005.png", test / "down" / "twin.png")
