@@ -187,11 +187,10 @@ def _open_arrays(
 
 def _require_channels(source: str, found: int, wanted: int | None) -> None:
     if wanted not in (None, found):
+        hint = " A run with --image-kind picture takes both." if {found, wanted} == {1, 3} else ""
         raise UserError(
             f"{source} has {found} channel{'s' * (found > 1)}, but the run takes {wanted}. Give "
-            "images like those that it was trained on, or choose with --image-channels."
-            + " A run with --image-kind picture takes both."
-            * ({found, wanted} == {1, 3})
+            f"images like those that it was trained on, or choose with --image-channels.{hint}"
         )
 
 
