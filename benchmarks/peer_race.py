@@ -62,16 +62,23 @@ def our_features(args: argparse.Namespace, out: Path) -> list[np.ndarray]:
         f"training, monitoring and saving; {images / whole:.0f} over the command's {whole:.0f} s"
     )
     print("ours:", *re.findall("Monitoring took.*", (run / "train.log").read_text()))
-    return embedded(args, out)
+    return embedded(args, run)
+
+
+def random_features(args: argparse.Namespace, out: Path) -> list[np.ndarray]:
+    """From a run of its own, because a longer one does not keep its first checkpoint."""
+    flags = "--data", args.train, "--out", out / "random", "--steps", 1
+    run_command("train", args.method, *flags, quiet=True)
+    return embedded(args, out / "random", 0)
 
 
 def embedded(
-    args: argparse.Namespace, out: Path, checkpoint: int | None = None
+    args: argparse.Namespace, run: Path, checkpoint: int | None = None
 ) -> list[np.ndarray]:
     features = []
     for source in (args.train, args.test):
-        embed(out / "ours", source, out / "features.h5", checkpoint=checkpoint)
-        with h5py.File(out / "features.h5") as file:
+        embed(run, source, run / "features.h5", checkpoint=checkpoint)
+        with h5py.File(run / "features.h5") as file:
             features.append(file["emb"][:])
     return features
 
@@ -102,7 +109,9 @@ if __name__ == "__main__":
         if args.minutes:
             print("ours:", accuracies(our_features(args, Path(scratch)), sets, args.neighbours))
         if args.minutes and args.random_start:
-            print("random:", accuracies(embedded(args, Path(scratch), 0), sets, args.neighbours))
+            print(
+                "random:", accuracies(random_features(args, Path(scratch)), sets, args.neighbours)
+            )
         if args.like_for_like:
             like_for_like(args, Path(scratch))
         if args.lightly_minutes:
