@@ -142,8 +142,11 @@ class Config(ImageSettings):
     @property
     def asked_colour_changes(self) -> list[str]:
         """The settings that the user has chosen, and that change intensities."""
-        active = (name for name in _COLOUR_SETTINGS if getattr(self, name, None))
-        return [name for name in active if getattr(self, name) != getattr(type(self), name, None)]
+        active = self._colour_changes().items()
+        return [name for name, value in active if value != getattr(type(self), name, None)]
+
+    def _colour_changes(self) -> dict[str, Any]:
+        return {name: value for name in _COLOUR_SETTINGS if (value := getattr(self, name, None))}
 
     @property
     def most_examples(self) -> int | None:
@@ -178,8 +181,7 @@ class Config(ImageSettings):
                 f"--preset {self.preset} changes no intensity. Leave out {flag(asked[0])}, or "
                 f"give --preset {self.preset_with_colour}."
             )
-        active = {name: on for name in _COLOUR_SETTINGS if (on := getattr(self, name, None))}
-        return self.replace(**{name: type(value)(0) for name, value in active.items()})
+        return self.replace(**{name: type(on)(0) for name, on in self._colour_changes().items()})
 
     def _with_architecture(self, data: DataInfo) -> Self:
         scaling = self.input_scaling

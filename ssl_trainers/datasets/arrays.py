@@ -38,15 +38,17 @@ def read_arrays(path: Path, required: str, *optional: str) -> dict[str, np.ndarr
         with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:  # type: ignore[arg-type]
             assert file.zip
             refuse_bomb(path, sum(member.file_size for member in file.zip.infolist()))
-            if required not in (keys := list(file)):
-                raise UserError(
-                    f"{path} holds {first_few(keys) or 'nothing'}. Name an array '{required}'."
-                )
+            require_array(required, keys := list(file), path)
             return {key: file[key] for key in (required, *optional) if key in keys}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
             f"{path} cannot be read ({error}). Save arrays of numbers or text with numpy.savez."
         ) from None
+
+
+def require_array(name: str, names: list[str], holder: object) -> None:
+    if name not in names:
+        raise UserError(f"{holder} holds {first_few(names) or 'nothing'}. Name an array '{name}'.")
 
 
 def holds_pictures(images: np.ndarray, image_range: str | None) -> bool:

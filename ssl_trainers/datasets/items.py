@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ssl_trainers.console import with_progress
-from ssl_trainers.datasets.arrays import class_names, images_and_classes
+from ssl_trainers.datasets.arrays import class_names, images_and_classes, require_array
 from ssl_trainers.datasets.cache import cache_folder, cached_entry, explaining_cache_errors
 from ssl_trainers.datasets.decode import as_viewed
 from ssl_trainers.datasets.listing import NO_CLASS, Listing, class_name, digest
@@ -78,10 +78,7 @@ def _store_arrays(arrays: Mapping[str, Any]) -> Path:
     plain = {
         name: v.astype(str) if v.dtype == object and v.ndim == 1 else v for name, v in plain.items()
     }
-    if "images" not in plain:
-        raise UserError(
-            f"The data holds {first_few(list(plain)) or 'nothing'}. Name an array 'images'."
-        )
+    require_array("images", list(plain), "The data")
     images_and_classes(plain, "the data")  # refused under this name, not the cache's
     parts = (
         (n, v.shape, v.dtype, hashlib.sha256(v.tobytes()).hexdigest()) for n, v in plain.items()

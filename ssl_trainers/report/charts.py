@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ssl_trainers.report.contents import Estimate
 from ssl_trainers.report.figures import shortened
 
 Points = Sequence[tuple[float, float]]
-Estimate = tuple[float, float, float]  # a value, and the ends of its interval
 
 _MOST_POINTS = 200
 _COLUMNS = 4

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,13 @@ from ssl_trainers.core.run_folder import Record, RunFolder
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.scores import wilson_interval
 from ssl_trainers.evaluation.watching import BY_LABELS_PREFIX, PROBE_SIZE_TAG, PROBE_TAG
+
+Estimate = tuple[float, float, float]  # a value, and the ends of its interval
+
+
+def estimate(results: Mapping[str, Any], key: str) -> Estimate:
+    low, high = results[f"{key}_interval"]
+    return results[key], low, high
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 from ssl_trainers.evaluation.contest import remarks
 from ssl_trainers.evaluation.scores import MEASURES
 from ssl_trainers.files import write_json
-from ssl_trainers.report.contents import Contents
+from ssl_trainers.report.contents import Contents, estimate
 from ssl_trainers.report.figures import save_figure
 from ssl_trainers.report.plots import Plots
 from ssl_trainers.report.tables import write_csv, write_latex
@@ -61,7 +61,7 @@ def _tables(contents: Contents) -> Iterator[tuple[str, list[Row]]]:
 
 def _starts(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
     common = {"mode": results["protocol"]["mode"], "labels": results["training_images"]}
-    gain = {"gain": (results["gain"], *results["gain_interval"])}
+    gain = {"gain": estimate(results, "gain")}
     yield {"transfer": name, "start": "pretrained", **common, **_measures(results), **gain}
     yield {"transfer": name, "start": "random", **common, **_measures(results, "baseline_")}
 
@@ -74,7 +74,7 @@ def _classes(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
 
 def _measures(results: Mapping[str, Any], prefix: str = "") -> Row:
     known = (name for name in MEASURES if results.get(prefix + name) is not None)
-    return {name: (results[prefix + name], *results[f"{prefix}{name}_interval"]) for name in known}
+    return {name: estimate(results, prefix + name) for name in known}
 
 
 def _flat(row: Row) -> Iterator[tuple[str, Any]]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from ssl_trainers.core.diagnosis import RANK_TAG
 from ssl_trainers.evaluation.watching import PROBE_SIZE_TAG, PROBE_TAG
 from ssl_trainers.report import charts
-from ssl_trainers.report.contents import Contents, Run
+from ssl_trainers.report.contents import Contents, Run, estimate
 
 _CURVES = ("losses/", "accuracy/", "validation/", "score/", "probe/", "features/", "embedding/")
 _LAST_CURVES = ("learning_rate", "examples_per_second")
@@ -54,10 +54,6 @@ def _overview(contents: Contents) -> dict[str, Any]:
 
 
 def _transfers(contents: Contents) -> dict[str, Any]:
-    def estimate(results: dict[str, Any], key: str) -> charts.Estimate:
-        low, high = results[f"{key}_interval"]
-        return results[key], low, high
-
     rows = {
         name: (estimate(results, "accuracy"), estimate(results, "baseline_accuracy"))
         for name, results in contents.transfers.items()

@@ -13,7 +13,7 @@ from tests.helpers import SAMPLE, metrics, numpy, state, tensor
 SMALL = {"image_size": 16, "width": 0.25, "batch_size": 32, "steps": 150}
 VIEWS = {
     "views": 2,
-    "width": 0.5,  # any narrower, and the gain is no larger than its interval
+    "width": 0.5,  # at 0.25, the gain is no larger than its interval
     "projector": [128, 128],
     "min_crop_area": 0.6,
     "steps": 500,
