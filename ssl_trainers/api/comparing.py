@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ssl_trainers.api.entrants import Comparison, Entrants, Labels
-from ssl_trainers.api.outputs import absolute, note_test_use, results_folder
+from ssl_trainers.api.outputs import absolute, results_folder
 from ssl_trainers.api.reporting import write_report
 from ssl_trainers.api.rounds import Contest
 from ssl_trainers.console import log
@@ -24,6 +24,7 @@ from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.evaluation.classifiers import ENOUGH_HELD_OUT
+from ssl_trainers.evaluation.ledger import note_test_use
 from ssl_trainers.evaluation.splits import Split
 from ssl_trainers.files import PathLike, write_json
 from ssl_trainers.trainers.posefix import PoseFix

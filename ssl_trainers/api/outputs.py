@@ -1,16 +1,12 @@
 """Where commands put their results; checked before the work that produces them."""
 
-import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ssl_trainers.console import log
 from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.listing import digest
 from ssl_trainers.errors import UserError
-from ssl_trainers.files import PathLike, write_json
+from ssl_trainers.files import PathLike
 
 
 def results_folder(out: PathLike) -> Path:
@@ -35,20 +31,6 @@ def results_file(out: PathLike, inputs: Iterable[object] = ()) -> Path:
 
 def absolute(path: PathLike | None) -> str | None:
     return None if path is None else os.path.abspath(path)
-
-
-def note_test_use(folder: Path, test: ImageSet, choices: list[object]) -> list[str]:
-    """Warn if this folder has seen the test set under other choices. Returns the warning too."""
-    ledger = folder / f".tested-{test.info().fingerprint}.json"
-    uses = {*(json.loads(ledger.read_text()) if ledger.exists() else []), digest(choices)}
-    write_json(ledger, sorted(uses))
-    if len(uses) == 1:
-        return []
-    log.warning(
-        warning := f"{test.source} has now been used with {len(uses)} different settings here. "
-        "Choosing among them by its figures makes it a validation set."
-    )
-    return [warning]
 
 
 def _require_writable(folder: Path) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.api.outputs import absolute, note_test_use, results_folder
+from ssl_trainers.api.outputs import absolute, results_folder
 from ssl_trainers.console import log, quietly
 from ssl_trainers.core.config import as_size
 from ssl_trainers.core.image_settings import ImageSettings
@@ -19,6 +19,7 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.frozen import FrozenProbes
 from ssl_trainers.evaluation.imported import open_run_or_weights
+from ssl_trainers.evaluation.ledger import note_test_use
 from ssl_trainers.evaluation.protocol import Protocol
 from ssl_trainers.evaluation.retrieval import retrieve_both
 from ssl_trainers.evaluation.scores import confusion_counts

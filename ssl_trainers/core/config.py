@@ -87,6 +87,10 @@ class Config(ImageSettings):
     decay_kind: Literal["decoupled", "loss", "gradient"] = setting(
         "decoupled", "where decay acts; decoupled decay is not multiplied by the rate"
     )
+    decay_filter: tuple[str, ...] | None = setting(
+        None,
+        "patterns of the variables that decay, such as '*/kernel'; by default the method's",
+    )
     bias_gradient: float = setting(1.0, "multiplies the gradients of biases", at_least=0)
     average_weights: bool = setting(False, "keep a moving average of the weights, and evaluate it")
     batch_norm: Literal["global", "tower"] = setting("global", "what batch statistics span")

@@ -13,13 +13,12 @@ import yaml
 from filelock import FileLock, Timeout
 
 from ssl_trainers.core.checkpoints import BEST, Checkpoint, CheckpointFolder
+from ssl_trainers.core.migrations import with_unstated_settings
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.files import PathLike, write_text
 
 FORMAT_VERSION = 1
-# A run that states none of these read every image as a picture, whatever its depth.
-_IF_UNSTATED = {"image_kind": "picture", "image_fit": "scale", "preset": "photo"}
 _PACKAGES = ("ssl-trainers", "keras", "tensorflow", "jax", "numpy", "pillow", "tifffile")
 
 
@@ -150,7 +149,10 @@ def parse_record(content: Any, run: Path) -> Record:
             raise UserError(f"{run} has format {version}. Upgrade ssl-trainers to open it.")
         data: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in content["data"].items()}
         parsed = {"data": DataInfo(**data), "sources": Sources(**content["sources"])}
-        return Record(**content | parsed | {"settings": _IF_UNSTATED | content["settings"]})
+        settings = with_unstated_settings(
+            content["settings"], is_video=bool(data.get("frame_rate"))
+        )
+        return Record(**content | parsed | {"settings": settings})
     except (AttributeError, KeyError, TypeError):
         raise _not_a_run(run) from None
 

@@ -196,7 +196,7 @@ class Trainer(ABC, Generic[ConfigT]):
             networks,
             config.make_optimizer(),
             with_warmup(config.make_schedule(self.data.count), config.warmup),
-            WeightDecay(config.weight_decay, config.decay_kind, decayed),
+            WeightDecay(config.weight_decay, config.decay_kind, config.decay_filter or decayed),
             {"*/bias": config.bias_gradient},
             average=config.average_weights,
         )

@@ -101,7 +101,7 @@ class VideoTrainer(Trainer[VideoConfigT]):
             head, self.neck.output_shape[-1] if self.neck else features, outputs
         )
         networks = filter(None, (self.backbone, self.neck, self.head))
-        return self.main_part("classifier", *networks, decayed=("*",))
+        return self.main_part("classifier", *networks)
 
     def logits(self, clips: Tensor, training: bool = False) -> tuple[Tensor, Mapping[str, Tensor]]:
         """And the backbone's maps."""
