@@ -45,8 +45,10 @@ class Listing:
             if self.folder:
                 return (self.folder / self.names[row]).open("rb")
             return io.BytesIO(self.read(row))
+        except MemoryError:  # the machine's fault, not the file's
+            raise
         except Exception as error:  # a damaged or encrypted zip member is no OSError
-            raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from None
+            raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
 
     def region(self, row: int) -> Region | None:
         return self.regions[row] if self.regions else None
