@@ -3,7 +3,8 @@
 import errno
 import json
 import os
-from collections.abc import Iterator
+import secrets
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,27 @@ from ssl_trainers.errors import UserError
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_KEPT_OF_NAME = 40  # characters, so that a scratch file's name is never too long
+
+_preparations: dict[Path, Callable[[], None]] = {}
+
+
+def before_first_write(folder: Path, prepare: Callable[[], None]) -> None:
+    """Call `prepare` when a file is first written in `folder`, which a refusal never reaches."""
+    _preparations[folder.absolute()] = prepare
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a scratch path to write; it replaces `path` once the block has succeeded."""
+    """Yield a scratch path to write; it replaces `path` once the block has succeeded.
+
+    Each writer has a scratch file of its own, so of several at once the last to finish wins.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    for folder in path.absolute().parents:
+        if prepare := _preparations.pop(folder, None):
+            prepare()
+    scratch = path.with_name(f".{path.name[:_KEPT_OF_NAME]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
         scratch.touch()
         mode = scratch.stat().st_mode

@@ -48,7 +48,7 @@ def embed(
     """
     import h5py
 
-    path = results_file(out, inputs=[data])
+    path = results_file(out, "embed", [run, data, checkpoint, image_root])
     job = _Job(run, data, checkpoint, image_root, settings | {"layer": layer})
     source, images, views = job.source, job.images, job.views
     notes = {"data": images.source, "image_root": absolute(image_root)}

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ssl_trainers.api.outputs import results_file, results_folder
+from ssl_trainers.api.earlier_outputs import FILES, description_of, is_description
+from ssl_trainers.api.outputs import not_ours, results_file, results_folder
 from ssl_trainers.console import log
 from ssl_trainers.core.config import as_size
 from ssl_trainers.core.runtime import Compute
@@ -46,8 +47,12 @@ def export(
     options = Exporting.parse(settings)
     if not (kind := options.format or _BY_SUFFIX.get(Path(out).suffix.lower())):
         raise UserError(f"The name {out} tells no format. Give --format keras, savedmodel or onnx.")
-    path = results_folder(out) if kind == "savedmodel" else results_file(out)
+    guard = results_folder if kind == "savedmodel" else results_file
+    path = guard(out, "export", [run, checkpoint])
     require_possible(kind, path)
+    if (path / "saved_model.pb").exists() and not FILES["export"](path):
+        raise not_ours(path, "export")
+    results_file(description_of(path), "export", [run], is_description)
     backend = None if kind == "keras" else "tensorflow"
     source = StoredRun(
         run,
@@ -92,10 +97,6 @@ def export(
     }
     write_json(description_of(path), description)
     return path
-
-
-def description_of(path: Path) -> Path:
-    return Path(f"{path.resolve()}.json")
 
 
 def _subject(source: StoredRun, options: Exporting) -> tuple[str, subjects.Subject]:

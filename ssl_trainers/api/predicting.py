@@ -41,7 +41,7 @@ def predict(
     source.require_classifier()
     if options.ten_crop:
         require_ten_crop(source)
-    path = results_file(out, inputs=[data])
+    path = results_file(out, "predict", [run, data, checkpoint, image_root])
     images = source.open_data(as_source(data, vars(source.config)), image_root)
     images = images.each_tile() if options.per_tile else images
     *_, probabilities = class_probabilities(source.load(), images, options.ten_crop).values()

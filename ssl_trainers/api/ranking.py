@@ -50,7 +50,8 @@ def rank(
 
     `query_data` and `gallery_data` are the manifests of files that hold only `emb`.
     """
-    options, folder = RankSettings.parse(settings), results_folder(out)
+    options = RankSettings.parse(settings)
+    folder = results_folder(out, "rank", [query, gallery, query_data, gallery_data, image_root])
     queries = _open(query, query_data, image_root, options.excluder)
     entries = _open(gallery, gallery_data, image_root, options.excluder)
     if queries.vectors.shape[1] != entries.vectors.shape[1]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.api.outputs import results_file
+from ssl_trainers.api.earlier_outputs import signature
+from ssl_trainers.api.outputs import require_distinct, results_file, results_picture
 from ssl_trainers.console import log
 from ssl_trainers.core.batch import Batch
 from ssl_trainers.core.inference import Inference
@@ -66,9 +67,12 @@ def refine(
     source = StoredRun(run, options, checkpoint)
     if not isinstance(trainer := source.trainer, PoseFix):
         raise UserError(f"{run} is a run of {source.record.method}. Name a run of posefix.")
-    for path in filter(None, (out, montage)):
-        results_file(path, inputs=[data, poses])
+    inputs = [run, data, poses, checkpoint, image_root]
+    results_file(out, "refine", inputs)
     skeleton, size = trainer.skeleton, (trainer.data.height, trainer.data.width)
+    if montage is not None:
+        require_distinct([out, montage])
+        results_picture(montage, "refine", inputs, _montage_sizes(size, skeleton))
     annotations = read_annotations(Path(data), len(skeleton))
     known = _of_known_people(Path(poses), annotations, skeleton)
     given = [pose for pose in known if pose.score > 0]
@@ -151,4 +155,12 @@ def _write_montage(
         shown["true"] = [p.joints if p else np.zeros((len(skeleton), 3)) for p in nearest]
     poses = {name: crops.inside(np.array(joints)) for name, joints in shown.items()}
     cells, *grid = skeleton_montage(people.take(rows), poses, skeleton)
-    write_png(path, image_montage(to_bytes(cells), *grid))
+    write_png(path, image_montage(to_bytes(cells), *grid), **signature("refine"))
+
+
+def _montage_sizes(crop: tuple[int, int], skeleton: Skeleton) -> list[tuple[int, int]]:
+    """A montage has two rows, or three with the true poses."""
+    blank = np.zeros((1, *crop, 3), np.uint8), {"": np.zeros((1, len(skeleton), 3))}
+    cell, *_ = skeleton_montage(*blank, skeleton)
+    _, height, width, _ = cell.shape
+    return [(rows * height, (n + 1) * width) for rows in (2, 3) for n in range(SHOWN)]

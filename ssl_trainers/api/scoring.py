@@ -59,7 +59,7 @@ def score(
     """
     own, machine = divide(settings, Scoring, Compute)
     scoring, compute = Scoring.parse(own), Compute.parse(machine)
-    folder = results_folder(out)
+    folder = results_folder(out, "score", [real, fake, image_root])
     real, fake = (str(own_data(as_source(one, {}), Config())) for one in (real, fake))
     run = StoredRun(fake, compute, checkpoint) if RunFolder(fake).is_run() else None
     if run:

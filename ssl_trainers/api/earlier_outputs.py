@@ -1,0 +1,124 @@
+"""What each command writes, and how to tell it from a file of the user's own.
+
+Files are recognised by their content, which survives copying and which every version has written.
+"""
+
+import json
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from PIL import Image, PngImagePlugin
+
+Recogniser = Callable[[Path], bool]
+_HEAD_BYTES = 4096
+
+
+class FolderContents(NamedTuple):
+    patterns: tuple[str, ...]  # match the names that the command replaces
+    keys: tuple[str, ...]  # of its results.json
+    has_pictures: bool = True
+
+
+FOLDERS = {  # A results.json belongs to the first command whose keys it has.
+    "compare": FolderContents(("report.html", "report-paper"), ("ranking", "winner")),
+    "transfer": FolderContents(
+        ("confusion.p[nd][gf]", "test-confusion.p[nd][gf]", "retrieval.png"),
+        ("run", "protocol", "checkpoint_step"),
+    ),
+    "inspect": FolderContents(("montage.png",), ("images", "classes", "skipped")),
+    "rank": FolderContents(("matches.json", "matches.png"), ("mAP", "CMC", "excluder")),
+    "score": FolderContents((), ("fid", "kid", "real", "fake"), has_pictures=False),
+    "evaluate": FolderContents(("confusion.p[nd][gf]",), ("test_images", "checkpoint_step")),
+}
+
+
+def json_in(path: Path) -> Any:
+    """The result is None if the file is missing or is not JSON."""
+    with suppress(OSError, ValueError, RecursionError):
+        return json.loads(path.read_bytes())
+    return None
+
+
+def author_of(results: Path) -> str | None:
+    """Name the command that wrote this results.json."""
+    content = json_in(results)
+    return next((name for name, kind in FOLDERS.items() if _has_keys(content, kind.keys)), None)
+
+
+def description_of(path: Path) -> Path:
+    return Path(f"{path.resolve()}.json")
+
+
+def is_description(path: Path) -> bool:
+    return _has_keys(json_in(path), ("network", "method", "checkpoint_step", "difference"))
+
+
+def is_neighbour_list(path: Path) -> bool:
+    content = json_in(path)
+    return isinstance(content, dict) and all(
+        isinstance(found, list) and all(_has_keys(one, ("path", "distance")) for one in found)
+        for found in content.values()
+    )
+
+
+def signature(command: str) -> dict[str, Any]:
+    """Return the options of `write_png` that name `command` as the picture's author."""
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Software", f"ssl-trainers {command}")
+    return {"pnginfo": notes}
+
+
+def is_picture_of(command: str, unsigned_sizes: Collection[tuple[int, ...]], path: Path) -> bool:
+    """Older pictures have no signature. They count if their (height, width) is as expected."""
+    with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path) as picture:
+        if picture.info:
+            return picture.info.get("Software") == f"ssl-trainers {command}"
+        return picture.format == "PNG" and picture.size[::-1] in unsigned_sizes
+    return False
+
+
+def _has_keys(content: Any, keys: Collection[str]) -> bool:
+    return isinstance(content, dict) and all(key in content for key in keys)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _is_embedding(path: Path) -> bool:
+    import h5py
+
+    with suppress(OSError), h5py.File(path, "r", locking=False) as file:
+        return "emb" in file and {"format_version", "layer", "step"} <= file.attrs.keys()
+    return False
+
+
+def _is_prediction(path: Path) -> bool:
+    """With --all-classes, a column for each class follows the first three."""
+    return bool(re.match(rb'path,class,probability(\r?\n|,"?p\()', _head(path)))
+
+
+def _is_refinement(path: Path) -> bool:
+    """Other programs write COCO results too, but not with these keys, digits and layout."""
+    with suppress(TypeError, KeyError):
+        poses = json_in(path)
+        return path.read_bytes() == f"{json.dumps(poses)}\n".encode() and all(
+            list(pose) == ["image_id", "category_id", "keypoints", "score"]
+            and set(pose["keypoints"][2::3]) == {1}
+            and pose["score"] == round(pose["score"], 4)
+            for pose in poses
+        )
+    return False
+
+
+FILES: dict[str, Recogniser] = {
+    "embed": _is_embedding,
+    "predict": _is_prediction,
+    "export": lambda path: is_description(description_of(path)),
+    "refine": _is_refinement,
+    "report": lambda path: b"<title>ssl-trainers report</title>" in _head(path),
+}
