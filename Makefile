@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 # Tests of one file share their fixtures, so they stay on one worker.
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-slow test-all lint
 
 demo: $(VENV)/.installed
 	$(BIN)/ssl-trainers demo
 
 test: lint
 	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m slow
 
 test-all: lint
 	$(PYTEST)

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -11,16 +12,19 @@ def content_key(**fields: Any) -> str:
     """Hash the canonical JSON of named fields.
 
     A dataclass counts by the names and values of its fields, not by their order or its own name.
+    Fields that are None are left out, so that a new optional setting changes no key.
     """
-    text = json.dumps(fields, sort_keys=True, separators=(",", ":"), default=_as_json)
+    text = json.dumps(_canonical(fields), sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _as_json(value: Any) -> Any:
+def _canonical(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {str(name): _canonical(item) for name, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars
-        return value.tolist()
-    raise TypeError(f"A {type(value).__name__} has no canonical form.")
+    return value.tolist() if hasattr(value, "tolist") else value  # NumPy's arrays and scalars

@@ -1,6 +1,5 @@
 """`compare`."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -24,9 +23,12 @@ from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.evaluation.classifiers import ENOUGH_HELD_OUT
+from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.ledger import note_test_use
 from ssl_trainers.evaluation.splits import Split
 from ssl_trainers.files import PathLike, write_json
+from ssl_trainers.keys import content_key
+from ssl_trainers.memo import memoised
 from ssl_trainers.trainers.posefix import PoseFix
 from ssl_trainers.trainers.registry import METHODS, Method, find_method
 from ssl_trainers.trainers.video import VideoConfig, VideoTrainer
@@ -62,7 +64,7 @@ def compare(
     contenders = _contenders([name for name in named if name not in given], comparison, given)
     if find_cluster().size > 1:
         raise UserError("compare runs on one machine. Start it once, outside the cluster.")
-    folder = results_folder(out)
+    folder = results_folder(out, "compare", [data, val_data, labelled_data, test_data, image_root])
     paths = [as_source(one, reading) for one in (data, val_data, labelled_data, test_data)]
     sources = Sources(paths[0], paths[1], absolute(image_root), paths[2])
     is_video = any(issubclass(method, VideoTrainer) for method in contenders.values())
@@ -94,7 +96,9 @@ def compare(
             log.info(
                 f"Every choice is made. Now {results['winner']} and the references are tested:"
             )
-            warnings += note_test_use(folder, sets.test, [sorted(contenders), given, comparison])
+            choices = content_key(methods=sorted(contenders), given=given, settings=comparison)
+            former = former_key(sorted(contenders), given, FormerRepr(comparison, "Comparison"))
+            warnings += note_test_use(folder, sets.test, choices, former)
             results["test"] = contest.tested(results["winner"], sets.whole(sets.test))
         write_json(folder / "results.json", results := results | {"warnings": warnings})
         write_report([folder], folder / "report.html")
@@ -157,7 +161,7 @@ def _holding(folder: Path, terms: dict[str, Any]) -> Iterator[None]:
         raise UserError(f"Another process is writing {folder}. Give another --out.") from None
     with lock:
         has_runs = any(folder.glob("*/config.yaml"))
-        earlier = json.loads(stored.read_text()) if has_runs else terms
+        earlier = memoised(stored, lambda: terms) if has_runs else terms
         if changed := [name for name, value in earlier.items() if terms[name] != value]:
             raise UserError(
                 f"{folder} holds a comparison that differs in {' and '.join(changed)}. Give the "

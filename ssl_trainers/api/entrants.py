@@ -16,17 +16,18 @@ from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Compute, Runtime
 from ssl_trainers.core.settings import flag, setting
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.listing import digest
 from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.contest import Score, score_features
+from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.imported import open_run_or_weights
 from ssl_trainers.evaluation.protocol import Protocol
 from ssl_trainers.evaluation.splits import LabelledSets, Split, Trials
 from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.evaluation.transfer import probes_of
-from ssl_trainers.files import write_json
-from ssl_trainers.trainers.registry import Method
+from ssl_trainers.keys import content_key
+from ssl_trainers.memo import memoised
+from ssl_trainers.trainers.registry import Method, find_method
 
 _PREREQUISITE_SHARE = 0.2  # of a method's time, for the run that it starts from
 _PREREQUISITE = {"model": "convnet4", "width": 0.25, "learning_rate": 3e-3}
@@ -136,13 +137,18 @@ class Entrants:
     def score(self, run: str, wanted: Sequence[Split], start: int | None = None) -> Score:
         """On the `wanted` splits, as this run reads them. `start` seeds the untrained weights."""
         source, protocol = self.source(run), self.comparison.protocol
-        weights: list[Any] = [source.as_init, source.is_imported or source.checkpoint.seconds]
-        if start is not None:
-            weights = [self.network(run), start]
         sets = [images.info().fingerprint for split in wanted for images in split[:2]]
-        subject = digest([weights, protocol, *sets])
-        memo = self.folder / ".scores" / f"{subject}.json"
-        if not memo.exists():
+        if start is None:
+            weights = [source.as_init, source.is_imported or source.checkpoint.seconds]
+            key = content_key(weights=weights, protocol=protocol, sets=sets)
+            former = former_key(weights, FormerRepr(protocol, "Protocol"), *sets)
+        else:  # an earlier release's random start had no statistics, so its score is not read
+            key = former = content_key(
+                network=self.network(run), seed=start, protocol=protocol, sets=sets
+            )
+        memo = self.folder / ".scores" / f"{key}.json"
+
+        def compute() -> dict[str, Any]:
             log.info(f"Scoring {'' if start is None else 'the random start of '}{run}")
             open_data = cache(lambda path: source.open_data(path, self.sources.image_root))
             sample = None
@@ -152,11 +158,14 @@ class Entrants:
                 sample = dataclasses.replace(sample, source=f"a sample of {images.source}")
             scratch = memo.with_suffix("")  # for fine-tuning's runs
             own = protocol.replace(seed=wanted[0].seed) if wanted else protocol
-            probes = probes_of(source, own, self.sources, scratch)
+            unlabelled = open_data(self.labels.known if self.labels else self.sources.data)
+            probes = probes_of(source, own, unlabelled, self.sources, scratch)
             splits = [self._as_read(split, open_data) for split in wanted]
-            write_json(memo, vars(score_features(probes, sample, splits, start)))
-            shutil.rmtree(scratch, ignore_errors=True)
-        return Score(**json.loads(memo.read_text()))
+            return vars(score_features(probes, sample, splits, start))
+
+        score = Score(**memoised(memo, compute, memo.with_stem(former)))
+        shutil.rmtree(memo.with_suffix(""), ignore_errors=True)
+        return score
 
     def network(self, run: str) -> tuple[Any, ...]:
         """Runs that agree in this share a random start."""
@@ -175,6 +184,7 @@ class Entrants:
         }
 
     def longer_command(self, name: str) -> str:
+        """The command that trains one of the methods ten times as long."""
         record = RunFolder(self.folder / name).read()
         shared = ("model", "width", "image_size", "seed", "init")
         values = {
@@ -185,11 +195,39 @@ class Entrants:
             "preset": self.comparison.preset,
             **{key: getattr(self.runtime, key) for key in ("backend", "devices", "towers")},
         }
-        words = ["ssl-trainers", "train", name]
-        for key, value in values.items():
-            if value and (key, value) != ("width", 1):
-                words += [flag(key), *map(str, value if isinstance(value, list) else [value])]
-        return shlex.join(words)
+        return _command("train", name, values)
+
+    def supervised_command(self, method: Method) -> str:
+        """The command that trains the supervised reference on its own, for as long."""
+        assert self.labels
+        comparison = self.comparison
+        values = {
+            "data": self.labels.known,
+            "val_data": self.labels.validation,
+            "image_root": self.sources.image_root,
+            "out": self.folder / "supervised-alone",
+            "minutes": f"{comparison.minutes:g}",
+            **self._settings(method, comparison.seed),
+            **{key: getattr(comparison, key) for key in ("labels_per_class", "class_weights")},
+            **{key: getattr(self.runtime, key) for key in ("backend", "devices", "towers")},
+        }
+        return _command("train", find_method(method)[0], values)
+
+    def command_to_use(self, weights: str) -> str:
+        """The command that repeats the row of given weights or, without labels, embeds by them."""
+        values = {"image_root": self.sources.image_root, **self.reading}
+        values |= {key: getattr(self.runtime, key) for key in ("backend", "devices")}
+        stem = self.folder / f"{Path(weights).name}-{'transfer' if self.labels else 'features'}"
+        if not self.labels:
+            return _command(
+                "embed", weights, {"data": self.sources.data, "out": f"{stem}.h5"} | values
+            )
+        chosen = self.comparison.protocol.as_dict().items()
+        usual = Protocol().as_dict()
+        places = {"data": self.labels.known, "val_data": self.labels.validation, "out": stem}
+        return _command(
+            "transfer", weights, places | {k: v for k, v in chosen if v != usual[k]} | values
+        )
 
     def _as_read(self, split: Split, open_data: Callable[[str], ImageSet]) -> Split:
         """The same files and labels, at another run's size."""
@@ -217,3 +255,12 @@ class Entrants:
         if not RunFolder(run).results_file.exists():
             root = self.sources.image_root
             train(method, data, run, image_root=root, **self.runtime.as_dict() | settings)
+
+
+def _command(name: str, subject: str, values: dict[str, Any]) -> str:
+    words = ["ssl-trainers", name, subject]
+    for key, value in values.items():
+        if value and (key, value) != ("width", 1):
+            items = [] if value is True else value if isinstance(value, list | tuple) else [value]
+            words += [flag(key), *map(str, items)]
+    return shlex.join(words)

@@ -19,10 +19,10 @@ from ssl_trainers.core.own_data import Data, as_source
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute
 from ssl_trainers.core.settings import Settings, divide, setting
-from ssl_trainers.datasets.listing import digest
 from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.following import checkpoints_of, wait_for_start
+from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.measure import class_probabilities, measure, require_ten_crop
 from ssl_trainers.evaluation.model_outputs import (
     INCOMPLETE,
@@ -34,6 +34,7 @@ from ssl_trainers.evaluation.model_outputs import (
 from ssl_trainers.evaluation.scores import Verdicts, classification_scores, confusion_counts
 from ssl_trainers.evaluation.stored import LoadedRun, StoredRun
 from ssl_trainers.files import PathLike, write_json, write_png, write_text
+from ssl_trainers.keys import content_key
 from ssl_trainers.plug_ins import import_callable
 from ssl_trainers.report.confusion import plot_confusion
 from ssl_trainers.trainers.gan import Adversarial
@@ -68,7 +69,10 @@ def evaluate(
     own, reading, compute = divide(
         settings | {"ten_crop": ten_crop}, Evaluation, ImageSettings, Compute
     )
-    options, folder = Evaluation.parse(own), results_folder(out)
+    options, folder = (
+        Evaluation.parse(own),
+        results_folder(out, "evaluate", [run, data, image_root]),
+    )
     is_series = checkpoint is None and (options.follow or options.every_checkpoint)
     if is_series and options.follow:
         wait_for_start(RunFolder(run))
@@ -117,9 +121,14 @@ class _Evaluator:
             return self._figures(checkpoint, self._out)
         folder = self._out / str(checkpoint.step)
         weights = self._source.name, checkpoint.seconds
-        how = self._options.replace(follow=False, every_checkpoint=False), list(self._callbacks)
-        done = folder / f".done-{digest([weights, how, self._images.info()])}"
-        if self._is_series and done.exists() and not (folder / INCOMPLETE).exists():
+        options = self._options.replace(follow=False, every_checkpoint=False)
+        callbacks, data = list(self._callbacks), self._images.info()
+        key = content_key(weights=weights, options=options, callbacks=callbacks, data=data)
+        how = FormerRepr(options, "Evaluation"), callbacks
+        former = former_key(weights, how, FormerRepr(data, "DataInfo"))
+        done = folder / f".done-{key}"
+        is_done = done.exists() or (folder / f".done-{former}").exists()
+        if self._is_series and is_done and not (folder / INCOMPLETE).exists():
             return json.loads((folder / "results.json").read_text())
         with marked_until_done(folder):
             for stale in folder.glob(".done-*"):

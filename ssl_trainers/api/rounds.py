@@ -56,14 +56,17 @@ class Contest:
             reasons = " ".join(f"{name}: {reason}" for name, reason in self.failed.items())
             raise UserError(f"Every method failed. {reasons}")
 
-        entries = ranking(scores, splits, self.baselines, self.facts, comparison.measure)
-        winner = next((e for e in entries if not e["reference"]), entries[0])["method"]
+        entries, winner = ranking(
+            scores, splits, self.baselines, self.facts, comparison.measure, self.given
+        )
+        advice, command = self._advice(entries[0]["method"], winner)
         return {
             "ranking": entries,
             "ranked_by": comparison.measure if splits else "effective_rank",
             "protocol": _protocol(comparison, splits),
             "winner": winner,
-            "command": entrants.longer_command(winner) if self.baselines else None,
+            "advice": advice,
+            "command": command,
             "failed": self.failed,
             "settings": comparison.as_dict(),
         }
@@ -75,8 +78,25 @@ class Contest:
             baselines[winner] = start
             scores = {winner: self._score(winner, splits), start: self._score(winner, splits, True)}
         scores |= self._references(splits, [name for name in self.given if name not in self.failed])
-        entries = ranking(scores, splits, baselines, self.facts, comparison.measure, winner)
+        entries, _ = ranking(
+            scores, splits, baselines, self.facts, comparison.measure, winner=winner
+        )
         return {"ranking": entries, "protocol": _protocol(comparison, splits), "winner": winner}
+
+    def _advice(self, best: str, winner: str) -> tuple[str, str]:
+        """A sentence about the best row, and the command that it introduces."""
+        entrants = self.entrants
+        if best == "supervised":
+            advice = "Training on the labels alone did best, so no pretraining helped. To do that"
+            return advice, entrants.supervised_command(self.supervised)
+        if winner in self.given:
+            action, command = "To use {}", entrants.command_to_use(winner)
+        else:
+            action, command = "To train {} for longer", entrants.longer_command(winner)
+        if best != winner:
+            advice = "The untrained network did best, so nothing has helped yet."
+            return f"{advice} {action.format(winner)}", command
+        return f"{winner} did best. {action.format('it')}", command
 
     def _score(self, name: str, splits: Sequence[Split], untrained: bool = False) -> Score:
         scores = [

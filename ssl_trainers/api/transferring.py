@@ -17,6 +17,7 @@ from ssl_trainers.core.runtime import Compute
 from ssl_trainers.core.settings import divide
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.frozen import FrozenProbes
 from ssl_trainers.evaluation.imported import open_run_or_weights
 from ssl_trainers.evaluation.ledger import note_test_use
@@ -34,6 +35,7 @@ from ssl_trainers.evaluation.transfer import (
     transfer_results,
 )
 from ssl_trainers.files import PathLike, write_json
+from ssl_trainers.keys import content_key
 from ssl_trainers.report.confusion import plot_confusion
 from ssl_trainers.report.neighbours import plot_neighbours
 
@@ -61,7 +63,8 @@ def transfer(
         raise UserError("transfer needs a folder for its results. Give it as out.")
     own, reading, compute = divide(settings, Protocol, ImageSettings, Compute)
     protocol = Protocol.parse(own)
-    folder = Path(out) if protocol.mode == "finetune" else results_folder(out)
+    inputs = run, data, val_data, test_data, image_root
+    folder = Path(out) if protocol.mode == "finetune" else results_folder(out, "transfer", inputs)
     paths = [as_source(one, reading) for one in (data, val_data, test_data)]
     sources = Sources(paths[0], paths[1], absolute(image_root))
     size = as_size(protocol.image_size)
@@ -77,7 +80,7 @@ def transfer(
     warnings = sets.warn_of_leaks(None if size else _pretraining_images(source, sets))
     splits = sets.splits()
 
-    probes = probes_of(source, protocol, sources, folder)
+    probes = probes_of(source, protocol, labelled, sources, folder)
     if isinstance(probes, TrainedProbes):
         first = sets.whole(sets.labelled.subset(np.arange(1)))[0] if splits[0].fold else splits[0]
         probes.require_free(first)
@@ -96,7 +99,11 @@ def transfer(
         results |= _retrieval(source, probes, sets, protocol, folder)
     if sets.test:
         log.info("Every choice is made. Now the test set:")
-        warnings += note_test_use(folder, sets.test, [source.as_init, protocol, source.config])
+        choices = content_key(weights=source.as_init, protocol=protocol, config=source.config)
+        former = former_key(
+            source.as_init, FormerRepr(protocol, "Protocol"), FormerRepr(source.config)
+        )
+        warnings += note_test_use(folder, sets.test, choices, former)
         finals = attempt_both(probes, whole := sets.whole(sets.test))
         results["test"] = transfer_results(*finals) | {"tested": described(whole, protocol)}
         _plot_confusion(folder / "test-confusion", finals)
@@ -141,7 +148,7 @@ def _retrieval(
 ) -> dict[str, Any]:
     assert sets.validation
     if not (isinstance(probes, FrozenProbes) and Protocol.layers[0] in protocol.layers):
-        probes = FrozenProbes(source, Protocol())
+        probes = FrozenProbes(source, Protocol(), sets.labelled)
     figures, ranking = retrieve_both(probes, sets.validation, sets.labelled, protocol.seed)
     plot_neighbours(folder / "retrieval.png", sets.validation, sets.labelled, ranking)
     return figures

@@ -36,8 +36,7 @@ def run(parser: Parser, arguments: list[str]) -> None:
         print("On the test set:")
         print_ranking(results["test"])
     print(f"Open {Path(given['out'], 'report.html')} in a browser.")
-    if results["command"]:
-        print(f"To train {results['winner']} for longer:\n{results['command']}")
+    print("{advice}:\n{command}".format(**results))
 
 
 def print_ranking(results: dict[str, Any]) -> None:

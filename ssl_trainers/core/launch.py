@@ -10,6 +10,7 @@ from ssl_trainers.console import log
 from ssl_trainers.core.config import Config, architecture
 from ssl_trainers.core.hooks import build_hooks
 from ssl_trainers.core.loop import Job
+from ssl_trainers.core.migrations import with_former_defaults
 from ssl_trainers.core.monitors import Monitor
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.core.progress import logging_to
@@ -64,6 +65,9 @@ def agreed_with_run(plan: Plan) -> Plan:
             f"{plan.run.path} is a run of {record.method}, not {plan.method}. Give another --out."
         )
     stored = plan.trainer_class.config_class.parse(record.settings)
+    plan = dataclasses.replace(
+        plan, config=with_former_defaults(plan.config, plan.method, record.settings)
+    )
     resolved = plan.config.resolved(record.data).as_dict()
     left_to_the_data = {
         name

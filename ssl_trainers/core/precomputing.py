@@ -10,8 +10,8 @@ from ssl_trainers.core.inference import Inference
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.datasets.cache import cached_entry
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.listing import digest
 from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.keys import content_key
 
 
 def precomputed(
@@ -24,15 +24,20 @@ def precomputed(
     function, settings = precomputation
     weights = {name: state[name] for name in networks.variables}
     frozen = [zlib.crc32(weights[n].tobytes()) for n in weights if n not in networks.changing]
-    # Whatever changes the rounding is in the stamp, so that a resumed run gets the same bits.
-    how = engine.name, engine.accelerator, engine.threads, precision
-    stamp = digest(
-        [trainer.data, architecture(trainer.config), trainer.config.stretch, settings, *how, frozen]
+    # Whatever changes the rounding is in the key, so that a resumed run gets the same bits.
+    key = content_key(
+        method=type(trainer).__name__,
+        data=trainer.data,
+        network=architecture(trainer.config),
+        reading=trainer.config.reading,
+        settings=settings,
+        frozen_weights=frozen,
+        arithmetic=[engine.name, engine.accelerator, engine.threads, precision],
     )
 
     def build(entry: Path) -> None:
         for name, values in Inference(engine, networks, function)(weights, images).items():
             np.save(entry / name, values)
 
-    entry = cached_entry(["precomputed", type(trainer).__name__, stamp], "", build)
+    entry = cached_entry(["precomputed", key], "", build)
     return {file.stem: np.load(file, mmap_mode="r") for file in sorted(entry.glob("*.npy"))}

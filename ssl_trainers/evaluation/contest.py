@@ -59,16 +59,20 @@ def ranking(
     baselines: Mapping[str, str],
     facts: Mapping[str, dict[str, Any]],
     measure: str = "accuracy",
+    given: Sequence[str] = (),
     winner: str | None = None,
-) -> list[dict[str, Any]]:
-    """Best first. `baselines` names the random start of each method; the rest are references."""
+) -> tuple[list[dict[str, Any]], str]:
+    """Return the entries, best first, and the best of the methods and the `given` weights.
+
+    `baselines` names the random start of each method. All other entries are references.
+    """
     verdicts = {name: score.verdicts(splits) for name, score in scores.items() if splits}
 
     def merit(name: str) -> float:
         return verdicts[name].mean(measure) if splits else scores[name].effective_rank or 0
 
     order = list(scores) if winner else sorted(scores, key=merit, reverse=True)
-    winner = winner or next((name for name in order if name in baselines), order[0])
+    winner = winner or next((name for name in order if name in {*baselines, *given}), order[0])
     entries = []
     for name in order:
         entry: dict[str, Any] = {"method": name, "accuracy": None}
@@ -86,7 +90,7 @@ def ranking(
                         "within_noise": low <= 0 <= high,
                     }
         entries.append(entry | {"reference": name not in baselines} | facts[name])
-    return entries
+    return entries, winner
 
 
 def _curve(score: Score, splits: Sequence[Split], accuracy: float) -> list[list[float]]:

@@ -11,6 +11,7 @@ from ssl_trainers.evaluation import classifiers
 from ssl_trainers.evaluation.features import feature_extractor
 from ssl_trainers.evaluation.few_labels import accuracy_by_labels
 from ssl_trainers.evaluation.protocol import Attempt, Protocol
+from ssl_trainers.evaluation.random_start import RandomStarts
 from ssl_trainers.evaluation.splits import Split
 from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.preprocess.views import fixed_views
@@ -20,12 +21,14 @@ Start = int | None  # the seed of a random start; None is the trained one
 
 
 class FrozenProbes:
-    def __init__(self, source: StoredRun, protocol: Protocol) -> None:
+    def __init__(self, source: StoredRun, protocol: Protocol, unlabelled: ImageSet) -> None:
+        """`unlabelled` gives the random start its batch-norm statistics."""
         self._protocol, self._run = protocol, source.load()
         self._extract = feature_extractor(self._run, protocol.layers, protocol.pool)
         self._fit, settings = classifiers.fitter(protocol.mode, protocol.class_weights)
         self._settings = [protocol.neighbours] if protocol.neighbours else settings
         self._setting_name = "neighbours" if protocol.mode == "knn" else "penalty"
+        self._random_start = RandomStarts(self._run, unlabelled)
         self._start: Start = None
         self._weights = self._run.weights
         self._kept: dict[tuple[Start, str], dict[int, Arrays]] = {}  # by stored row
@@ -90,7 +93,7 @@ class FrozenProbes:
     def _begin(self, start: Start) -> None:
         if start == self._start:
             return
-        self._start, run = start, self._run
-        self._weights = run.weights if start is None else run.networks.initial_weights(start)
+        self._start = start
+        self._weights = self._run.weights if start is None else self._random_start(start)
         if self._kept_bytes > _MOST_KEPT_BYTES:
             self._kept, self._kept_bytes = {}, 0

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ssl_trainers import models
+from ssl_trainers.core.batch_norm import BatchNormCalibration
 from ssl_trainers.core.montage import to_bytes
 from ssl_trainers.core.networks import Networks
-from ssl_trainers.core.variables import named_layers
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
 from ssl_trainers.datasets.sampling import Purpose, generator
 from ssl_trainers.deferred import ops
@@ -39,23 +38,15 @@ class Sampler:
         self._engine = engine
         self._latent_size, self._shape = trainer.config.latent_size, trainer.shape
         self._batch = max(_SMALLEST_BATCH, _PIXELS_PER_BATCH // (self._shape[0] * self._shape[1]))
-        self._momenta = {
-            f"{path}/{statistic}": layer.momentum
-            for path, layer in named_layers(trainer.G, trainer.G.name)
-            if isinstance(layer, models.BatchNorm) and layer.trainable
-            for statistic in ("moving_mean", "moving_variance")
-        }
-
-        def moved(weights: Tensors, inputs: Tensors) -> Tensors:
-            with networks.bound_to(weights) as scope:
-                trainer.G(inputs["latents"], training=True)
-            return {n: scope.get_current_value(networks.variables[n]) for n in self._momenta}
+        self._calibration = BatchNormCalibration(
+            engine, networks, trainer.G, lambda inputs: trainer.G(inputs["latents"], training=True)
+        )
 
         def generate(weights: Tensors, inputs: Tensors) -> Tensors:
             with networks.bound_to(weights):
                 return {"images": ops.cast(trainer.G(inputs["latents"]), "float32")}
 
-        self._moved, self._generate = engine.inference(moved), engine.inference(generate)
+        self._generate = engine.inference(generate)
 
     def latents(self, seed: int, numbers: np.ndarray) -> np.ndarray:
         draws = (generator(seed, Purpose.LATENTS, int(number)) for number in numbers)
@@ -89,17 +80,9 @@ class Sampler:
 
     def calibrated(self, weights: Arrays) -> Arrays:
         """With fresh statistics: the stored ones belong to the live weights, not their average."""
-        # From zero, a moving statistic becomes (1 − momentum) times the batch's.
-        moved = self._moved(
-            weights | {name: np.zeros_like(weights[name]) for name in self._momenta}
-        )
         shape = _CALIBRATION_BATCHES, self._batch, self._latent_size
         latents = generator(0, Purpose.EVALUATION, 2).standard_normal(shape, np.float32)
-        batches = [moved({"latents": batch}) for batch in latents]
-        return weights | {
-            name: np.mean([batch[name] for batch in batches], axis=0) / np.float32(1 - momentum)
-            for name, momentum in self._momenta.items()
-        }
+        return self._calibration(weights, ({"latents": batch} for batch in latents))
 
 
 class _GeneratedPixels:

@@ -16,6 +16,7 @@ from ssl_trainers.evaluation import quality
 from ssl_trainers.evaluation.extractors import Extractor
 from ssl_trainers.evaluation.quality import Statistics
 from ssl_trainers.files import write_json
+from ssl_trainers.keys import content_key
 
 _VERSION = 1  # raise it when the statistics of the same images and weights change
 _FEWEST_FOR_FID = 2048
@@ -49,7 +50,7 @@ class Judge:
             np.savez(entry / "statistics.npz", **self.statistics(images)._asdict())
             write_json(entry / "notes.json", notes | {"source": images.source})
 
-        entry = cached_entry(["statistics", notes], "", build)
+        entry = cached_entry(["statistics", content_key(**notes)], "", build)
         with np.load(entry / "statistics.npz") as stored:
             return Statistics(**stored)._replace(images=int(stored["images"]))
 

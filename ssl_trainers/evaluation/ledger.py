@@ -1,18 +1,20 @@
 """A record of how often a test set has been used, for its figures lose their worth with each."""
 
-import json
 from pathlib import Path
 
 from ssl_trainers.console import log
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.listing import digest
 from ssl_trainers.files import write_json
+from ssl_trainers.memo import memoised
 
 
-def note_test_use(folder: Path, test: ImageSet, choices: list[object]) -> list[str]:
-    """Warn if this folder has seen the test set under other choices. Returns the warning too."""
+def note_test_use(folder: Path, test: ImageSet, choices: str, former: str) -> list[str]:
+    """Warn if this folder has seen the test set under other choices. Returns the warning too.
+
+    `choices` is a key of all that was chosen, and `former` the key that an earlier release gave it.
+    """
     ledger = folder / f".tested-{test.info().fingerprint}.json"
-    uses = {*(json.loads(ledger.read_text()) if ledger.exists() else []), digest(choices)}
+    uses = {*memoised(ledger, list)} - {former} | {choices}
     write_json(ledger, sorted(uses))
     if len(uses) == 1:
         return []

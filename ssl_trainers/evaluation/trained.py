@@ -1,7 +1,6 @@
 """Fine-tuning and augmented probes: runs of their own, with a rate chosen on held-out labels."""
 
 import dataclasses
-import json
 import math
 import shutil
 import tempfile
@@ -11,25 +10,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors.numpy import save_file
 
 from ssl_trainers.console import log, quietly
 from ssl_trainers.core import launch
-from ssl_trainers.core.config import ARCHITECTURE
+from ssl_trainers.core.config import ARCHITECTURE, architecture
 from ssl_trainers.core.image_settings import IMAGE_SETTINGS
 from ssl_trainers.core.launch import Plan
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.datasets.folds import FOLDS, groups_of, stratified_folds
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.listing import digest
 from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.errors import TrainingDiverged, UserError
 from ssl_trainers.evaluation.classifiers import example_weights
+from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.measure import class_probabilities
 from ssl_trainers.evaluation.protocol import Attempt, Protocol
+from ssl_trainers.evaluation.random_start import RandomStarts
 from ssl_trainers.evaluation.splits import Split
 from ssl_trainers.evaluation.stored import LoadedRun, StoredRun
-from ssl_trainers.files import write_json
+from ssl_trainers.files import atomic_path
+from ssl_trainers.keys import content_key
+from ssl_trainers.memo import memoised
 from ssl_trainers.trainers.registry import find_method
 from ssl_trainers.trainers.video import CLIP_SETTINGS
 
@@ -45,7 +48,16 @@ _MOST_HELD_OUT = 2000
 class TrainedProbes:
     """The first seed's runs on all the labels are `out`, or `out`/probe, and `out`/baseline."""
 
-    def __init__(self, source: StoredRun, protocol: Protocol, sources: Sources, out: Path) -> None:
+    def __init__(
+        self,
+        source: StoredRun,
+        protocol: Protocol,
+        unlabelled: ImageSet,
+        sources: Sources,
+        out: Path,
+    ) -> None:
+        """`unlabelled` gives the frozen layers of a random start their batch-norm statistics."""
+        self._unlabelled = unlabelled
         self._source, self._protocol, self._sources, self._out = source, protocol, sources, out
         usual = _IMPORTED_RATES if source.is_imported and protocol.mode == "finetune" else None
         self._rates = protocol.learning_rates or usual or _RATES[protocol.kind]
@@ -54,26 +66,42 @@ class TrainedProbes:
         """Refuse another transfer's folder before any search."""
         for plan in (self._plan(split, untrained) for untrained in (False, True)):
             plan.run.require_run_or_empty()
+            _set_aside_if_uncalibrated(plan)
             if plan.run.exists():
                 launch.agreed_with_run(_at_rate(plan, plan.run.read().settings["learning_rate"]))
 
     def attempt(self, split: Split, untrained: bool) -> Attempt:
         """Of a fold's run, only the predictions are kept."""
         plan = self._plan(split, untrained)
+        if untrained and plan.config.init:
+            self._write_random_start(Path(plan.config.init), split.seed)
         if split.fold is None:
+            _set_aside_if_uncalibrated(plan)
             return self._train_and_test(plan, split)
-        sets = (images.info().fingerprint for images in (split.known, split.tested))
-        subject = digest([plan.config, self._rates, self._protocol, *sets])
-        run, memo = (self._out / ".folds" / f"{subject}{ending}" for ending in ("", ".json"))
-        if not memo.exists():
+        sets = [images.info().fingerprint for images in (split.known, split.tested)]
+        key = content_key(config=plan.config, rates=self._rates, protocol=self._protocol, sets=sets)
+        former = former_key(
+            FormerRepr(plan.config), self._rates, FormerRepr(self._protocol, "Protocol"), *sets
+        )
+        run = RunFolder(self._out / ".folds" / key)
+
+        def train_fold() -> list[Any]:
             with quietly():
-                found = self._train_and_test(dataclasses.replace(plan, run=RunFolder(run)), split)
-            lists = {layer: values.tolist() for layer, values in found.predictions.items()}
-            write_json(memo, [lists, found.layer, found.chosen])
+                found = self._train_and_test(dataclasses.replace(plan, run=run), split)
             log.info(f"  fold {split.fold}: at a rate of {found.chosen['learning_rate']:g}")
-        shutil.rmtree(run, ignore_errors=True)
-        lists, layer, chosen = json.loads(memo.read_text())
+            lists = {layer: values.tolist() for layer, values in found.predictions.items()}
+            return [lists, found.layer, found.chosen]
+
+        memo = run.path.with_suffix(".json")
+        lists, layer, chosen = memoised(memo, train_fold, memo.with_stem(former))
+        shutil.rmtree(run.path, ignore_errors=True)
         return Attempt({name: np.array(values) for name, values in lists.items()}, layer, chosen)
+
+    def _write_random_start(self, path: Path, seed: int) -> None:
+        if not path.exists():
+            weights = RandomStarts(self._source.load(), self._unlabelled)(seed)
+            with atomic_path(path) as scratch:
+                save_file({n: v for n, v in weights.items() if n.startswith("backbone/")}, scratch)
 
     def _train_and_test(self, plan: Plan, split: Split) -> Attempt:
         protocol = self._protocol
@@ -117,6 +145,11 @@ class TrainedProbes:
             config = config.replace(preset=config.preset_with_colour)
         if not untrained:
             config = config.replace(init=source.as_init, init_scopes=tuple(loaded))
+        elif not fine_tuning or config.train_scopes:  # frozen layers cannot learn their statistics
+            network = architecture(config)
+            key = content_key(network=network, seed=split.seed, images=self._unlabelled.info())
+            start = self._out.absolute() / ".random-starts" / f"{key}.safetensors"
+            config = config.replace(init=str(start), init_scopes=("backbone",))
         folder = self._out / (f"seed{split.seed}" if split.seed != protocol.seed else "")
         folder /= "baseline" if untrained else "" if fine_tuning else "probe"
         runtime = Runtime(**vars(source.compute), towers=1)
@@ -126,12 +159,26 @@ class TrainedProbes:
 def _remembered_search(
     plan: Plan, training: ImageSet, rates: tuple[float, ...], protocol: Protocol
 ) -> tuple[float, str]:
-    subject = digest([plan.config, rates, training.info().fingerprint, protocol.group_by])
-    memo = plan.run.path / f".search-{subject}.json"
-    if not memo.exists():
-        write_json(memo, _search(plan, training, rates, several_layers=len(protocol.layers) > 1))
-    rate, layer = json.loads(memo.read_text())
+    labels, groups = training.info().fingerprint, protocol.group_by
+    key = content_key(config=plan.config, rates=rates, labels=labels, group_by=groups)
+    former = former_key(FormerRepr(plan.config), rates, labels, groups)
+    rate, layer = memoised(
+        plan.run.path / f".search-{key}.json",
+        lambda: _search(plan, training, rates, several_layers=len(protocol.layers) > 1),
+        plan.run.path / f".search-{former}.json",
+    )
     return rate, layer
+
+
+def _set_aside_if_uncalibrated(plan: Plan) -> None:
+    """An earlier release froze its baseline with no statistics. That run is kept, but not used."""
+    is_baseline = plan.run.path.name == "baseline" and plan.run.exists()
+    if is_baseline and plan.config.init and _is_frozen_at_random(plan.run.read().settings):
+        plan.run.path.rename(plan.run.path.with_name("baseline-without-statistics"))
+
+
+def _is_frozen_at_random(settings: dict[str, Any]) -> bool:
+    return not settings["init"] and bool(settings["train_scopes"] or "layers" in settings)
 
 
 def _search(

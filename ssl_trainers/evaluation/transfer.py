@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ssl_trainers.console import log
 from ssl_trainers.core.run_folder import Sources
+from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.evaluation.frozen import FrozenProbes
 from ssl_trainers.evaluation.protocol import Attempt, Protocol
 from ssl_trainers.evaluation.scores import Verdicts, classification_scores
@@ -28,10 +29,13 @@ class Tested(NamedTuple):
         return verdicts_of(self.splits, [a.predictions[layer or a.layer] for a in self.attempts])
 
 
-def probes_of(source: StoredRun, protocol: Protocol, sources: Sources, out: Path) -> Probes:
+def probes_of(
+    source: StoredRun, protocol: Protocol, unlabelled: ImageSet, sources: Sources, out: Path
+) -> Probes:
+    """`unlabelled` gives the random start its batch-norm statistics."""
     if protocol.trains_a_network:
-        return TrainedProbes(source, protocol, sources, out)
-    return FrozenProbes(source, protocol)
+        return TrainedProbes(source, protocol, unlabelled, sources, out)
+    return FrozenProbes(source, protocol, unlabelled)
 
 
 def attempt_both(probes: Probes, splits: Sequence[Split]) -> list[Tested]:

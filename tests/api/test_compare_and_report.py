@@ -2,14 +2,17 @@ import json
 import shlex
 import shutil
 import signal
+import sys
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 
 from ssl_trainers import Interrupted, UserError, compare, train, transfer, write_report
+from ssl_trainers.api.entrants import Entrants
 from ssl_trainers.cli.main import main
 from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.evaluation.contest import Score
 from ssl_trainers.trainers.rotation import Rotation
 from tests.helpers import stripes
 
@@ -95,18 +98,53 @@ def test_the_page_stands_alone_and_keeps_text_as_text(compared):
         assert text in page.text
 
 
-def test_the_printed_command_trains_the_winner_ten_times_as_long(compared, tmp_path, monkeypatch):
-    out, _, results = compared
+def advised(compared, best, monkeypatch, methods=("rotation",)):
+    """The results if the row `best` is always right and the others never, and the advised call."""
+    out, options, _ = compared
+
+    def score(entrants, run, splits, start=None):
+        is_right = best == (run if start is None else "random")
+        return Score(1.0, [((s.tested.labels + (not is_right)) % 3).tolist() for s in splits])
+
+    monkeypatch.setattr(Entrants, "score", score)
+    results = compare(options["data"], out, methods=list(methods), **options["others"])
     calls = []
-    monkeypatch.setattr("ssl_trainers.cli.train.train", lambda **given: calls.append(given))
-    assert main(shlex.split(results["command"])[1:]) == 0
-    (given,) = calls
-    assert (given["method"], given["minutes"], given["width"]) == (
-        results["winner"],
-        "0.02",
-        "0.125",
-    )
-    assert given["out"] == str(out / f"{results['winner']}-longer")
+    for name in ("train", "transfer"):
+        monkeypatch.setattr(
+            f"ssl_trainers.cli.{name}.{name}", lambda **given: calls.append(given) or sys.exit()
+        )
+    with pytest.raises(SystemExit):
+        main(shlex.split(results["command"])[1:])
+    assert results["ranking"][0]["method"] == best
+    return results, calls[0]
+
+
+@pytest.fixture
+def again(compared, unlabelled, tmp_path):
+    out, options, results = compared
+    copy = shutil.copytree(out, tmp_path / "a copy")
+    return copy, {"data": unlabelled, "others": options}, results
+
+
+def test_a_method_that_leads_is_to_be_trained_ten_times_as_long(again, monkeypatch):
+    results, given = advised(again, "rotation", monkeypatch)
+    assert (given["method"], given["minutes"], given["width"]) == ("rotation", "0.02", "0.125")
+    assert (results["winner"], given["out"]) == ("rotation", str(again[0] / "rotation-longer"))
+
+
+def test_given_weights_that_lead_win_and_are_advised(again, pretrained, data, monkeypatch):
+    results, given = advised(again, str(pretrained), monkeypatch, ["rotation", str(pretrained)])
+    assert results["winner"] == given["run"] == str(pretrained)
+    assert (given["data"], given["val_data"]) == (str(data / "train"), str(data / "val"))
+    assert results["ranking"][1]["against_winner"]["method"] == str(pretrained)
+
+
+def test_the_advice_says_when_a_reference_leads(again, data, monkeypatch):
+    results, given = advised(again, "supervised", monkeypatch)
+    assert (given["method"], given["data"]) == ("supervised", str(data / "train"))
+    assert "no pretraining helped" in results["advice"]
+    results, given = advised(again, "random", monkeypatch)
+    assert results["advice"].startswith("The untrained network did best")
 
 
 def test_repeating_it_trains_nothing_and_other_terms_are_refused(

@@ -47,9 +47,10 @@ def test_the_ranking_tells_real_differences_from_noise():
         "supervised": right(900),
     }
     baselines = dict.fromkeys(["idle", "best", "close", "harmful"], "random")
-    entries = ranking(
+    entries, winner = ranking(
         scores, [Split(labelled(9), labelled(1000))], baselines, {name: {} for name in scores}
     )
+    assert winner == "best"
     assert [(entry["method"], entry["accuracy"], remarks(entry)) for entry in entries] == [
         ("supervised", 0.9, "reference"),
         ("best", 0.7, ""),
