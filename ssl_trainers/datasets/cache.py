@@ -5,16 +5,17 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from ssl_trainers.datasets.eviction import CONTENTS, SCRATCH, CacheUser, limit_in_bytes
 from ssl_trainers.datasets.listing import digest
 from ssl_trainers.errors import UserError
-from ssl_trainers.files import DISK_FULL
+from ssl_trainers.files import DISK_FULL, PathLike
 
-_CONTENTS = ".contents"
 _LAYOUT = 2  # raise it when entries, or the pixels that a file decodes to, change
 
 
@@ -34,21 +35,38 @@ def entry_path(subject: Iterable[object], stamp: str) -> Path:
 def cached_entry(subject: Iterable[object], stamp: str, build: Callable[[Path], None]) -> Path:
     """The folder that `build` filled for this subject and stamp. Older stamps are removed."""
     entry = entry_path(subject, stamp)
+    hold(entry)
     if _is_whole(entry):
         return entry
-    scratch = entry.with_name("partial")
+    limit_in_bytes()  # a mistake in it is refused before the work
+    scratch = entry.with_name(SCRATCH)
     with explaining_cache_errors(), FileLock(entry.parent.with_suffix(".lock")):
         if not _is_whole(entry):  # unless another process built it while we waited
             shutil.rmtree(entry.parent, ignore_errors=True)
             scratch.mkdir(parents=True)
             try:
                 build(scratch)
-                (scratch / _CONTENTS).write_text(_contents(scratch))
+                (scratch / CONTENTS).write_text(_contents(scratch))
                 _flush(scratch)
                 scratch.rename(entry)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
+    _user(cache_folder(), os.getpid()).make_room(entry)
     return entry
+
+
+def hold(path: PathLike) -> None:
+    """If `path` is in the cache, keep its entry there for as long as this process lives."""
+    folder = cache_folder()
+    if (whole := Path(path).absolute()).parent.is_relative_to(folder.absolute()):
+        subject, *_ = whole.relative_to(folder.absolute()).parts
+        _user(folder, os.getpid()).hold(folder / subject)
+
+
+@cache
+def _user(folder: Path, _process: int) -> CacheUser:
+    """A forked process needs a lock of its own."""
+    return CacheUser(folder)
 
 
 @contextmanager
@@ -64,7 +82,7 @@ def explaining_cache_errors() -> Iterator[None]:
 def _is_whole(entry: Path) -> bool:
     """A cleaner of temporary files, or a copy that was cut short, may have left a part."""
     try:
-        return (entry / _CONTENTS).read_text() == _contents(entry)
+        return (entry / CONTENTS).read_text() == _contents(entry)
     except OSError:
         return False
 

@@ -22,11 +22,12 @@ from ssl_trainers.console import with_progress
 from ssl_trainers.datasets.arrays import class_names, images_and_classes, require_array
 from ssl_trainers.datasets.cache import cache_folder, cached_entry, explaining_cache_errors
 from ssl_trainers.datasets.decode import as_viewed
+from ssl_trainers.datasets.eviction import ARRAYS
 from ssl_trainers.datasets.listing import NO_CLASS, Listing, class_name, digest
 from ssl_trainers.errors import UserError, first_few
 
 INDEX = "index_"
-_ITEMS, _ARRAYS = "data.items", "arrays.npz"
+_ITEMS = "data.items"
 
 
 def is_items(source: str | Path) -> bool:
@@ -69,7 +70,7 @@ def item_annotations(source: str) -> dict[str, Any]:
     """The examples' further numbers, by key path."""
     if not is_items(source):
         return {}
-    with np.load(Path(source).with_name(_ARRAYS)) as leaves:
+    with np.load(Path(source).with_name(ARRAYS)) as leaves:
         return dict(leaves)
 
 
@@ -85,9 +86,9 @@ def _store_arrays(arrays: Mapping[str, Any]) -> Path:
     )
 
     def build(entry: Path) -> None:
-        np.savez(entry / _ARRAYS, **plain)  # type: ignore[arg-type]
+        np.savez(entry / ARRAYS, **plain)  # type: ignore[arg-type]
 
-    return cached_entry(["arrays", *parts], "", build) / _ARRAYS
+    return cached_entry(["arrays", *parts], "", build) / ARRAYS
 
 
 def _write_items(data: Any, image_key: str, label_key: str, folder: Path) -> str:
@@ -112,7 +113,7 @@ def _write_items(data: Any, image_key: str, label_key: str, folder: Path) -> str
     )
     (folder / _ITEMS).with_suffix(".json").write_text(notes)
     stacked = dict(_stacked(others, len(data)))
-    np.savez(folder / _ARRAYS, **stacked)  # type: ignore[arg-type]
+    np.savez(folder / ARRAYS, **stacked)  # type: ignore[arg-type]
     for key, values in stacked.items():
         content.update(key.encode() + values.tobytes())
     return digest([content.hexdigest(), notes])
