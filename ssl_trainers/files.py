@@ -3,9 +3,10 @@
 import errno
 import json
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ssl_trainers.errors import UserError
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 DISK_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")  # as `os.fsdecode` keeps it
 _KEPT_OF_NAME = 40  # characters, so that a scratch file's name is never too long
 
 _preparations: dict[Path, Callable[[], None]] = {}
@@ -43,8 +45,13 @@ def atomic_path(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
+    except OSError as error:  # the user knows the file by its final name
+        if error.filename == str(scratch) or (error.errno in DISK_FULL and not error.filename):
+            error.filename = str(path)
+        raise
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
 
 
 @contextmanager
@@ -55,14 +62,27 @@ def explaining_full_disk(place: object) -> Iterator[None]:
         if error.errno not in DISK_FULL:
             raise
         raise UserError(
-            f"{place} cannot be written ({error.strerror}). What was saved before is intact: "
-            "make room, then give the same command again."
+            f"{error.filename or place} cannot be written ({error.strerror}). What was saved "
+            "before is intact: make room, then give the same command again."
         ) from None
+
+
+def json_in(path: Path) -> Any:
+    """The result is None if the file is missing or is not JSON."""
+    with suppress(OSError, ValueError, RecursionError):
+        return json.loads(path.read_bytes())
+    return None
+
+
+def encodable(text: str) -> str:
+    r"""Spell the bytes of a file name that are not UTF-8 as escapes, such as `caf\xe9`."""
+    escaped = _UNDECODED_BYTE.sub(lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
+    return escaped.encode(errors="backslashreplace").decode()
 
 
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(encodable(text), encoding="utf-8")
 
 
 def write_json(path: Path, content: Any) -> None:

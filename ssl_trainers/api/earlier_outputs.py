@@ -4,6 +4,7 @@ Files are recognised by their content, which survives copying and which every ve
 """
 
 import json
+import os
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image, PngImagePlugin
+
+from ssl_trainers.files import json_in
 
 Recogniser = Callable[[Path], bool]
 _HEAD_BYTES = 4096
@@ -35,13 +38,6 @@ FOLDERS = {  # A results.json belongs to the first command whose keys it has.
 }
 
 
-def json_in(path: Path) -> Any:
-    """The result is None if the file is missing or is not JSON."""
-    with suppress(OSError, ValueError, RecursionError):
-        return json.loads(path.read_bytes())
-    return None
-
-
 def author_of(results: Path) -> str | None:
     """Name the command that wrote this results.json."""
     content = json_in(results)
@@ -49,7 +45,7 @@ def author_of(results: Path) -> str | None:
 
 
 def description_of(path: Path) -> Path:
-    return Path(f"{path.resolve()}.json")
+    return Path(f"{os.path.realpath(path)}.json")
 
 
 def is_description(path: Path) -> bool:

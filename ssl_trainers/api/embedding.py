@@ -18,6 +18,7 @@ from ssl_trainers.core.runtime import Compute
 from ssl_trainers.core.settings import divide, refuse_unknown
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.datasets.embeddings import FORMAT_VERSION
+from ssl_trainers.datasets.hdf5 import new_hdf5
 from ssl_trainers.datasets.image_set import UNLABELLED
 from ssl_trainers.datasets.listing import NO_CLASS
 from ssl_trainers.datasets.loading import native_shape, open_images
@@ -27,7 +28,7 @@ from ssl_trainers.evaluation.extractors import names_extractor, open_extractor
 from ssl_trainers.evaluation.features import feature_extractor
 from ssl_trainers.evaluation.imported import open_run_or_weights
 from ssl_trainers.evaluation.stored import StoredRun
-from ssl_trainers.files import PathLike, atomic_path
+from ssl_trainers.files import PathLike
 from ssl_trainers.preprocess.views import pre_crop_size
 from ssl_trainers.trainers.metric_config import MetricConfig
 
@@ -46,15 +47,13 @@ def embed(
 
     `run` may be a name on Hugging Face.
     """
-    import h5py
-
     path = results_file(out, "embed", [run, data, checkpoint, image_root])
     job = _Job(run, data, checkpoint, image_root, settings | {"layer": layer})
     source, images, views = job.source, job.images, job.views
     notes = {"data": images.source, "image_root": absolute(image_root)}
     if isinstance(source.config, MetricConfig) and job.layer in source.trainer.own_layers:
         notes["metric"] = source.config.metric
-    with atomic_path(path) as scratch, h5py.File(scratch, "w") as file:
+    with new_hdf5(path) as (file, require_written):
         file.attrs.update(format_version=FORMAT_VERSION, layer=job.layer, step=source.step)
         file.attrs.update({k: np.bytes_(os.fsencode(note)) for k, note in notes.items() if note})
         file["augmentation_types"] = np.array([name.encode() for name in views])
@@ -64,6 +63,7 @@ def embed(
             _write_texts(file, "identities", names)
         start = 0
         for vectors in job.batches():
+            require_written()
             rows = slice(start, start := start + len(vectors[0]))
             shape = len(images), vectors[0].shape[1]
             file.require_dataset("emb", shape, "float32")[rows] = job.options.combined(vectors)

@@ -90,6 +90,7 @@ def export(
         "network": network,
         "method": source.record.method,
         "checkpoint_step": source.step,
+        "total_steps": source.record.total_steps,
         "input": {"name": subject.names[0], "shape": [None, *inputs.shape[1:]]},
         "output": {"name": subject.names[1], "shape": [None, *ours.shape[1:]]},
         **subject.notes,

@@ -78,7 +78,7 @@ def rank(
         results["mAP"] = results["market_mAP" if options.use_market_ap else "standard_mAP"]
     if nmi:
         results["nmi"] = nmi.result()
-    _warn_of_unmatched(queries, entries, ranking)
+    _warn_of_unmatched(queries, entries, ranking, rule)
     closest = ranking.distances[ranking.nearest[:, 0] >= 0, 0]
     aps = ranking.market_ap if options.use_market_ap else ranking.ap
     results |= {
@@ -124,18 +124,30 @@ def _identities(*sides: Embeddings) -> list[np.ndarray]:
     return [numbers - 1 for numbers in numbered([NO_CLASS], *plain)[1:]]
 
 
-def _warn_of_unmatched(queries: Embeddings, gallery: Embeddings, ranking: Ranking) -> None:
+def _warn_of_unmatched(
+    queries: Embeddings, gallery: Embeddings, ranking: Ranking, rule: str
+) -> None:
     if bare := [os.fspath(side.file) for side in (queries, gallery) if side.identities is None]:
         log.warning(
             f"No identities in {' or '.join(dict.fromkeys(bare))}, so there is no mAP. If a "
             "manifest has them, give it as --query-data or --gallery-data."
         )
-    elif len(rows := np.flatnonzero(~ranking.matched)):
-        paths = _paths(queries)
-        log.warning(
-            f"{len(rows):,} of {len(paths):,} queries have no match in the gallery, and are left "
-            f"out of the scores: {first_few([paths[row] for row in rows])}."
-        )
+        return
+    paths, is_present = _paths(queries), np.isin(*_identities(queries, gallery))
+    is_present &= _identities(queries)[0] >= 0
+    removed = "their own image" if rule == "diagonal" else "same-camera matches and junk"
+    reasons = {
+        "have no match in the gallery": ~is_present,
+        f"lose every match to --excluder {rule}, which removes {removed}": is_present,
+    }
+    for reason, applies in reasons.items():
+        if len(rows := np.flatnonzero(applies & ~ranking.matched)):
+            log.warning(
+                f"{len(rows):,} of {len(paths):,} queries {reason}, and are left out of the "
+                f"scores: {first_few([paths[row] for row in rows])}."
+            )
+    if rule in CAMERA_EXCLUDERS and is_present.any() and not ranking.matched.any():
+        log.warning("If the images are all from one camera, leave out --excluder.")
 
 
 def _matches(queries: Embeddings, gallery: Embeddings, ranking: Ranking) -> list[dict[str, Any]]:

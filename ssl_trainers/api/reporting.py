@@ -5,10 +5,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ssl_trainers.api.earlier_outputs import json_in
 from ssl_trainers.api.outputs import not_ours, results_file, results_folder
 from ssl_trainers.errors import UserError
-from ssl_trainers.files import PathLike, write_text
+from ssl_trainers.files import PathLike, json_in, write_text
 from ssl_trainers.report.contents import Contents, gather
 from ssl_trainers.report.page import render_page
 from ssl_trainers.report.paper import write_paper

@@ -12,9 +12,10 @@ from typing import Any
 
 from ssl_trainers.api.monitoring import Monitoring
 from ssl_trainers.api.outputs import absolute
-from ssl_trainers.console import quietly
+from ssl_trainers.console import log, quietly
 from ssl_trainers.core import launch
-from ssl_trainers.core.checkpoints import BEST
+from ssl_trainers.core.branching import branch
+from ssl_trainers.core.checkpoints import BEST, DamagedCheckpoint
 from ssl_trainers.core.config import LENGTHS, Config
 from ssl_trainers.core.diagnosis import diagnose
 from ssl_trainers.core.init_sources import open_init, stored_form
@@ -24,11 +25,13 @@ from ssl_trainers.core.own_data import Data, as_source
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.settings import divide, flag
+from ssl_trainers.datasets.cache import hold
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.errors import UserError
+from ssl_trainers.evaluation.following import wait_for_start
 from ssl_trainers.evaluation.measure import measure
 from ssl_trainers.evaluation.stored import LoadedRun
 from ssl_trainers.evaluation.suspects import find_suspects
@@ -79,7 +82,10 @@ def train(
 
     run = RunFolder(places["out"])
     run.require_run_or_empty()
-    backend = _choose_backend(settings, run.read().runtime if run.exists() else {})
+    earlier = run.read().runtime if run.exists() else {}
+    backend = _choose_backend(settings, earlier)
+    if settings.get("keep_checkpoints") is None:  # a flag that is left out must delete nothing
+        settings["keep_checkpoints"] = earlier.get("keep_checkpoints")
     name, trainer_class = find_method(places["method"])
     hooks, config_class = _take_hook_objects(settings), trainer_class.config_class
     helpers = referred_to - {*config_class.fields(), *Runtime.fields()}
@@ -107,22 +113,34 @@ def run_folder_of(settings: dict[str, Any]) -> PathLike | None:
 
 
 def resume(
-    run: PathLike, *, steps: int | None = None, data: Data = None, **runtime: Any
+    run: PathLike,
+    *,
+    steps: int | None = None,
+    data: Data = None,
+    checkpoint: int | PathLike | None = None,
+    out: PathLike | None = None,
+    **runtime: Any,
 ) -> dict[str, Any]:
     """Carry on `run` with its stored settings. Returns the content of its results.json.
 
     `steps` lengthens it, `data` says where its data has moved to, and `runtime` may name another
-    `backend`, number of `towers`, and so on.
+    `backend`, number of `towers`, and so on. With `out`, the run stays as it is, and a branch of
+    it carries on in that folder, from `checkpoint` or the newest.
     """
-    folder = RunFolder(run)
-    record = folder.read()
+    if checkpoint is not None and out is None:
+        raise UserError(
+            f"Going back to --checkpoint {checkpoint} would overwrite the later steps of {run}. "
+            "Give --out a new folder for the branch."
+        )
+    folder = RunFolder(run if out is None else out)
+    record = (folder if folder.exists() else RunFolder(run)).read()
     backend = _choose_backend(runtime, record.runtime)
     name, trainer_class = find_method(record.method)
     if steps is not None:
         steps = trainer_class.config_class.fields()["steps"].parse(steps)
         if steps < (record.total_steps or 0):
             raise UserError(
-                f"{run} is {record.total_steps} steps long. --steps can only lengthen it."
+                f"{folder.path} is {record.total_steps} steps long. --steps can only lengthen it."
             )
     stored, hooks = record.sources, _take_hook_objects(runtime)
     plan = Plan(
@@ -136,6 +154,10 @@ def resume(
         steps,
         hooks,
     )
+    if out is not None and plan.cluster.is_chief:
+        branch(RunFolder(run), checkpoint, folder)
+    elif out is not None:
+        wait_for_start(folder)
     return _carry_out(plan)
 
 
@@ -155,7 +177,8 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
         if not plan.cluster.is_chief:
             return {}
         lines, checkpoint = plan.run.metrics(), plan.run.checkpoint()
-        last = lines[-1] if lines else {}
+        is_logged = lines and lines[-1]["step"] == checkpoint.step  # unless that line is damaged
+        last = lines[-1] if is_logged else {"seconds": checkpoint.seconds}
         results = {key: value for key, value in last.items() if not key.startswith("validation/")}
         warnings = diagnose(lines, trainer, checkpoint.step)
         results |= {"step": checkpoint.step, "warnings": [*monitoring.warnings, *warnings.values()]}
@@ -166,9 +189,8 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
             results["validation"] = measure(finished, monitoring.held_out)
         if isinstance(trainer, Bilevel | WSCI):
             results |= _suspects(plan.run, LoadedRun.at(checkpoint, engine, networks), images)
-        if plan.run.results_file.exists():  # a fine-tuned run also holds its transfer's figures
-            earlier = json.loads(plan.run.results_file.read_text())
-            results = earlier | results if earlier.get("step") == results["step"] else results
+        earlier = plan.run.results()  # a fine-tuned run also holds its transfer's figures
+        results = earlier | results if earlier.get("step") == results["step"] else results
         write_json(plan.run.results_file, results)
         return results
 
@@ -176,6 +198,7 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
 def _open(
     plan: Plan, source: str, like: DataInfo | None = None, root: str | None = None
 ) -> ImageSet:
+    hold(source)  # data that was given from Python lives in the cache
     options = {"image_root": root or plan.sources.image_root, "cache_gb": plan.runtime.cache_gb}
     images = plan.trainer_class.open_data(plan.config, source, like, **options)
     return _for_trial(plan, images.showing(plan.runtime.show_channels))
@@ -195,7 +218,11 @@ def _suspects(run: RunFolder, finished: LoadedRun, images: ImageSet) -> dict[str
 def _best_checkpoint(run: RunFolder) -> dict[str, Any]:
     if not run.checkpoints.best_file.exists():
         return {}
-    best = run.checkpoint(BEST)
+    try:
+        best = run.checkpoint(BEST)
+    except DamagedCheckpoint as error:
+        log.warning(f"{error} The run has no best checkpoint.")
+        return {}
     return {"best": {"step": best.step, "kid": best.score, **json.loads(best.score_basis or "{}")}}
 
 
@@ -223,6 +250,8 @@ def _with_init(settings: dict[str, Any], run: RunFolder, trainer_class: Method) 
     settings = settings | {"init": init}
     is_resumed = run.exists() and run.checkpoints.steps()  # then it needs --init no longer
     stored = run.read().settings if is_resumed else open_init(init).settings
+    if not is_resumed and RunFolder(init).is_run():
+        RunFolder(init).warn_if_unfinished()
     if is_resumed and stored.get("init") == os.path.abspath(init):  # its folder has since gone
         settings["init"] = stored["init"]
     if not stored:

@@ -1,6 +1,7 @@
 """The `ssl-trainers` program."""
 
 import atexit
+import errno
 import gc
 import importlib
 import io
@@ -32,6 +33,12 @@ COMMANDS = {
     "score": "FID, KID, Inception score, precision and recall of images or of a generator",
     "check": "run the conformance suite on a method of your own",
 }
+_REMEDIES: dict[int | None, str] = {
+    errno.EACCES: "Check its permissions, and those of the folders above it.",
+    errno.EROFS: "Give a place that can be written.",
+    errno.ENAMETOOLONG: "Give a shorter name.",
+    errno.EMFILE: "Raise the limit with 'ulimit -n'.",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -57,6 +64,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 128 + interruption.signal
     except BrokenPipeError:  # as under `| head`
         os._exit(1)
+    except OSError as error:
+        return _fail(_explained(error), 2)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     return 0
@@ -79,6 +88,14 @@ def _command_parser() -> Parser:
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the above")
     parser.add_argument("--version", action="version", version=__version__)
     return parser
+
+
+def _explained(error: OSError) -> UserError:
+    """The system's refusals are the user's to put right, wherever in a command they arise."""
+    if error.strerror is None:  # a library's, in its own words
+        return UserError(str(error))
+    remedy = _REMEDIES.get(error.errno, "Check it, then give the same command again.")
+    return UserError(f"{error.filename or 'A file'} cannot be used ({error.strerror}). {remedy}")
 
 
 def _fail(error: Exception, status: int) -> int:

@@ -1,10 +1,14 @@
 """Checkpoints: all state of a step in one safetensors file, which appears whole or not at all."""
 
+import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -12,27 +16,43 @@ from ssl_trainers.console import log
 from ssl_trainers.core.networks import average_name
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.errors import UserError, first_few
-from ssl_trainers.files import atomic_path
+from ssl_trainers.files import PARTIAL_SUFFIX, atomic_path
 
 KEPT = 5
 BEST = "best"
-_FILE_NAME = re.compile(r"step-(\d+)\.safetensors")
+_FILE_NAME = re.compile(r"step-(0|[1-9][0-9]*)\.safetensors")
+_SCRATCH_FILES = (f".*{PARTIAL_SUFFIX}", ".tmp??????")  # ours, and those of safetensors
+
+
+class DamagedCheckpoint(UserError):
+    """The file is cut short, altered or gone, so another attempt to read it cannot succeed."""
 
 
 class Checkpoint:
+    """Opening compares the content with its checksum, unless the file has none."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
+            path.open("rb").close()  # safetensors reports a file it may not read as missing
             self._file = safe_open(path, "np")  # held open: a live run may delete the file
-        except (OSError, SafetensorError) as error:
-            raise UserError(f"{path} is not a whole checkpoint ({error}).") from None
+        except (FileNotFoundError, SafetensorError) as error:
+            raise DamagedCheckpoint(f"{path} is not a whole checkpoint ({error}).") from None
+        except OSError as error:
+            raise UserError(
+                f"{path} cannot be read ({error.strerror or error}). Check its permissions and "
+                "its disk."
+            ) from None
         notes = self._file.metadata() or {}
+        self.names = set(self._file.keys())
+        stored = notes.pop("checksum", None)
+        if stored and stored != _checksum(notes, self.names, self._file.get_tensor):
+            raise DamagedCheckpoint(f"{path} is damaged: its content does not match its checksum.")
         self.step = int(notes.get("step", 0))
         self.towers = int(notes.get("towers", 1))
         self.seconds = float(notes.get("seconds", 0))  # of training, up to this step
         self.score = float(notes.get("score", math.inf))  # of a best checkpoint
         self.score_basis = notes.get("score_basis")
-        self.names = set(self._file.keys())
 
     def read(self, names: Iterable[str]) -> Arrays:
         names = list(names)
@@ -63,8 +83,10 @@ class CheckpointFolder:
         self.best_file = path / f"{BEST}.safetensors"
 
     def steps(self) -> list[int]:
-        matches = (_FILE_NAME.fullmatch(file.name) for file in self.path.glob("step-*"))
-        return sorted(int(match[1]) for match in matches if match)
+        """Unlike `glob`, `iterdir` does not take a folder that it may not read for empty."""
+        entries = self.path.iterdir() if self.path.is_dir() else ()
+        named = ((entry, _FILE_NAME.fullmatch(entry.name)) for entry in entries)
+        return sorted(int(match[1]) for entry, match in named if match and not entry.is_dir())
 
     def file(self, step: int) -> Path:
         return self.path / f"step-{step}.safetensors"
@@ -74,23 +96,29 @@ class CheckpointFolder:
         for step in reversed(steps):
             try:
                 return Checkpoint(self.file(step))
-            except UserError as error:
+            except DamagedCheckpoint as error:
+                if self.steps() != steps:  # a live run has replaced it
+                    return self.newest()
                 if step == steps[0]:
-                    raise UserError(f"{error} No earlier one is left to fall back on.") from None
+                    raise UserError(
+                        f"{error} No earlier one is left to fall back on. Restore a copy, or "
+                        "start a new run."
+                    ) from None
                 log.warning(f"{error} Falling back to the one before.")
         return None
 
-    def save(self, step: int, state: Arrays, towers: int, seconds: float) -> None:
+    def save(self, step: int, state: Arrays, towers: int, seconds: float, kept: int = KEPT) -> None:
+        """Only the last `kept` checkpoints stay, or all of them if that is 0."""
         notes = {"step": str(step), "towers": str(towers), "seconds": f"{seconds:.3f}"}
         _write(self.file(step), state, notes)
-        for old in [other for other in self.steps() if other <= step][:-KEPT]:
-            self.file(old).unlink()
+        for old in [other for other in self.steps() if other <= step][:-kept]:
+            self.file(old).unlink(missing_ok=True)
 
     def best_score(self, basis: str) -> float:
         """Infinite if there is no best checkpoint yet, or none whose score compares."""
         try:
             best = Checkpoint(self.best_file)
-        except UserError:
+        except DamagedCheckpoint:
             return math.inf
         return best.score if best.score_basis == basis else math.inf
 
@@ -101,11 +129,28 @@ class CheckpointFolder:
 
     def remove_leftovers(self) -> None:
         """Of a save that was killed. Only the run's writer may call this."""
-        for file in self.path.glob(".*"):
-            file.unlink()
+        for pattern in _SCRATCH_FILES:
+            for file in self.path.glob(pattern):
+                with suppress(OSError):  # a leftover does no harm
+                    file.unlink()
+
+
+def _checksum(
+    notes: Mapping[str, str], names: Iterable[str], read: Callable[[str], np.ndarray]
+) -> str:
+    """A CRC-32 of the notes and of each tensor's name, shape and bytes, in order of name."""
+    checksum = zlib.crc32(json.dumps(notes, sort_keys=True).encode())
+    for name in sorted(names):
+        values = read(name)
+        checksum = zlib.crc32(json.dumps([name, values.shape]).encode(), checksum)
+        checksum = zlib.crc32(values.tobytes(), checksum)
+    return f"{checksum:08x}"
 
 
 def _write(path: Path, state: Arrays, notes: dict[str, str]) -> None:
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    state = {name: np.asarray(values, order="C") for name, values in state.items()}
+    notes = notes | {"checksum": _checksum(notes, state, state.__getitem__)}
     try:
         with atomic_path(path) as scratch:
             save_file(state, scratch, notes)

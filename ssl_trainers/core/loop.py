@@ -12,7 +12,7 @@ import numpy as np
 
 from ssl_trainers.console import log
 from ssl_trainers.core.cadence import Cadence, Chore
-from ssl_trainers.core.checkpoints import tower_name
+from ssl_trainers.core.checkpoints import KEPT, tower_name
 from ssl_trainers.core.feed import Feed
 from ssl_trainers.core.hooks import Hook, HookCalls
 from ssl_trainers.core.monitors import Criterion, Moment, Monitor
@@ -267,7 +267,8 @@ class Loop:
         if broken := [name for name, value in state.items() if not np.isfinite(value).all()]:
             raise self.diverged(f"{first_few(broken, 3)} stopped being finite by step {self.step}")
         if self.is_chief:
-            self.job.run.checkpoints.save(self.step, state, engine.towers, self.seconds)
+            kept = KEPT if (asked := self.job.runtime.keep_checkpoints) is None else asked
+            self.job.run.checkpoints.save(self.step, state, engine.towers, self.seconds, kept)
         self.saved_step = self.step
 
     def _per_tower_state(self, state: Arrays) -> Arrays:

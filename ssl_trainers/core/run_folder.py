@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -12,11 +12,12 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from ssl_trainers.console import log
 from ssl_trainers.core.checkpoints import BEST, Checkpoint, CheckpointFolder
 from ssl_trainers.core.migrations import with_unstated_settings
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.errors import UserError, first_few
-from ssl_trainers.files import PathLike, write_text
+from ssl_trainers.files import PathLike, json_in, write_text
 
 FORMAT_VERSION = 1
 _PACKAGES = ("ssl-trainers", "keras", "tensorflow", "jax", "numpy", "pillow", "tifffile")
@@ -80,9 +81,36 @@ class RunFolder:
         write_text(self.config_file, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
     def metrics(self) -> list[dict[str, Any]]:
-        """The logged steps, but for a line that is still being written."""
-        text = self.metrics_file.read_text(encoding="utf-8") if self.metrics_file.exists() else ""
-        return [json.loads(line) for line in text.split("\n")[:-1]]
+        """The logged steps, but for damaged lines and one that is still being written."""
+        lines = self.metrics_file.read_bytes().split(b"\n") if self.metrics_file.exists() else []
+        parsed = {n: _logged_step(line) for n, line in enumerate(lines, 1) if line.strip()}
+        if damaged := [n for n, step in parsed.items() if not step and n < len(lines)]:
+            log.warning(f"Leaving out damaged lines of {self.metrics_file}: {first_few(damaged)}.")
+        return [step for step in parsed.values() if step]
+
+    def write_metrics(self, lines: Iterable[dict[str, Any]]) -> None:
+        write_text(self.metrics_file, "".join(f"{json.dumps(line)}\n" for line in lines))
+
+    def results(self) -> dict[str, Any]:
+        """The content of results.json, which is empty if the file is missing or damaged."""
+        if isinstance(results := json_in(self.results_file), dict):
+            return results
+        if self.results_file.exists():
+            log.warning(f"{self.results_file} is damaged, so its figures are left out.")
+        return {}
+
+    def warn_if_unfinished(self, step: int | None = None) -> list[str]:
+        """Log the warning and return it. `step` is by default that of the newest checkpoint."""
+        step = max(self.checkpoints.steps(), default=0) if step is None else step
+        if (total := self.read().total_steps) is not None and step >= total:
+            return []
+        progress = f"{step:,} of {total:,}" if total else f"{step:,}"
+        warning = (
+            f"{self.path} is unfinished: it is at step {progress}. Wait for it, or carry it on "
+            "with 'resume'."
+        )
+        log.warning(warning)
+        return [warning]
 
     def checkpoint(self, which: int | PathLike | Checkpoint | None = None) -> Checkpoint:
         """The newest, the best, or the one with this step or at this path."""
@@ -155,6 +183,14 @@ def parse_record(content: Any, run: Path) -> Record:
         return Record(**content | parsed | {"settings": settings})
     except (AttributeError, KeyError, TypeError):
         raise _not_a_run(run) from None
+
+
+def _logged_step(line: bytes) -> dict[str, Any] | None:
+    with suppress(ValueError, AttributeError, RecursionError):
+        values = json.loads(line)
+        if all(isinstance(value, int | float) for value in values.values()) and "step" in values:
+            return values
+    return None
 
 
 def _not_a_run(path: Path) -> UserError:

@@ -20,7 +20,7 @@ class Compute(Settings):
     )
     devices: str | None = setting(None, "cpu, or GPU numbers such as 0,1; by default all GPUs")
     precision: Literal["float32", "bfloat16"] | None = setting(
-        None, "of the arithmetic; by default bfloat16 where it is faster, but not on measurements"
+        None, "of the arithmetic; by default float32, but bfloat16 where that trains faster"
     )
     cache_gb: float = setting(DEFAULT_CACHE_GB, "stream data that decodes to more", at_least=0)
 
@@ -40,10 +40,9 @@ class Compute(Settings):
     def start(self, cluster: Cluster | None = None) -> Engine:
         return start_engine(choose_backend(self.backend), self.hardware(), cluster or Cluster())
 
-    def precision_on(self, engine: Engine, data: DataInfo, cpu_too: bool = False) -> str:
-        """bfloat16 would round measurements to eight bits."""
-        is_faster = engine.has_bfloat16 or (cpu_too and engine.has_cpu_bfloat16)
-        return self.precision or ("bfloat16" if is_faster and not data.levels else "float32")
+    def precision_on(self, engine: Engine, data: DataInfo) -> str:
+        """Features and predictions must not depend on the device that computed them."""
+        return self.precision or "float32"
 
 
 class Runtime(Compute):
@@ -60,6 +59,9 @@ class Runtime(Compute):
     )
     checkpoint_every: int | None = setting(
         None, "steps; by default 1/40 of the run, and at least 100", at_least=1
+    )
+    keep_checkpoints: int | None = setting(
+        None, "how many of the newest stay; by default 5, or as before; 0: all", at_least=0
     )
     summary_every: int | None = setting(
         None, "steps between montages and histograms; by default 1/100, at least 100", at_least=1
@@ -84,3 +86,8 @@ class Runtime(Compute):
 
     def hardware(self) -> Hardware:
         return Hardware(self.gpus, self.towers, self.threads, self.deterministic)
+
+    def precision_on(self, engine: Engine, data: DataInfo, cpu_too: bool = False) -> str:
+        """Training takes bfloat16 where it is faster, unless it would round measurements."""
+        is_faster = engine.has_bfloat16 or (cpu_too and engine.has_cpu_bfloat16)
+        return self.precision or ("bfloat16" if is_faster and not data.levels else "float32")

@@ -15,7 +15,6 @@ from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.datasets.display import Display
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.files import write_text
 
 _FILTER_COLUMNS = 16
 _FRAME_MILLISECONDS = 120
@@ -97,8 +96,7 @@ class Summaries:
 
 def _discard_after(run: RunFolder, step: int) -> None:
     if run.metrics_file.exists():
-        kept = [json.dumps(line) for line in run.metrics() if line["step"] <= step]
-        write_text(run.metrics_file, "".join(f"{line}\n" for line in kept))
+        run.write_metrics(line for line in run.metrics() if line["step"] <= step)
     for picture in [*run.images.glob("*-*.png"), *run.images.glob("*-*.gif")]:
         number = picture.stem.rpartition("-")[2]
         if number.isdecimal() and int(number) > step:

@@ -49,6 +49,8 @@ def write_outputs(
     folder: Path, run: LoadedRun, images: ImageSet, batch_size: int | None
 ) -> dict[str, Any]:
     """Returns, by key, something with an item for each example."""
+    if any(folder.glob("*")) and not (folder / _GATHERED).is_dir():
+        raise UserError(f"{folder} was not written by 'evaluate'. Give --out another folder.")
     shutil.rmtree(folder, ignore_errors=True)
     (folder / _GATHERED).mkdir(parents=True)
     write_json(folder / "paths.json", images.paths)

@@ -52,6 +52,8 @@ class StoredRun:
         self.folder = RunFolder(path)
         self.record = self.folder.read()
         self.checkpoint = self.folder.checkpoint(checkpoint)
+        if not isinstance(checkpoint, Checkpoint):  # else whoever opened it has warned
+            self.folder.warn_if_unfinished(self.checkpoint.step if checkpoint is None else None)
         self.name, self.step = os.path.abspath(path), self.checkpoint.step
         self.as_init = str(self.checkpoint.path.resolve())
         self.variable_names: Collection[str] = self.checkpoint.names

@@ -1,6 +1,5 @@
 """What a report is about, read from folders. No network is built."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from ssl_trainers.core.run_folder import Record, RunFolder
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.scores import wilson_interval
 from ssl_trainers.evaluation.watching import BY_LABELS_PREFIX, PROBE_SIZE_TAG, PROBE_TAG
+from ssl_trainers.files import json_in
 
 Estimate = tuple[float, float, float]  # a value, and the ends of its interval
 
@@ -91,17 +91,18 @@ def _names(folders: Sequence[Path]) -> dict[Path, str]:
 
 def _results(folder: Path) -> dict[str, Any]:
     path = folder / "results.json"
-    try:
-        return json.loads(path.read_bytes()) if path.is_file() else {}
-    except ValueError as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Repeat what wrote it.") from None
+    if isinstance(results := json_in(path), dict):
+        return results
+    if path.exists() and not RunFolder(folder).exists():  # a run still has its curves to show
+        raise UserError(f"{path} is not valid JSON, or cannot be read. Repeat what wrote it.")
+    return {}
 
 
 def _read_run(path: Path, name: str) -> Run:
     run = RunFolder(path)
     pictures = sorted(run.images.glob("*-*.png"), key=lambda file: (len(file.name), file.name))
     montages = {file.stem.rpartition("-")[0]: file for file in pictures}
-    warnings = _results(path).get("warnings", [])
+    warnings = [*run.warn_if_unfinished(), *run.results().get("warnings", [])]
     return Run(name, run.read(), run.metrics(), warnings, dict(sorted(montages.items())))
 
 

@@ -4,7 +4,9 @@ import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ssl_trainers.files import atomic_path, write_text
+from ssl_trainers.console import log
+from ssl_trainers.errors import first_few
+from ssl_trainers.files import atomic_path, encodable, write_text
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _PREAMBLE = r"""% Needs booktabs. The small figures are the ends of 95% intervals.
@@ -18,13 +20,16 @@ _LATEX = str.maketrans(
 
 
 def write_csv(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    with (
-        atomic_path(path) as scratch,
-        scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
-    ):
-        rows = [columns, *zip(*columns.values(), strict=True)]
+    """The file is UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([_inert(cell) for cell in row] for row in rows)
+    texts = (cell for row in rows for cell in row if isinstance(cell, str) and not cell.isascii())
+    if escaped := list(dict.fromkeys(new for text in texts if (new := encodable(text)) != text)):
+        log.warning(
+            f"Some names are not UTF-8, so {path} spells them with escapes: {first_few(escaped)}. "
+            "Rename them if the table is to serve as a manifest."
+        )
 
 
 def write_latex(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
@@ -45,8 +50,10 @@ def _latex_cell(cell: object) -> str:
 
 
 def _escaped(text: str) -> str:
-    return text.encode(errors="replace").decode().translate(_LATEX)
+    return encodable(text).translate(_LATEX)
 
 
 def _inert(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_A_FORMULA) else cell
+    if not isinstance(cell, str):
+        return cell
+    return encodable(f"'{cell}" if cell.startswith(_STARTS_A_FORMULA) else cell)
