@@ -22,7 +22,7 @@ from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading import open_images
 from ssl_trainers.evaluation import classifiers
-from ssl_trainers.evaluation.scores import wilson_interval
+from ssl_trainers.evaluation.intervals import exact_interval
 
 
 def accuracies(features: list[np.ndarray], sets: list[ImageSet], neighbours: int) -> str:
@@ -33,7 +33,7 @@ def accuracies(features: list[np.ndarray], sets: list[ImageSet], neighbours: int
     }
     hits = {name: int(np.sum(p(tested).argmax(axis=1) == truth)) for name, p in predictors.items()}
     return ", ".join(
-        "{} {:.3f} ({:.3f} to {:.3f})".format(name, n / len(truth), *wilson_interval(n, len(truth)))
+        "{} {:.3f} ({:.3f} to {:.3f})".format(name, n / len(truth), *exact_interval(n, len(truth)))
         for name, n in hits.items()
     )
 

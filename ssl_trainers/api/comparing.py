@@ -89,6 +89,7 @@ def compare(
     sets = entrants.sets(open_data)
     warnings = sets.warn_of_leaks(images) if sets else []
     splits = sets.splits(ENOUGH_HELD_OUT) if sets else []
+    warnings += sets.warn_of_untested(splits) if sets else []
     with _holding(folder, _terms(entrants, images, splits)):
         contest = Contest(entrants, contenders, given, supervised)
         results = contest.ranked(splits)

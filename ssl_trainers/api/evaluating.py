@@ -31,7 +31,8 @@ from ssl_trainers.evaluation.model_outputs import (
     marked_until_done,
     write_outputs,
 )
-from ssl_trainers.evaluation.scores import Verdicts, classification_scores, confusion_counts
+from ssl_trainers.evaluation.scores import classification_scores
+from ssl_trainers.evaluation.splits import verdicts_on, warn_of_untested
 from ssl_trainers.evaluation.stored import LoadedRun, StoredRun
 from ssl_trainers.files import PathLike, write_json, write_png, write_text
 from ssl_trainers.keys import content_key
@@ -157,15 +158,20 @@ class _Evaluator:
             places: dict[str, Any] = {"checkpoint": checkpoint, "image_root": self._image_root}
             return score(images.source, source.name, folder, **places | settings)
         loaded = self._loaded(checkpoint)
+        facts = {"test_images": len(images), "checkpoint_step": checkpoint.step}
         if source.is_classifier:
             heads = class_probabilities(loaded, images, options.ten_crop, options.batch_size)
             predictions = list(heads.values())[-1].argmax(axis=1)
-            results = classification_scores(Verdicts.of(images.labels, predictions), images.classes)
-            counts = confusion_counts(images.labels, predictions, len(images.classes))
-            plot_confusion(folder / "confusion", {"accuracy": counts}, images.classes)
-        elif not ((results := measure(loaded, images, options.batch_size)) or self._keeps_outputs):
+            verdicts = verdicts_on(images, predictions, getattr(source.config, "group_by", None))
+            results = classification_scores(verdicts, images.classes) | facts
+            warn_of_untested([images])
+            write_json(folder / "results.json", results)  # so that a failing plot loses nothing
+            panels = {"accuracy": (images.labels, predictions)}
+            plot_confusion(folder / "confusion", panels, images.classes)
+            return results
+        if not ((results := measure(loaded, images, options.batch_size)) or self._keeps_outputs):
             raise UserError(f"{source.record.method} has no measure of its own. Use 'transfer'.")
-        return results | {"test_images": len(images), "checkpoint_step": checkpoint.step}
+        return results | facts
 
     def _outputs(
         self, checkpoint: Checkpoint, folder: Path

@@ -1,7 +1,9 @@
 """`transfer`."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,6 @@ from ssl_trainers.evaluation.imported import open_run_or_weights
 from ssl_trainers.evaluation.ledger import note_test_use
 from ssl_trainers.evaluation.protocol import Protocol
 from ssl_trainers.evaluation.retrieval import retrieve_both
-from ssl_trainers.evaluation.scores import confusion_counts
 from ssl_trainers.evaluation.splits import LabelledSets, described
 from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.evaluation.trained import TrainedProbes
@@ -79,6 +80,7 @@ def transfer(
     sets = LabelledSets.of(labelled, validation, test, protocol)
     warnings = sets.warn_of_leaks(None if size else _pretraining_images(source, sets))
     splits = sets.splits()
+    warnings += sets.warn_of_untested(splits)
 
     probes = probes_of(source, protocol, labelled, sources, folder)
     if isinstance(probes, TrainedProbes):
@@ -94,9 +96,15 @@ def transfer(
         "checkpoint_step": source.step,
         "protocol": protocol.as_dict(),
     }
-    _plot_confusion(folder / "confusion", starts)
+    plots: list[Callable[[], None]] = [partial(_plot_confusion, folder / "confusion", starts)]
     if source.takes_videos and sets.validation:
-        results |= _retrieval(source, probes, sets, protocol, folder)
+        figures, ranking = _retrieval(source, probes, sets, protocol)
+        results |= figures
+        plots.append(
+            partial(
+                plot_neighbours, folder / "retrieval.png", sets.validation, sets.labelled, ranking
+            )
+        )
     if sets.test:
         log.info("Every choice is made. Now the test set:")
         choices = content_key(weights=source.as_init, protocol=protocol, config=source.config)
@@ -106,10 +114,12 @@ def transfer(
         warnings += note_test_use(folder, sets.test, choices, former)
         finals = attempt_both(probes, whole := sets.whole(sets.test))
         results["test"] = transfer_results(*finals) | {"tested": described(whole, protocol)}
-        _plot_confusion(folder / "test-confusion", finals)
+        plots.append(partial(_plot_confusion, folder / "test-confusion", finals))
     if protocol.mode == "finetune":  # tells `resume` that the figures still describe the run
         results["step"] = RunFolder(folder).checkpoint().step
     write_json(folder / "results.json", results := results | {"warnings": warnings})
+    for plot in plots:  # last, so that a failing plot loses nothing
+        plot()
     return results
 
 
@@ -134,21 +144,19 @@ def _pretraining_images(source: StoredRun, sets: LabelledSets) -> ImageSet | Non
 
 def _plot_confusion(stem: Path, starts: list[Tested]) -> None:
     classes = starts[0].splits[0].known.classes
-    counts = {
-        title: confusion_counts(verdicts.labels, verdicts.predictions, len(classes))
+    panels = {
+        title: (verdicts.labels, verdicts.predictions)
         for title, verdicts in zip(
             ("pretrained", "random start"), map(Tested.verdicts, starts), strict=True
         )
     }
-    plot_confusion(stem, counts, classes)
+    plot_confusion(stem, panels, classes)
 
 
 def _retrieval(
-    source: StoredRun, probes: Probes, sets: LabelledSets, protocol: Protocol, folder: Path
-) -> dict[str, Any]:
+    source: StoredRun, probes: Probes, sets: LabelledSets, protocol: Protocol
+) -> tuple[dict[str, Any], np.ndarray]:
     assert sets.validation
     if not (isinstance(probes, FrozenProbes) and Protocol.layers[0] in protocol.layers):
         probes = FrozenProbes(source, Protocol(), sets.labelled)
-    figures, ranking = retrieve_both(probes, sets.validation, sets.labelled, protocol.seed)
-    plot_neighbours(folder / "retrieval.png", sets.validation, sets.labelled, ranking)
-    return figures
+    return retrieve_both(probes, sets.validation, sets.labelled, protocol.seed)

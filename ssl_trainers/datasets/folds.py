@@ -75,13 +75,20 @@ def _folds_of_groups(
     labels: np.ndarray, groups: np.ndarray, count: int, random: np.random.Generator
 ) -> np.ndarray:
     """Large groups first, each to the fold that has least of its classes so far."""
-    shares = np.zeros((groups.max() + 1, labels.max() + 1))
-    np.add.at(shares, (groups, labels), 1 / np.bincount(labels)[labels])
-    held, fold_of = np.zeros((count, shares.shape[1])), np.empty(len(shares), int)
+    weights, classes = 1 / np.bincount(labels)[labels], labels.max() + 1
+    members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
+
+    def shares_of(rows: np.ndarray) -> np.ndarray:
+        """One group's share of each class. A table of all groups' might not fit in memory."""
+        return np.bincount(labels[rows], weights[rows], classes)
+
+    sizes = np.array([shares_of(rows).sum() for rows in members])
+    held, fold_of = np.zeros((count, classes)), np.empty(len(members), int)
     # Sizes are blurred, so that another seed gives other folds.
-    for group in np.argsort(-shares.sum(axis=1) * random.uniform(0.5, 1.5, len(shares))):
-        fold_of[group] = np.lexsort((held.sum(axis=1), (held @ shares[group]).round(12)))[0]
-        held[fold_of[group]] += shares[group]
+    for group in np.argsort(-sizes * random.uniform(0.5, 1.5, len(sizes))):
+        shares = shares_of(members[group])
+        fold_of[group] = np.lexsort((held.sum(axis=1), (held @ shares).round(12)))[0]
+        held[fold_of[group]] += shares
     return fold_of[groups]
 
 

@@ -3,17 +3,16 @@
 Intervals are 95%. They cover the choice of test images or groups and, with repeats, the seeds.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from ssl_trainers.evaluation.intervals import Jackknife, kish_size, missed_share
+
 MEASURES = ("accuracy", "balanced_accuracy", "macro_f1")
-_Z = 1.959963984540054
-_RESAMPLES, _FEWEST_RESAMPLES, _RESAMPLED_ROWS = 1000, 100, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +23,7 @@ class Verdicts:
     predictions: np.ndarray
     units: np.ndarray  # numbers of what was sampled independently: images, or their groups
     repeats: np.ndarray  # from 0
+    is_cross_validated: bool = False
 
     @classmethod
     def of(cls, labels: np.ndarray, predictions: np.ndarray) -> "Verdicts":
@@ -39,80 +39,63 @@ class Verdicts:
         return int(np.sum(self.repeats == 0))
 
     @cached_property
-    def is_grouped(self) -> bool:
-        return len(np.unique(self.units[self.repeats == 0])) < self.count
-
-    @cached_property
     def by_repeat(self) -> dict[str, np.ndarray]:
-        return dict(zip(MEASURES, self._measures(np.ones(len(self.labels))), strict=True))
-
-    @cached_property
-    def resampled(self) -> dict[str, np.ndarray]:
-        """Bootstrap draws of the units; the same draws for the same units, so that they pair."""
-        random, units = np.random.default_rng(0), self.units.max() + 1
-        count = np.clip(_RESAMPLED_ROWS // len(self.labels), _FEWEST_RESAMPLES, _RESAMPLES)
-        draws = (
-            np.bincount(random.integers(units, size=units), minlength=units) for _ in range(count)
-        )
-        found = np.array([self._measures(draw[self.units]).mean(axis=1) for draw in draws])
-        return dict(zip(MEASURES, found.T, strict=True))
+        return {measure: figure.by_repeat for measure, figure in self._figures.items()}
 
     def mean(self, measure: str) -> float:
-        return float(self.by_repeat[measure].mean())
+        return self._figures[measure].value
 
     def interval(self, measure: str) -> list[float]:
-        """Wilson's, at the number of independent examples that would vary as much."""
-        mean, count = self.mean(measure), float(self.count)
-        if self.is_grouped or measure != "accuracy":
-            variance = self.resampled[measure].var()
-            is_known = variance > 1e-12 and 0 < mean < 1
-            count = min(count, mean * (1 - mean) / variance if is_known else self.units.max() + 1)
-        low, high = _widened(mean, wilson_interval(mean * count, count), self.by_repeat[measure])
-        return [max(0.0, low), min(1.0, high)]
+        return self._figures[measure].interval()
 
     def gain_over(self, other: "Verdicts", measure: str) -> tuple[float, list[float]]:
-        """The difference on the same examples, and its interval (Agresti and Min, 2005)."""
-        differences = self.by_repeat[measure] - other.by_repeat[measure]
-        gain, count = float(differences.mean()), self.count + 2
-        won, lost = (
-            np.sum(first & ~second) / len(differences) + 0.5
-            for first, second in ((self.hits, other.hits), (other.hits, self.hits))
+        """The difference on the same examples, and its interval."""
+        return self._figures[measure].gain_over(other._figures[measure])
+
+    @cached_property
+    def _figures(self) -> dict[str, Jackknife]:
+        """A class counts where it occurs: as a label, or for F1 as a label or a prediction."""
+        labels, hits, units, repeats = self.labels, self.hits, self.units, self.repeats
+        first = repeats == 0
+
+        def sizes(weights: np.ndarray) -> tuple[float, float]:
+            return kish_size(weights), kish_size(np.bincount(units[first], weights))
+
+        plain = sizes(np.ones(self.count))
+        _, label, counts = np.unique(labels[first], return_inverse=True, return_counts=True)
+        balanced = *sizes(1 / counts[label]), missed_share(counts.min()) / len(counts)
+        either = np.concatenate([labels, self.predictions])
+        f1 = _class_means(either, *(np.tile(column, 2) for column in (hits, units, repeats)))
+        figure = partial(Jackknife, is_cross_validated=self.is_cross_validated)
+        figures = (
+            figure(*_class_means(np.zeros_like(labels), hits, units, repeats), *plain),
+            figure(*_class_means(labels, hits, units, repeats), *balanced),
+            figure(*f1, *balanced, is_biased=True),
         )
-        centre = (won - lost) / count
-        half = _Z * math.sqrt(won + lost - (won - lost) ** 2 / count) / count
-        if self.is_grouped or measure != "accuracy":
-            spread = np.std(self.resampled[measure] - other.resampled[measure])
-            centre, half = gain, max(half, _Z * spread)
-        low, high = _widened(centre, [centre - half, centre + half], differences)
-        return gain, [max(-1.0, low), min(1.0, high)]
-
-    def _measures(self, weights: np.ndarray) -> np.ndarray:
-        """[measures, repeats]. A class counts where it occurs: as a label, or for F1 as either."""
-        shape = self.repeats.max() + 1, max(self.labels.max(), self.predictions.max()) + 1
-
-        def counted(classes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            cells = self.repeats * shape[1] + classes
-            return np.bincount(cells, weights, math.prod(shape)).reshape(shape)
-
-        def mean_ratio(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
-            return np.sum(parts / wholes.clip(1e-12), axis=1) / (wholes > 0).sum(axis=1).clip(1)
-
-        right, true = counted(self.labels, weights * self.hits), counted(self.labels, weights)
-        accuracy = right.sum(axis=1) / true.sum(axis=1).clip(1e-12)
-        f1 = mean_ratio(2 * right, true + counted(self.predictions, weights))
-        return np.stack([accuracy, mean_ratio(right, true), f1])
+        return dict(zip(MEASURES, figures, strict=True))
 
 
-def wilson_interval(hits: float, count: float) -> list[float]:
-    centre = (hits + _Z**2 / 2) / (count + _Z**2)
-    half = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4) / (count + _Z**2)
-    return [max(0.0, centre - half), min(1.0, centre + half)]
-
-
-def confusion_counts(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
-    """Rows are true classes and columns predicted ones."""
-    pairs = labels.astype(np.int64) * classes + predictions
-    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+def _class_means(
+    classes: np.ndarray, hits: np.ndarray, units: np.ndarray, repeats: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean over classes of the share of hits, by repeat, and its change without each unit."""
+    by_repeat, changes = np.empty(repeats.max() + 1), np.zeros(units.max() + 1)
+    for repeat in range(len(by_repeat)):
+        rows = repeats == repeat
+        found, unit = hits[rows], units[rows].astype(np.int64)
+        _, label, totals = np.unique(classes[rows], return_inverse=True, return_counts=True)
+        right = np.bincount(label, found)
+        shares = right / totals
+        by_repeat[repeat] = mean = shares.mean()
+        # Leaving out a unit changes only the classes that it holds, and may remove some.
+        cells, cell = np.unique(unit * len(totals) + label, return_inverse=True)
+        owner, held = np.divmod(cells, len(totals))
+        left = totals[held] - np.bincount(cell)
+        moved = (right[held] - np.bincount(cell, found)) / left.clip(1) - shares[held]
+        removed = np.bincount(owner, left == 0, len(changes))
+        total = np.bincount(owner, moved, len(changes)) + removed * mean
+        changes += total / (len(totals) - removed).clip(1)
+    return by_repeat, changes / len(by_repeat)
 
 
 def overall_scores(verdicts: Verdicts) -> dict[str, Any]:
@@ -129,16 +112,8 @@ def overall_scores(verdicts: Verdicts) -> dict[str, Any]:
 
 def classification_scores(verdicts: Verdicts, classes: Sequence[str]) -> dict[str, Any]:
     labels, hits = verdicts.labels, verdicts.hits
-    by_class = {classes[n]: float(hits[labels == n].mean()) for n in np.unique(labels)}
-    return overall_scores(verdicts) | {"per_class_accuracy": by_class}
-
-
-def _widened(centre: float, ends: Sequence[float], by_repeat: np.ndarray) -> list[float]:
-    """By Student's interval of the mean over repeats, whose noise adds to the sample's."""
-    if len(by_repeat) == 1:
-        return [float(end) for end in ends]
-    from scipy.special import stdtrit
-
-    half = stdtrit(len(by_repeat) - 1, 0.975) * by_repeat.std(ddof=1) / math.sqrt(len(by_repeat))
-    below, above = (math.hypot(end - centre, half) for end in ends)
-    return [float(centre - below), float(centre + above)]
+    right, totals = (np.bincount(labels, weights, len(classes)) for weights in (hits, None))
+    return overall_scores(verdicts) | {
+        "per_class_accuracy": {classes[n]: float(right[n] / totals[n]) for n in np.unique(labels)},
+        "untested_classes": [classes[n] for n in np.flatnonzero(totals == 0)],
+    }

@@ -64,7 +64,7 @@ class LabelledSets:
         return cls(known, next(held_out), next(held_out), trials)
 
     def splits(self, enough: int | None = None) -> list[Split]:
-        """With no validation set, folds: all, or as many as it takes to test `enough` images."""
+        """With no validation set, folds: all, or those that test `enough` and every class."""
         if self.validation:
             return self.whole(self.validation)
         return [split for seed in self.trials.seeds for split in self._folds(seed, enough)]
@@ -87,6 +87,11 @@ class LabelledSets:
                 warnings += warn_of_overlap(pretraining, tested, "pretraining")
         return warnings
 
+    def warn_of_untested(self, splits: Sequence[Split]) -> list[str]:
+        """Name the classes that `splits`, or the test set, leave out. Returns the warnings."""
+        tested = [[split.tested for split in splits], *([[self.test]] if self.test else [])]
+        return [warning for sets in tested for warning in warn_of_untested(sets)]
+
     def _folds(self, seed: int, enough: int | None) -> list[Split]:
         images, trials, splits = self.labelled, self.trials, list[Split]()
         folds = stratified_folds(images.labels, trials.folds, seed, groups_of(images))
@@ -96,8 +101,11 @@ class LabelledSets:
                 f"{images.source} has {lack}, so nothing can be held out. Label more, or give "
                 "another set to test on, as --val-data."
             )
+        tested = images.labels[:0]
         for fold, (known, held_out) in enumerate(folds, 1):
-            if enough is None or sum(len(split.tested) for split in splits) < enough:
+            labels = images.labels[held_out]
+            if enough is None or len(tested) < enough or not np.isin(labels, tested).all():
+                tested = np.concatenate([tested, labels])
                 few = few_per_class(images.subset(known), trials.labels_per_class, seed)
                 splits.append(Split(few, images.subset(held_out), seed, fold))
         if unseen := {
@@ -119,7 +127,29 @@ def verdicts_of(splits: Sequence[Split], predictions: Sequence[np.ndarray]) -> V
         np.concatenate(predictions),
         np.unique(np.concatenate(units), return_inverse=True)[1],
         np.repeat([split.seed - splits[0].seed for split in splits], list(map(len, tested))),
+        is_cross_validated=splits[0].fold is not None,
     )
+
+
+def verdicts_on(images: ImageSet, predictions: np.ndarray, column: str | None) -> Verdicts:
+    """The verdicts of one test of a classifier. Its units are the groups of its --group-by."""
+    try:
+        images = with_groups(images, column)
+    except UserError as error:  # the figures themselves need no groups
+        log.warning(f"The intervals count {images.noun}, not each {column}. {error}")
+    return verdicts_of([Split(images, images)], [predictions])
+
+
+def warn_of_untested(tested: Sequence[ImageSet]) -> list[str]:
+    """Name the classes that none of these sets holds. Returns the warning too."""
+    if not (untested := _untested(tested)):
+        return []
+    log.warning(
+        warning := f"No tested example of {tested[0].source} is of {first_few(untested)}, so "
+        f"balanced accuracy and macro-F1 say nothing of {len(untested):,} of the "
+        f"{len(tested[0].classes):,} classes. Label more examples of each."
+    )
+    return [warning]
 
 
 def described(splits: Sequence[Split], trials: Trials) -> str:
@@ -129,7 +159,14 @@ def described(splits: Sequence[Split], trials: Trials) -> str:
     how = " by cross-validation" * bool(first[0].fold)
     groups = f", with each {trials.group_by} on one side" * bool(trials.group_by)
     repeats = f", as a mean over {trials.repeats} seeds" * (trials.repeats > 1)
-    return f"from {labels:,} labels, tested on {tested}{how}{groups}{repeats}"
+    untested = _untested([split.tested for split in first])
+    gaps = f", with no test of {first_few(untested)}" * bool(untested)
+    return f"from {labels:,} labels, tested on {tested}{how}{groups}{repeats}{gaps}"
+
+
+def _untested(sets: Sequence[ImageSet]) -> list[str]:
+    found = set(np.concatenate([images.labels for images in sets]).tolist())
+    return [name for label, name in enumerate(sets[0].classes) if label not in found]
 
 
 def _apart_from(known: ImageSet, held_out: ImageSet, column: str | None) -> ImageSet:

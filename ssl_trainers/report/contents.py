@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ssl_trainers.core.diagnosis import RANK_TAG
 from ssl_trainers.core.run_folder import Record, RunFolder
 from ssl_trainers.errors import UserError
-from ssl_trainers.evaluation.scores import wilson_interval
+from ssl_trainers.evaluation.intervals import exact_interval
 from ssl_trainers.evaluation.watching import BY_LABELS_PREFIX, PROBE_SIZE_TAG, PROBE_TAG
 from ssl_trainers.files import json_in
 
@@ -136,7 +136,7 @@ def _entry(run: Run) -> dict[str, Any]:
         "method": run.name,
         "model": run.record.settings["model"],
         "accuracy": accuracy,
-        "accuracy_interval": tested and wilson_interval(round(accuracy * tested), tested),
+        "accuracy_interval": tested and exact_interval(round(accuracy * tested), tested),
         "accuracy_by_labels_per_class": [
             (int(tag.removeprefix(BY_LABELS_PREFIX)), value)
             for tag, value in last.items()

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
 from ssl_trainers.evaluation import classifiers, scores
@@ -70,12 +69,6 @@ def test_one_label_per_class_needs_no_tuning():
     assert fitted.predict(FEATURES[:3]).argmax(axis=1).tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize(("hits", "count"), [(0, 5), (7, 20), (100, 100)])
-def test_wilson_agrees_with_scipy(hits, count):
-    expected = stats.binomtest(hits, count).proportion_ci(method="wilson")
-    assert scores.wilson_interval(hits, count) == pytest.approx(list(expected), abs=1e-9)
-
-
 def test_the_gain_interval_covers_the_truth_95_times_in_100():
     difficulty = rng.random((2000, 150))
     ours, theirs = difficulty < 0.6, difficulty + rng.uniform(-0.2, 0.2, difficulty.shape) < 0.5
@@ -95,8 +88,4 @@ def test_scores_per_class():
     labels, predictions = np.array([0, 0, 2, 2]), np.array([0, 1, 2, 2])
     found = scores.classification_scores(scores.Verdicts.of(labels, predictions), "abc")
     assert (found["accuracy"], found["per_class_accuracy"]) == (0.75, {"a": 0.5, "c": 1})
-    assert scores.confusion_counts(labels, predictions, 3).tolist() == [
-        [1, 1, 0],
-        [0] * 3,
-        [0, 0, 2],
-    ]
+    assert found["untested_classes"] == ["b"]

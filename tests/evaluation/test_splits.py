@@ -14,9 +14,9 @@ from ssl_trainers.datasets.loading import open_images
 from ssl_trainers.datasets.overlap import shared_images
 from ssl_trainers.evaluation import classifiers
 from ssl_trainers.evaluation.scores import Verdicts
-from ssl_trainers.evaluation.splits import LabelledSets, Trials
+from ssl_trainers.evaluation.splits import LabelledSets, Trials, described, verdicts_of, verdicts_on
 from ssl_trainers.losses.classification import balancing_weights, cross_entropy
-from tests.helpers import numpy, tensor
+from tests.helpers import numpy, stripes, tensor
 
 
 def manifest(path, folder, patient_of):
@@ -52,6 +52,33 @@ def test_a_group_on_both_sides_is_refused(data, tmp_path):
     tested = manifest(tmp_path / "b.csv", data / "val", lambda n: 7 + n // 6)
     with pytest.raises(UserError, match="share the patient id 7"):
         LabelledSets.of(known, tested, None, Trials(group_by="patient id"))
+
+
+def test_evaluation_counts_the_groups_of_the_run(data, tmp_path, messages):
+    images = manifest(tmp_path / "a.csv", data / "val", lambda n: n // 3)
+    assert verdicts_on(images, images.labels, "patient id").units.max() + 1 == 7
+    assert verdicts_on(open_images(data / "val"), images.labels, "patient").units.max() + 1 == 21
+    assert "The intervals count images, not each patient" in messages.text
+
+
+def cross_validated(tmp_path, labels, **trials):
+    np.savez(tmp_path / "set.npz", images=stripes(len(labels), 0)[0], labels=labels)
+    return LabelledSets.of(open_images(tmp_path / "set.npz"), None, None, Trials(**trials))
+
+
+def test_a_class_that_no_fold_tests_is_named(tmp_path):
+    sets = cross_validated(tmp_path, ["cat", "dog"] * 10 + ["lynx"])
+    splits = sets.splits()
+    (warning,) = sets.warn_of_untested(splits)
+    assert "is of lynx, so balanced accuracy and macro-F1 say nothing of 1 of the 3" in warning
+    assert described(splits, sets.trials).endswith("with no test of lynx")
+    assert verdicts_of(splits, [split.tested.labels for split in splits]).is_cross_validated
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_folds_still_test_every_class(tmp_path, seed):
+    sets = cross_validated(tmp_path, ["cat"] * 20 + list("aabbccdd"), seed=seed)
+    assert not sets.warn_of_untested(sets.splits(enough=1))
 
 
 def test_repeats_draw_other_labels_and_folds(data):
