@@ -46,6 +46,7 @@ results = transfer(
         "epsilon=1e-5",
         "weight_decay=5e-5",
         "decay_kind=loss",
+        "bias_gradient=2",
     ],
 )
 print("accuracy {accuracy:.3f}, from a random start {baseline_accuracy:.3f}".format(**results))

@@ -2,6 +2,7 @@
 
     python experiments/supervised_paper.py TRAIN_DATA TEST_DATA OUT
 
+It has the network, head, training and test crop of spot_artifacts_paper.py, whose baseline it is.
 It needs a GPU, and has not been run to its end: there is no figure to expect yet.
 """
 
@@ -17,7 +18,7 @@ train(
     "supervised",
     train_data,
     f"{out}/run",
-    model="alexnet",
+    model="alexnet-lrn",
     head="flatten",
     image_size=96,
     epochs=400,
@@ -33,5 +34,5 @@ train(
     decay_kind="loss",
     bias_gradient=2,
 )
-results = evaluate(f"{out}/run", test_data, f"{out}/scores", ten_crop=True)
+results = evaluate(f"{out}/run", test_data, f"{out}/scores")
 print(f"accuracy {results['accuracy']:.3f}")

@@ -27,12 +27,13 @@ train(
     decay_kind="gradient",
     views=2,
     view_scale=1,
-    min_crop_area=0.08,
+    min_crop_area=0.2,
     learning_rate=0.3,
     weight_decay=1e-4,
     solarize=0.1,
     projector=[2048, 2048, 2048],
     invariance_weight=25,
+    variance_weight=50,  # the paper's 25 weighs the sum over two views, and this their mean
 )
 results = transfer(f"{out}/pretrain", train_data, test_data, f"{out}/linear")
 print("accuracy {accuracy:.3f}, from a random start {baseline_accuracy:.3f}".format(**results))

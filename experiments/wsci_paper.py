@@ -1,4 +1,4 @@
-"""wsci as published: tf-slim's Inception-v3, raw features, and Adam with an epsilon of 1.
+"""wsci as published: tf-slim's Inception-v3, raw features, and TensorFlow 1's Adam, epsilon 1.
 
     python experiments/wsci_paper.py TRAIN_DATA TEST_DATA ATTRIBUTES.txt INCEPTION_V3.ckpt OUT
 
@@ -29,6 +29,7 @@ train(
     batch_size=64,
     learning_rate=1e-3,
     epsilon=1,
+    epsilon_hat=True,
     schedule="staircase",
     lr_decay_factor=0.94,
     lr_decay_epochs=2,

@@ -4,6 +4,7 @@ import re
 import runpy
 import sys
 
+import numpy as np
 import pytest
 
 import ssl_trainers
@@ -13,8 +14,9 @@ from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.settings import divide
 from ssl_trainers.evaluation.augmented import Embedding
 from ssl_trainers.evaluation.protocol import Protocol
+from ssl_trainers.losses.joint_embedding import vicreg_terms
 from ssl_trainers.trainers.registry import METHODS
-from tests.helpers import ROOT
+from tests.helpers import ROOT, numpy, tensor
 
 SCRIPTS = sorted((ROOT / "experiments").glob("*.py"))
 
@@ -36,6 +38,31 @@ def test_variant_of_trinet(variant, monkeypatch):
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_recipe(script, monkeypatch):
     check(script, monkeypatch)
+
+
+def test_vicreg_weighs_its_terms_as_the_paper_does(monkeypatch):
+    config = check(ROOT / "experiments/vicreg_paper.py", monkeypatch)[0]
+    z = np.random.default_rng(0).normal(0, 0.5, (16, 2, 4)).astype(np.float32)
+    weighted = config.variance_weight * numpy(vicreg_terms(tensor(z)).variance)
+    of_each_view = np.mean(1 - np.sqrt(z.var(axis=0, ddof=1) + 1e-4), axis=1)
+    assert weighted == pytest.approx(25 * of_each_view.sum(), rel=1e-5)
+    assert config.min_crop_area == 0.2
+
+
+def test_the_stl10_recipes_differ_in_the_pretraining_alone(monkeypatch):
+    baseline = check(script := ROOT / "experiments/supervised_paper.py", monkeypatch)[0]
+    pretraining, _, protocol = check(ROOT / "experiments/spot_artifacts_paper.py", monkeypatch)
+    fine_tuning = dict(entry.split("=") for entry in protocol.training) | {
+        "model": pretraining.model,
+        "head": "flatten",
+        "image_size": 96,
+        "epochs": protocol.epochs,
+        "batch_size": protocol.batch_size,
+        "learning_rate": protocol.learning_rates[0],
+        "test_crop": protocol.crop,
+    }
+    assert type(baseline).parse(fine_tuning) == baseline
+    assert protocol.ten_crop == ("ten_crop" in script.read_text())
 
 
 def check(script, monkeypatch, further=""):
@@ -73,3 +100,4 @@ def check(script, monkeypatch, further=""):
     monkeypatch.setattr(ssl_trainers, "refine", lambda *_, **__: scores)
     runpy.run_path(str(script))
     assert checked
+    return checked

@@ -8,6 +8,7 @@ from ssl_trainers.core.settings import Settings
 # What a run did if its config.yaml does not state the setting.
 _IF_UNSTATED = {"image_kind": "picture", "image_fit": "scale", "preset": "photo"}
 _IF_UNSTATED_ON_VIDEOS = {"decay_filter": ["*"]}
+_IF_UNSTATED_IN_WSCI = {"epsilon_hat": False}
 _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {}
 
 ConfigT = TypeVar("ConfigT", bound=Settings)
@@ -15,14 +16,13 @@ ConfigT = TypeVar("ConfigT", bound=Settings)
 
 def with_unstated_settings(stored: Mapping[str, Any], is_video: bool) -> dict[str, Any]:
     """Add the settings that did not exist when the run began, with the values that it used."""
-    return {**_IF_UNSTATED, **(_IF_UNSTATED_ON_VIDEOS if is_video else {}), **stored}
+    return {**_IF_UNSTATED, **_unstated_in_family(stored, is_video), **stored}
 
 
 def with_former_defaults(config: ConfigT, method: str, stored: Mapping[str, Any]) -> ConfigT:
     """Put back the defaults that changed since the run began, so that its command resumes it."""
-    former = _FORMER_DEFAULTS.get(method, {}) | (
-        _IF_UNSTATED_ON_VIDEOS if stored.get("frames") else {}
-    )
+    is_video = bool(stored.get("frames"))
+    former = _FORMER_DEFAULTS.get(method, {}) | _unstated_in_family(stored, is_video)
     fields = config.fields()
     return config.replace(
         **{
@@ -31,3 +31,10 @@ def with_former_defaults(config: ConfigT, method: str, stored: Mapping[str, Any]
             if stored[name] == value and getattr(config, name) == fields[name].default
         }
     )
+
+
+def _unstated_in_family(stored: Mapping[str, Any], is_video: bool) -> dict[str, Any]:
+    """A family is known by its settings, because a user's subclass has a name of its own."""
+    if {"weight_gradient", "latent_size"} <= stored.keys():
+        return _IF_UNSTATED_IN_WSCI
+    return _IF_UNSTATED_ON_VIDEOS if is_video else {}

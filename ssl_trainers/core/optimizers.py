@@ -71,6 +71,8 @@ class Adam:
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-8
+    # Kingma and Ba's "epsilon hat" is added before the bias correction, as in TensorFlow 1.
+    epsilon_hat: bool = False
 
     slots = ("mean", "mean_square")
 
@@ -82,7 +84,8 @@ class Adam:
         # Both bias corrections go into scalars, which spares two passes over the weights.
         root = ops.sqrt(_filled(self.beta2, count))
         size = rate * root / _filled(self.beta1, count)
-        return size * mean / (ops.sqrt(mean_square) + self.epsilon * root), [mean, mean_square]
+        epsilon = self.epsilon if self.epsilon_hat else self.epsilon * root
+        return size * mean / (ops.sqrt(mean_square) + epsilon), [mean, mean_square]
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ _CONFIG = (
 )
 _LABELS = "class_weights labels_per_class held_out_fold folds group_by label_noise"
 _TRIALS = "labels_per_class seed repeats folds group_by class_weights"
+_ADDED_SINCE = ("epsilon_hat",)  # to the methods' own configs
 _FIELDS = {
     "SupervisedConfig": f"{_CONFIG} min_crop_area mirror colour_jitter {_LABELS} lr_decay_factor "
     "lr_decay_epochs head test_crop dropout padded_crop",
@@ -43,7 +44,8 @@ class FormerRepr:
         self._value, self._name = value, name or type(value).__qualname__
 
     def __repr__(self) -> str:
-        own = [f.name for f in dataclasses.fields(self._value) if f.name not in Config.fields()]
+        others = {*Config.fields(), *_ADDED_SINCE}
+        own = [f.name for f in dataclasses.fields(self._value) if f.name not in others]
         names = _FIELDS.get(self._name, " ".join([_CONFIG, *own])).split()
         return f"{self._name}({', '.join(f'{n}={getattr(self._value, n)!r}' for n in names)})"
 

@@ -4,6 +4,7 @@ Supervision", CVPR 2018. Images whose features are reconstructed badly are taken
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,6 +13,7 @@ import numpy as np
 from ssl_trainers import models
 from ssl_trainers.core.batch import Batch, Montage, Outcome
 from ssl_trainers.core.config import DEFAULT_STEPS
+from ssl_trainers.core.optimizers import Adam, Optimizer
 from ssl_trainers.core.parts import Part
 from ssl_trainers.core.settings import setting
 from ssl_trainers.core.trainer import GENTLY
@@ -56,6 +58,9 @@ class WSCIConfig(EpochDecayConfig, LabelsConfig):
     normalise: bool = setting(True, "scale each image's features to the same length")
     kernel_deviation: float | None = setting(None, "at the start; by default Glorot's", above=0)
     learning_rate: float = 3e-3
+    epsilon_hat: bool = setting(
+        True, "add Adam's epsilon before its bias correction, as the paper's TensorFlow 1 does"
+    )
     fine_tune: bool = setting(False, "train the backbone too, but for its batch norms")
     test_crop: float = setting(USUAL_CROP, "central share of each side", above=0, at_most=1)
 
@@ -73,6 +78,10 @@ class WSCIConfig(EpochDecayConfig, LabelsConfig):
             return super().total_steps(examples)
         # Trained for longer on a small set, the autoencoder learns the outliers too.
         return min(max(_USUAL_EPOCHS * examples // self.batch_size, _FEWEST_STEPS), DEFAULT_STEPS)
+
+    def make_optimizer(self) -> Optimizer:
+        rule = super().make_optimizer()
+        return replace(rule, epsilon_hat=self.epsilon_hat) if isinstance(rule, Adam) else rule
 
     def matrix(self, data: DataInfo) -> np.ndarray:
         if self.attributes:

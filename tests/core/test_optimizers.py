@@ -44,3 +44,27 @@ def test_larc_shortens_only_the_long_steps_of_kernels():
     )
     for gradient, of in ((weight / 100, weight), (weight, 0 * weight), (weight[0], weight[0])):
         np.testing.assert_array_equal(trusted(gradient, of), gradient)
+
+
+def test_epsilon_hat_gives_the_adam_of_tensorflow_1():
+    import tensorflow as tf
+
+    weight = tf.Variable(ours := draw(5))
+    mean, mean_square, slots = tf.Variable(0 * ours), tf.Variable(0 * ours), [tensor(0 * ours)] * 2
+    for count, gradient in enumerate(draw(3, 5), 1):
+        tf.raw_ops.ResourceApplyAdam(
+            var=weight.handle,
+            m=mean.handle,
+            v=mean_square.handle,
+            beta1_power=0.9**count,
+            beta2_power=0.999**count,
+            lr=0.1,
+            beta1=0.9,
+            beta2=0.999,
+            epsilon=1.0,
+            grad=gradient,
+        )
+        rule = Adam(0.1, epsilon=1, epsilon_hat=True)
+        change, slots = rule.update(tensor(gradient), slots, 0.1, tensor(np.float32(count)))
+        ours = ours - numpy(change)
+    np.testing.assert_allclose(ours, weight.numpy(), atol=1e-6)

@@ -166,6 +166,28 @@ def test_fine_tuning_sees_the_cached_features_and_leaves_batch_norm(data, pretra
     assert (after["attributes/matrix"] == np.eye(3)).all()
 
 
+def test_a_wsci_run_that_states_no_form_of_adam_keeps_its_own(pretrained, data, tmp_path):
+    settings = {
+        "init": pretrained,
+        "steps": 2,
+        "batch_size": 8,
+        "epsilon": 1,
+        "checkpoint_every": 1,
+    }
+    train("wsci", data / "train", tmp_path / "hat", **settings)
+    train("wsci", data / "train", run := tmp_path / "run", epsilon_hat=False, **settings)
+    start, hat, whole = state(run, 0), state(tmp_path / "hat"), state(run)
+    name = next(name for name in start if name.startswith("encoder/") and name.endswith("kernel"))
+    assert np.abs(hat[name] - start[name]).sum() < 0.5 * np.abs(whole[name] - start[name]).sum()
+
+    stored = (run / "config.yaml").read_text()
+    assert "  epsilon_hat: false\n" in stored
+    (run / "config.yaml").write_text(stored.replace("  epsilon_hat: false\n", ""))
+    (run / "checkpoints/step-2.safetensors").unlink()
+    train("wsci", data / "train", run, **settings)
+    assert_same_bits(state(run), whole)
+
+
 def test_compare_refuses_methods_without_features(data, tmp_path):
     with pytest.raises(UserError, match="wsci learns no features"):
         compare(data / "train", tmp_path, methods=["rotation", "wsci"])
