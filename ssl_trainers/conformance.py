@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from ssl_trainers.api.training import resume, train
 from ssl_trainers.console import log, quietly
 from ssl_trainers.core.checkpoints import tower_name
 from ssl_trainers.core.networks import Networks
-from ssl_trainers.core.parts import in_scopes
+from ssl_trainers.core.parts import Part, WeightDecay, in_scopes
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.core.runtime import Compute, Runtime
 from ssl_trainers.datasets import made_up
@@ -129,11 +130,23 @@ class Conformance:
         return StoredRun(self._reference.path, compute, None).load().networks
 
     def _check_trains(self) -> None:
-        """Every part with an optimizer moves."""
+        """The loss moves every network that has an optimizer. Weight decay does not count."""
+        networks = self._networks
         changed = _changed(_state(self._reference, 0), _state(self._reference, STEPS))
-        for part in self._networks.parts.values():
-            if part.optimizer and not set(changed) & set(self._networks.trained_in(part)):
-                raise AssertionError(f"The part '{part.name}' did not change in {STEPS} steps.")
+        undecayed = [
+            name for name in networks.trained if not networks.part_of[name].decay.covers(name)
+        ]
+        idle = _roots(networks.trained) - _roots(set(changed) & set(undecayed))
+        if idle and undecayed != networks.trained:  # only a run without decay can tell
+            run = RunFolder(self.folder / "no-decay")
+            train(_without_decay(self._class), self.data, run.path, **self.settings)
+            idle -= _roots(
+                set(_changed(_state(run, 0), _state(run, STEPS))) & set(networks.trained)
+            )
+        _require_none(
+            sorted(idle),
+            f"These networks get no gradient, for the loss did not change them in {STEPS} steps",
+        )
 
     def _check_resumes(self) -> None:
         """A run that stopped after one step, and is then watched more, ends with the same bits."""
@@ -242,6 +255,19 @@ def require_same_update(first: RunFolder, second: RunFolder, step: int = _COMPAR
         if not errors[group] <= _TOLERANCE**2 * sizes[group]
     ]
     _require_none(apart, "The updates differ")
+
+
+def _without_decay(method: Method) -> Method:
+    class WithoutDecay(method):  # type: ignore[valid-type, misc]
+        def build_model(self) -> list[Part]:
+            return [replace(part, decay=WeightDecay(0.0)) for part in super().build_model()]
+
+    return WithoutDecay
+
+
+def _roots(names: Iterable[str]) -> set[str]:
+    """The networks that hold these variables."""
+    return {name.partition("/")[0] for name in names}
 
 
 def _state(run: RunFolder, step: int) -> Arrays:

@@ -19,7 +19,22 @@ def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_settings("where it runs", Compute)
     given = parser.given(arguments)
     try:
-        check(**layered(given.pop("config", None), given).values)
+        verdicts = check(**layered(given.pop("config", None), given).values)
     except AssertionError as error:
         sys.exit(f"{given['method']} does not conform.\n{error}")
-    print(f"{given['method']} conforms.")
+    print(_summary(given["method"], verdicts))
+
+
+def _summary(method: str, verdicts: dict[str, str]) -> str:
+    """A method conforms only if it has passed every check."""
+    others = [
+        f"  {name}: {verdict}"
+        for name in CHECKS
+        if (verdict := verdicts.get(name, "not run")) != "passed"
+    ]
+    if not others:
+        return f"{method} conforms."
+    passed = len(CHECKS) - len(others)
+    return "\n".join(
+        [f"{method} passed {passed} of the {len(CHECKS)} checks. The others:", *others]
+    )

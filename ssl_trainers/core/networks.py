@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,6 +53,7 @@ class Networks:
             for name in self.changing
             if self.variables[name].trainable and self._is_in(name, trainer.config.train_scopes)
         ]
+        self._require_decay_matches(trainer.config.decay_filter or ())
 
     def trained_in(self, part: Part) -> list[str]:
         return [name for name in self.trained if self.part_of[name] is part]
@@ -98,8 +100,22 @@ class Networks:
         pairs = [(variable, values[name]) for name, variable in self.variables.items()]
         return keras.StatelessScope(pairs, initialize_variables=False)
 
+    @contextmanager
+    def bound_for_step(self, values: Mapping[str, Tensor]) -> Iterator[Any]:
+        """As `bound_to`, but it refuses assignments to other variables, which a step would lose."""
+        with self.bound_to(values) as scope:
+            yield scope
+        if len(scope.state_mapping) > len(self.variables):
+            raise UserError(
+                "compute_losses changes state that no part holds, so every step would start from "
+                "the same. In place of keras.random or a layer such as RandomZoom, draw from "
+                "batch.random. Put any layer with statistics, such as batch norm, in a part."
+            )
+
     def bound_to_teachers(self, state: Mapping[str, Tensor]) -> Any:
-        return self.bound_to({n: state.get(teacher_name(n), state[n]) for n in self.variables})
+        return self.bound_for_step(
+            {name: state.get(teacher_name(name), state[name]) for name in self.variables}
+        )
 
     def _add(self, root: str, network: Any, part: Part) -> None:
         if not network.built:
@@ -143,6 +159,14 @@ class Networks:
                 in_scopes(n, [name.rpartition("/")[0]]) for n in wanted
             ):
                 layer.trainable = False
+
+    def _require_decay_matches(self, patterns: tuple[str, ...]) -> None:
+        for pattern in patterns:
+            if not any(fnmatchcase(name, pattern) for name in self.variables):
+                kinds = sorted({f"'*/{name.rpartition('/')[2]}'" for name in self.trained})
+                raise UserError(
+                    f"--decay-filter '{pattern}' matches no variable. Try {first_few(kinds, 8)}."
+                )
 
     @staticmethod
     def _is_in(name: str, scopes: tuple[str, ...]) -> bool:

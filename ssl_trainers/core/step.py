@@ -153,7 +153,7 @@ class TrainingStep:
         owned = {part.name: networks.trained_in(part) for part in parts}
 
         def losses_of(weights: Tensors) -> tuple[Tensors, tuple[Tensors, ...]]:
-            with networks.bound_to(state | weights) as scope:
+            with networks.bound_for_step(state | weights) as scope:
                 outcome = networks.trainer.compute_losses(batch)
             statistics = {
                 name: value

@@ -89,6 +89,21 @@ def test_decoupled_decay_ignores_the_rate(run, rate):
     assert (state(folder)[BIAS] == state(folder, 0)[BIAS]).all()
 
 
+def test_the_decay_filter_chooses_what_decays(run):
+    settings = {"steps": 2, "weight_decay": 0.25, "optimizer": "sgd", "learning_rate": 0.1}
+    plain = run(Line, "plain", **settings | {"weight_decay": 0, "checkpoint_every": 1})
+    folder = run(Line, decay_filter=["*/bias"], **settings)
+    # A bias starts at zero, so that decay first acts in the second step.
+    expected = state(plain)[BIAS] - 0.25 * state(plain, 1)[BIAS]
+    np.testing.assert_allclose(state(folder)[BIAS], expected, rtol=1e-5)
+    np.testing.assert_allclose(state(folder)[KERNEL], state(plain)[KERNEL], rtol=1e-6)
+
+
+def test_a_decay_filter_that_matches_nothing_is_refused(run):
+    with pytest.raises(UserError, match=r"--decay-filter 'kernel' matches no .*'\*/kernel'"):
+        run(Line, decay_filter=["kernel"])
+
+
 def test_l2_is_part_of_the_logged_total(run):
     folder = run(Line, steps=1, weight_decay=0.5, decay_kind="loss", towers=2)
     (line,) = metrics(folder)

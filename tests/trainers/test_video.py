@@ -9,10 +9,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from ssl_trainers import Batch, UserError, embed, evaluate, train, transfer
 from ssl_trainers.cli.main import main
+from ssl_trainers.core.migrations import with_unstated_settings
 from ssl_trainers.core.networks import Networks
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.evaluation.retrieval import rank, top_k
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.trainers.registry import METHODS
 from ssl_trainers.trainers.video_speed import VideoSpeed, VideoSpeedConfig
 from tests.footage import drifting, write_video
 from tests.helpers import assert_same_bits, numpy, pixels_of, state, tensor
@@ -37,6 +39,22 @@ def speed_run(videos, tmp_path_factory):
     run = tmp_path_factory.mktemp("speed") / "run"
     train("video-speed", videos / "train", run, steps=250, learning_rate=0.01, **SMALL)
     return run
+
+
+@pytest.mark.parametrize("method", ["video-speed", "video-supervised"])
+def test_only_kernels_decay_but_in_a_run_that_states_no_filter(method):
+    def decayed(settings):
+        trainer_class = METHODS[method]
+        config = trainer_class.config_class.parse(settings)
+        networks = Networks(
+            trainer_class(config, DataInfo(9, 12, 12, 3, ("a", "b"), frame_rate=25))
+        )
+        covered = (name for name in networks.trained if networks.part_of[name].decay.covers(name))
+        return {name.rpartition("/")[2] for name in covered}
+
+    settings = {"frames": 4, "width": 0.125}
+    assert decayed(settings) == {"kernel"}
+    assert decayed(with_unstated_settings(settings, is_video=True)) > {"kernel", "bias"}
 
 
 def outcome_for(logits, **settings):
