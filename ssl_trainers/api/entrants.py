@@ -1,7 +1,6 @@
 """How `compare` trains and scores one method. Whatever is already done is read back."""
 
 import dataclasses
-import json
 import shlex
 import shutil
 from collections.abc import Callable, Sequence
@@ -174,7 +173,7 @@ class Entrants:
 
     def facts(self, names: Sequence[str]) -> dict[str, Any]:
         runs = [RunFolder(self.folder / name) for name in names]
-        results = [json.loads(run.results_file.read_text()) for run in runs]
+        results = [run.results() for run in runs]
         return {
             "model": runs[0].read().settings["model"],
             "runs": list(names),
@@ -252,7 +251,7 @@ class Entrants:
         return self.reading | shared | {"model": model, "seed": seed}
 
     def _train(self, method: str | Method, data: str, run: Path, settings: dict[str, Any]) -> None:
-        if not RunFolder(run).results_file.exists():
+        if not RunFolder(run).results():
             root = self.sources.image_root
             train(method, data, run, image_root=root, **self.runtime.as_dict() | settings)
 

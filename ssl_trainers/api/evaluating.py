@@ -1,6 +1,5 @@
 """`evaluate`."""
 
-import json
 from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property
@@ -34,7 +33,7 @@ from ssl_trainers.evaluation.model_outputs import (
 from ssl_trainers.evaluation.scores import classification_scores
 from ssl_trainers.evaluation.splits import verdicts_on, warn_of_untested
 from ssl_trainers.evaluation.stored import LoadedRun, StoredRun
-from ssl_trainers.files import PathLike, write_json, write_png, write_text
+from ssl_trainers.files import PathLike, json_in, write_json, write_png, write_text
 from ssl_trainers.keys import content_key
 from ssl_trainers.plug_ins import import_callable
 from ssl_trainers.report.confusion import plot_confusion
@@ -129,8 +128,9 @@ class _Evaluator:
         former = former_key(weights, how, FormerRepr(data, "DataInfo"))
         done = folder / f".done-{key}"
         is_done = done.exists() or (folder / f".done-{former}").exists()
-        if self._is_series and is_done and not (folder / INCOMPLETE).exists():
-            return json.loads((folder / "results.json").read_text())
+        earlier = json_in(folder / "results.json")
+        if self._is_series and is_done and earlier and not (folder / INCOMPLETE).exists():
+            return earlier
         with marked_until_done(folder):
             for stale in folder.glob(".done-*"):
                 stale.unlink()

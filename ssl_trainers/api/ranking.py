@@ -133,8 +133,8 @@ def _warn_of_unmatched(
             "manifest has them, give it as --query-data or --gallery-data."
         )
         return
-    paths, is_present = _paths(queries), np.isin(*_identities(queries, gallery))
-    is_present &= _identities(queries)[0] >= 0
+    query_ids, gallery_ids = _identities(queries, gallery)
+    paths, is_present = _paths(queries), np.isin(query_ids, gallery_ids) & (query_ids >= 0)
     removed = "their own image" if rule == "diagonal" else "same-camera matches and junk"
     reasons = {
         "have no match in the gallery": ~is_present,

@@ -2,6 +2,7 @@
 
 import importlib.util
 import io
+import os
 import shutil
 import tempfile
 import warnings
@@ -14,6 +15,7 @@ import numpy as np
 
 from ssl_trainers.deferred import keras, ops
 from ssl_trainers.errors import UserError
+from ssl_trainers.files import DISK_FULL
 
 Format = Literal["keras", "savedmodel", "onnx"]
 _ONNX_OPSET = 17
@@ -42,6 +44,9 @@ def written(model: Any, kind: Format, path: Path) -> Iterator[Callable[[np.ndarr
             except (OSError, MemoryError):
                 raise
             except Exception as error:  # converters raise many types for what they lack
+                for number in DISK_FULL:  # TensorFlow passes on only the system's words
+                    if os.strerror(number) in str(error):
+                        raise OSError(number, os.strerror(number), str(path)) from None
                 raise UserError(
                     f"The network cannot be written as {kind} ({error}). Try another --format."
                 ) from None

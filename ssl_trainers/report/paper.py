@@ -1,6 +1,5 @@
 """A report's tables as CSV and LaTeX, and its plots as PDF."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from ssl_trainers.evaluation.contest import remarks
 from ssl_trainers.evaluation.scores import MEASURES
-from ssl_trainers.files import write_json
+from ssl_trainers.files import json_in, write_json
 from ssl_trainers.report.contents import Contents, estimate
 from ssl_trainers.report.figures import save_figure
 from ssl_trainers.report.plots import Plots
@@ -21,7 +20,7 @@ _NOT_IN_LATEX = ("effective_rank", "seconds", "remarks")  # they would not fit a
 def write_paper(folder: Path, contents: Contents, plots: Plots) -> None:
     """The files of an earlier report go, and whatever else is in `folder` stays."""
     ledger, written = folder / ".written.json", list[str]()
-    earlier = json.loads(ledger.read_text()) if ledger.exists() else []
+    earlier = json_in(ledger) or []
 
     def place(title: str, suffix: str) -> Path:
         stem = re.sub(r"[\W_]+", "-", title.lower()).strip("-")[:100]

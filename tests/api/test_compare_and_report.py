@@ -79,6 +79,15 @@ def test_methods_are_ranked_beside_their_references_and_a_failure_sinks_nothing(
     assert list(results["failed"].values()) == ["RuntimeError: <b>no network</b>"]
 
 
+def test_a_run_with_damaged_results_keeps_its_row(compared, unlabelled, tmp_path):
+    out, options, _ = compared
+    run = RunFolder(shutil.copytree(out, tmp_path / "out") / "rotation")
+    run.results_file.write_text('{"step": ')
+    results = compare(unlabelled, run.path.parent, methods=["rotation"], **options)
+    assert not results["failed"]
+    assert run.results()["step"] == run.read().total_steps
+
+
 def test_the_figures_are_those_of_transfer(compared, data, tmp_path):
     out, _, results = compared
     found = {entry["method"]: entry["accuracy"] for entry in results["ranking"]}

@@ -48,6 +48,19 @@ def test_an_interrupted_evaluation_is_marked(autoencoder, data, tmp_path):
         evaluate(autoencoder, data / "val", tmp_path, callbacks=["no.where"])
 
 
+def test_a_damaged_result_of_a_series_is_computed_again(autoencoder, data, tmp_path):
+    first = evaluate(autoencoder, data / "val", tmp_path, follow=True)
+    (tmp_path / "3" / "results.json").write_text('{"mse": 0')
+    assert evaluate(autoencoder, data / "val", tmp_path, follow=True) == first
+
+
+def test_outputs_do_not_replace_a_folder_of_the_user(autoencoder, data, tmp_path):
+    (mine := tmp_path / "3" / "model_outputs" / "mine").mkdir(parents=True)
+    with pytest.raises(UserError, match="not written by 'evaluate'"):
+        evaluate(autoencoder, data / "val", tmp_path, outputs=True)
+    assert mine.exists()
+
+
 def test_debug_cuts_the_set(autoencoder, data, tmp_path):
     assert evaluate(autoencoder, data / "val", tmp_path, debug=True)["test_images"] == 10
 
