@@ -16,13 +16,16 @@ from ssl_trainers.models.catalog import (
     DISCRIMINATORS,
     OWN_SCALINGS,
     RESNETS,
+    SCALING_NAMES,
     SMALL_STEM_UP_TO,
     TRANSFORMERS,
     Architecture,
     BackboneName,
     InputScaling,
     ResNetVariant,
+    for_any_channels,
     halvings_to_four,
+    require_scaling,
     usual_patch,
 )
 from ssl_trainers.preprocess.augment import random_orientation
@@ -57,7 +60,7 @@ class Config(ImageSettings):
         None, "side of a transformer's patches; by default an eighth of the image's", at_least=1
     )
     input_scaling: InputScaling | None = setting(
-        None, "of the pixels: by their own statistics, or as the weights of --init expect"
+        None, f"{', '.join(SCALING_NAMES)}, or MEAN/DEVIATION; by default as --init expects"
     )
     image_size: tuple[int, ...] | None = setting(
         None,
@@ -65,7 +68,6 @@ class Config(ImageSettings):
         at_least=8,
         at_most=4096,
     )
-    stretch: bool = setting(False, "stretch images of another shape to that size, not crop them")
     preset: Preset | None = setting(
         None, "augmentation: no-up adds flips and turns, measured drops colour; by default by kind"
     )
@@ -113,8 +115,9 @@ class Config(ImageSettings):
         super().__post_init__()
         if self.retrain and not self.init:
             raise UserError("--retrain starts from a run or its checkpoint. Name one as --init.")
-        if self.stretch and self.image_fit in ("crop", "tile"):
-            raise UserError(f"--image-fit {self.image_fit} keeps the scale. Give --no-stretch.")
+        for name in self.fields():  # a method may have a further network, with its own
+            if name.endswith("input_scaling") and (scaling := getattr(self, name)) is not None:
+                require_scaling(scaling, flag(name))
         if len(given := [flag(name) for name in LENGTHS if getattr(self, name)]) > 1:
             raise UserError(f"{' and '.join(given)} each set the length of the run. Give one.")
         if self.image_size is not None:
@@ -190,12 +193,12 @@ class Config(ImageSettings):
     def _with_architecture(self, data: DataInfo) -> Self:
         scaling = self.input_scaling
         if data.channels not in (1, 3) and scaling not in (None, *OWN_SCALINGS):
-            if not scaling.startswith("imagenet"):
+            if not (general := for_any_channels(scaling)):
                 raise UserError(
                     f"--input-scaling {scaling} takes 1 or 3 channels, not {data.channels}. "
                     "Choose three with --image-channels, or start from weights on Hugging Face."
                 )
-            scaling = "imagenet-grey"
+            scaling = general
         variant, halvings, side = self.resnet_variant, self.halvings, min(data.height, data.width)
         if variant is None and self.model in RESNETS:
             variant = "small" if side <= SMALL_STEM_UP_TO else "torchvision"

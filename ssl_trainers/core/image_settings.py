@@ -16,6 +16,7 @@ class ImageSettings(Settings):
     image_fit: Fit | None = setting(
         None, "of larger images; by default pictures are scaled, and measurements tiled"
     )
+    stretch: bool = setting(False, "stretch images of another shape to the size, not crop them")
     image_channels: tuple[int, ...] = setting((), "use only these, counted from 1", at_least=1)
     image_levels: tuple[float, ...] | None = setting(
         None, "of measurements: a low and a high, for each channel or for all; by default estimated"
@@ -31,13 +32,18 @@ class ImageSettings(Settings):
             raise UserError("--image-levels takes pairs: a low, then a higher one, such as 0 4095.")
         if levels and self.image_kind == "picture":
             raise UserError("--image-levels is for measurements. Give --image-kind measured.")
+        if self.stretch and self.image_fit in ("crop", "tile"):
+            raise UserError(
+                f"--image-fit {self.image_fit} keeps the scale. Give --no-stretch, or "
+                "--image-fit scale."
+            )
 
     @property
     def reading(self) -> Reading:
         return Reading(
             self.image_kind,
             self.image_fit,
-            getattr(self, "stretch", False),
+            self.stretch,
             self.image_channels,
             self.image_levels or (),
             self.image_range,

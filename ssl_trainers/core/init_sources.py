@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,18 +13,21 @@ from typing import Any, NamedTuple
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from ssl_trainers.console import log
 from ssl_trainers.core.checkpoints import Checkpoint, evaluated_weights
-from ssl_trainers.core.hub import hub_file
+from ssl_trainers.core.hub import WeightsUnavailable, hub_file
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.engines.tensorflow_checkpoints import checkpoint_variables
 from ssl_trainers.errors import UserError
 from ssl_trainers.models.imported.common import Converted, UnknownNetwork
 from ssl_trainers.models.imported.dinov2 import convert_dinov2, is_dinov2
+from ssl_trainers.models.imported.preprocessing import stated_scaling
 from ssl_trainers.models.imported.pytorch import convert_resnet
 from ssl_trainers.models.imported.slim import convert_slim
 
 _WEIGHTS, _DESCRIPTION = "model.safetensors", "config.json"
+_PREPROCESSOR = "preprocessor_config.json"
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _PART_OF_CHECKPOINT = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 
@@ -83,7 +87,7 @@ def names_weights(text: str) -> bool:
 
 @lru_cache(maxsize=1)  # one command asks for their settings, then for the weights
 def _from_hub(name: str, weights: Path, description: Path) -> InitSource:
-    return _imported(name, lambda: _from_pytorch(weights, description))
+    return _imported(name, lambda: _from_pytorch(weights, description, name))
 
 
 def _slim_prefix(path: Path) -> str | None:
@@ -105,15 +109,35 @@ def _from_slim(prefix: str) -> Converted:
         return convert_slim(names, read)
 
 
-def _from_pytorch(weights: Path, description: Path) -> Converted:
+def _from_pytorch(weights: Path, description: Path, repository: str | None = None) -> Converted:
     try:
-        notes = json.loads(description.read_bytes()) if description.exists() else {}
-        stored = load_file(weights)
-        return (convert_dinov2 if is_dinov2(stored) else convert_resnet)(stored, notes)
+        notes, stored = _json_in(description), load_file(weights)
+        network, named = (convert_dinov2 if is_dinov2(stored) else convert_resnet)(stored, notes)
+        preprocessor = description.with_name(_PREPROCESSOR)
+        if repository and "pretrained_cfg" not in notes:  # timm's models have no such file
+            with suppress(WeightsUnavailable):
+                preprocessor = hub_file(repository, _PREPROCESSOR, "")
+        if scaling := stated_scaling(notes, _json_in(preprocessor)):
+            network = dataclasses.replace(network, input_scaling=scaling)
+        elif "model_type" in notes:
+            _warn_of_unknown_scaling(repository or str(weights.parent))
+        return Converted(network, named)
     except KeyError as error:
         raise UnknownNetwork(f"it lacks {error}") from None
     except (OSError, SafetensorError, TypeError, ValueError) as error:
         raise UnknownNetwork(f"it cannot be read ({error})") from None
+
+
+def _json_in(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+@lru_cache(maxsize=1)  # one command opens the weights several times
+def _warn_of_unknown_scaling(origin: str) -> None:
+    log.warning(
+        f"No {_PREPROCESSOR} of {origin} states a mean and a deviation, so ImageNet's are taken. "
+        "If the weights were trained with others, put that file beside them."
+    )
 
 
 def _imported(init: str, convert: Callable[[], Converted]) -> InitSource:

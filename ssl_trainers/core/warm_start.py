@@ -13,6 +13,7 @@ from ssl_trainers.core.parts import in_scopes
 from ssl_trainers.core.settings import flag
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.errors import UserError
+from ssl_trainers.models.catalog import treats_channels_alike
 
 if TYPE_CHECKING:
     from ssl_trainers.core.trainer import Trainer
@@ -43,7 +44,14 @@ def warm_start(weights: Arrays, trainer: "Trainer[Any]") -> Arrays:
             f"--init {config.init} has none of the wanted variables; it holds "
             f"{scopes_of(sorted(source.names))}. Check --model and the --init-* filters."
         )
-    if source.is_imported and config.input_scaling == "imagenet-grey":
+    if source.is_imported and treats_channels_alike(config.input_scaling):
+        if (channels := trainer.data.channels) not in (1, 3):
+            log.warning(
+                f"{source.origin} was trained on red, green and blue, so the {channels} channels "
+                "are averaged into three: 1, 4, ... as red, 2, 5, ... as green, and 3, 6, ... as "
+                "blue. Frozen features cannot tell them apart. To choose three, give "
+                "--image-channels, such as 4 3 2 for Sentinel-2."
+            )
         loaded = {
             name: _for_channels(values, weights[name].shape) for name, values in loaded.items()
         }

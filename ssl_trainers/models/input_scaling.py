@@ -8,15 +8,8 @@ import numpy as np
 from keras import ops
 
 from ssl_trainers.deferred import Tensor
-from ssl_trainers.models.catalog import OWN_SCALINGS
+from ssl_trainers.models.catalog import OWN_SCALINGS, moments_of, treats_channels_alike
 
-_SCALINGS: dict[str, tuple[Any, Any]] = {  # mean and deviation
-    "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
-    "imagenet-grey": (114.495, 57.63),  # the means of the above, for any number of channels
-    "vgg": ((123.68, 116.78, 103.94), 1),
-    "unit": (0, 255),
-    "signed": (127.5, 127.5),
-}
 _DEEPEST_STEP = 2 / 65535  # between two values of 16 bits
 
 
@@ -35,19 +28,17 @@ class InputScaling(keras.layers.Layer):
             return _standardised(images, (1, 2, 3), 127.5**-2 / math.prod(images.shape[1:]))
         if self._scaling == "per-channel":
             return _standardised(images, (1, 2), _DEEPEST_STEP**2)
-        if self._scaling == "imagenet-grey":
-            grey, spread = _SCALINGS[self._scaling]
+        if treats_channels_alike(self._scaling):
+            (grey,), (spread,) = moments_of(self._scaling)
             return images * (127.5 / spread) + (127.5 - grey) / spread
-        mean, deviation = (
-            np.broadcast_to(v, 3).astype(np.float32) for v in _SCALINGS[self._scaling]
-        )
+        mean, deviation = np.array(moments_of(self._scaling), np.float32)
         further = (0, max(images.shape[-1] - 3, 0))
         mean, deviation = np.pad(mean, further), np.pad(deviation, further, "mean")
         return images * (127.5 / deviation) + (127.5 - mean) / deviation
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         channels = input_shape[-1]
-        keeps_channels = self._scaling in (*OWN_SCALINGS, "imagenet-grey")
+        keeps_channels = self._scaling in OWN_SCALINGS or treats_channels_alike(self._scaling)
         return *input_shape[:-1], channels if keeps_channels else max(channels, 3)
 
 

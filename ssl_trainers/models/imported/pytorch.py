@@ -16,7 +16,6 @@ from ssl_trainers.models.imported.common import (
 )
 
 _NORM_NAMES = ("weight", "bias", "running_mean", "running_var")
-_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 _PLAIN = f"a plain ResNet ({', '.join(RESNETS)})"
 
 
@@ -48,9 +47,6 @@ def _require_usual(description: Mapping[str, Any]) -> None:
     """Some variants have the very same shapes, and would silently give wrong features."""
     if (name := description.get("architecture", "resnet50")) not in RESNETS:
         raise UnknownNetwork(f"{name} is not {_PLAIN}")
-    pixels = description.get("pretrained_cfg", {})
-    if any(not np.allclose(pixels.get(key, usual), usual) for key, usual in _IMAGENET.items()):
-        raise UnknownNetwork("it was not trained with ImageNet's mean and deviation")
     moved = description.get("downsample_in_bottleneck") or description.get(
         "downsample_in_first_stage"
     )
