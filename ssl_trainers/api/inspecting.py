@@ -25,6 +25,7 @@ from ssl_trainers.datasets.loading import (
     with_levels,
 )
 from ssl_trainers.datasets.orientation import shows_an_up
+from ssl_trainers.datasets.pixel_warnings import warn_of_changes
 from ssl_trainers.datasets.sampling import evenly_spaced, random_subset
 from ssl_trainers.datasets.sets import file_set
 from ssl_trainers.datasets.sounding import Sounding
@@ -33,6 +34,7 @@ from ssl_trainers.datasets.survey import survey
 from ssl_trainers.datasets.video.loading import CLIP_FRAMES, scan_videos
 from ssl_trainers.datasets.video.sources import names_videos
 from ssl_trainers.datasets.video.video_set import VideoSet
+from ssl_trainers.errors import UserError
 from ssl_trainers.files import PathLike, write_json, write_png
 
 _ROWS, _COLUMNS = 12, 12
@@ -60,7 +62,7 @@ def inspect(
     options = Inspection.parse(settings)
     keys = Config(image_key=options.image_key, label_key=options.label_key)
     source = str(own_data(as_source(data, settings), keys))
-    folder = None if out is None else results_folder(out)
+    folder = None if out is None else results_folder(out, "inspect", [source, image_root])
     with large_pictures_allowed():
         if videos or names_videos(source):
             images, sizes, further = _videos(source, options, image_root)
@@ -98,8 +100,10 @@ def _files(source: str, options: Inspection, image_root: PathLike | None) -> Fou
     found = survey(source, listing, decoder, False, largest)
     images = file_set(source, listing, decoder, found)
     images = with_levels(images, options.reading.levels) if len(images) else images
-    holes = {listing.names[row]: count for row, count in found.holes.items()}
-    further = {"formats": found.formats, "modes": found.modes, "skipped_tiles": holes}
+    warn_of_changes(source, listing, decoder, found)
+    further: dict[str, Any] = {"formats": found.formats, "modes": found.modes}
+    for name, counts in (("skipped_tiles", found.holes), ("filled_values", found.gaps)):
+        further[name] = {listing.names[row]: count for row, count in counts.items()}
     return images, found.sizes[images.rows], further
 
 
@@ -112,6 +116,8 @@ def _arrays(source: str, options: Inspection) -> Found:
 
 def _videos(source: str, options: Inspection, image_root: PathLike | None) -> Found:
     options.refuse_for("Videos")
+    if options.stretch:
+        raise UserError("--stretch is for images. Leave it out.")
     size = as_size(options.image_size)
     videos = scan_videos(source, size, CLIP_FRAMES, None, image_root, DEFAULT_CACHE_GB)
     notes = [videos.pixels.notes[row] for row in videos.rows]

@@ -22,6 +22,7 @@ from ssl_trainers.core.init_sources import open_init, stored_form
 from ssl_trainers.core.launch import Plan
 from ssl_trainers.core.layering import layered
 from ssl_trainers.core.own_data import Data, as_source
+from ssl_trainers.core.resumed_data import as_at_start
 from ssl_trainers.core.run_folder import RunFolder, Sources
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.core.settings import divide, flag
@@ -164,8 +165,7 @@ def resume(
 def _carry_out(plan: Plan) -> dict[str, Any]:
     with launch.writing(plan), nullcontext() if plan.cluster.is_chief else quietly():
         plan = launch.agreed_with_run(plan)
-        opened = _open(plan, plan.sources.data)
-        images = _for_trial(plan, plan.trainer_class.select_examples(plan.config, opened))
+        opened, images = as_at_start(plan.run, partial(_open_training_set, plan))
         trainer = launch.make_trainer(plan, images)
         # A pretext task may cut its examples in its own way; a classifier only leaves some out.
         watched = images if trainer.needs_labels else opened
@@ -193,6 +193,11 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
         results = earlier | results if earlier.get("step") == results["step"] else results
         write_json(plan.run.results_file, results)
         return results
+
+
+def _open_training_set(plan: Plan) -> tuple[ImageSet, ImageSet]:
+    opened = _open(plan, plan.sources.data)
+    return opened, _for_trial(plan, plan.trainer_class.select_examples(plan.config, opened))
 
 
 def _open(

@@ -39,7 +39,9 @@ def run(parser: Parser, arguments: list[str]) -> None:
     for name, reason in list(found["skipped"].items())[:_MOST_LISTED]:
         print(f"  {name}: {reason}")
     if holes := found.get("skipped_tiles"):
-        print(f"tiles with NaN or infinite values, left out: {_counts(holes)}")
+        print(f"tiles of NaN or nodata, left out: {_counts(holes)}")
+    if gaps := found.get("filled_values"):
+        print(f"NaN or nodata values, filled: {_counts(gaps)}")
     if "out" in given:
         print(f"The whole lists and a montage are in {given['out']}")
 

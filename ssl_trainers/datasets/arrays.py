@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from ssl_trainers.console import log
 from ssl_trainers.datasets.archive import refuse_bomb
 from ssl_trainers.datasets.cutting import rounded_to
+from ssl_trainers.datasets.gaps import filled
 from ssl_trainers.datasets.listing import NO_CLASS, class_name
 from ssl_trainers.datasets.ranges import convert_range
 from ssl_trainers.errors import UserError, first_few
@@ -49,6 +51,20 @@ def read_arrays(path: Path, required: str, *optional: str) -> dict[str, np.ndarr
 def require_array(name: str, names: list[str], holder: object) -> None:
     if name not in names:
         raise UserError(f"{holder} holds {first_few(names) or 'nothing'}. Name an array '{name}'.")
+
+
+def fill_gaps(images: np.ndarray, source: str) -> None:
+    """Fill NaN and infinite values in place, image by image as in files."""
+    rows = []
+    for row, image in enumerate(images if images.dtype.kind == "f" else ()):
+        if not np.isfinite(image).all():
+            images[row] = filled(image)[0]
+            rows.append(row)
+    if rows:
+        log.warning(
+            f"Filling NaN or infinite values with each channel's mean in rows {first_few(rows)} "
+            f"of {source}."
+        )
 
 
 def holds_pictures(images: np.ndarray, image_range: str | None) -> bool:
@@ -106,15 +122,16 @@ def _checked(images: np.ndarray, path: object) -> np.ndarray:
         )
     if images.dtype.kind not in "biuf":
         raise UserError(f"'images' in {path} has type {images.dtype}. Save it as numbers.")
+    images = images.astype(np.float32) if images.dtype.kind == "b" else images
+    images = images if images.ndim == 4 else images[..., None]
     if images.dtype.kind == "f" and (
-        broken := [row for row, image in enumerate(images) if not np.isfinite(image).all()]
+        empty := [n for n, one in enumerate(images) if not np.isfinite(one).any(axis=(0, 1)).all()]
     ):
         raise UserError(
-            f"Rows {first_few(broken)} of {path} hold NaN or infinite values. Make them finite, "
-            "or leave them out."
+            f"Rows {first_few(empty)} of {path} have a channel with no finite value. Fill it, or "
+            "leave them out."
         )
-    images = images.astype(np.float32) if images.dtype.kind == "b" else images
-    return images if images.ndim == 4 else images[..., None]
+    return images
 
 
 def class_names(

@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from ssl_trainers.datasets.decode import Size, UnreadableImage, fit
+from ssl_trainers.datasets.gaps import filled
 from ssl_trainers.datasets.reading import Reading
 
 
@@ -18,27 +19,37 @@ class Cut(NamedTuple):
     size: Size
     corners: list[tuple[int, int]]  # top, left
     kept: list[int] | slice = slice(None)  # channels
-    holes: int = 0  # tiles that were left out, because they are not finite
+    holes: int = 0  # tiles that were left out, because they hold nothing but gaps
+    gaps: int = 0  # values that were filled
 
     def tile(self, number: int) -> np.ndarray:
         (top, left), (height, width) = self.corners[number], self.size
         return self.image[top : top + height, left : left + width][..., self.kept]
 
 
-def cut(image: np.ndarray, size: Size, reading: Reading) -> Cut:
-    """An image that is too small to crop or tile is enlarged."""
+def cut(image: np.ndarray, size: Size, reading: Reading, nodata: float | None = None) -> Cut:
+    """Fill the gaps, and then cut. An image that is too small to crop or tile is enlarged."""
     kept = [channel - 1 for channel in reading.channels] or slice(None)
-    if reading.fit == "scale" or image.shape[0] < size[0] or image.shape[1] < size[1]:
-        _require_finite(chosen := image[..., kept])
-        return Cut(resized(chosen, size, reading.stretch), size, [(0, 0)])
+    count = len(set(reading.channels)) or image.shape[-1]
+    image, gaps = filled(image, None if reading.as_first_released else nodata, reading.channels)
+    total = 0 if gaps is None else int(gaps.sum())
+    is_scaled = reading.fit == "scale" or image.shape[0] < size[0] or image.shape[1] < size[1]
     starts = (_starts(image.shape[n], size[n], reading.fit == "tile") for n in range(2))
-    whole = Cut(image, size, list(itertools.product(*starts)), kept)  # type: ignore[arg-type]
-    if image.dtype.kind != "f":
-        return whole
-    corners = [c for number, c in enumerate(whole.corners) if np.isfinite(whole.tile(number)).all()]
-    if not corners:
-        _require_finite(image[..., kept])
-    return whole._replace(corners=corners, holes=len(whole.corners) - len(corners))
+    corners: list[Any] = [(0, 0)] if is_scaled else list(itertools.product(*starts))
+    usable = corners
+    if gaps is not None:
+        height, width = gaps.shape if is_scaled else size
+        tiles = (gaps[top : top + height, left : left + width] for top, left in corners)
+        usable = [
+            corner
+            for corner, tile in zip(corners, tiles, strict=True)
+            if (not tile.any() if reading.as_first_released else tile.min() < count)
+        ]
+        if not usable:
+            raise UnreadableImage(f"NaN or nodata values: {total:,}")
+    if is_scaled:
+        return Cut(resized(image[..., kept], size, reading.stretch), size, usable, gaps=total)
+    return Cut(image, size, usable, kept, len(corners) - len(usable), total)
 
 
 def resized(image: np.ndarray, size: Size, stretch: bool = False) -> np.ndarray:
@@ -60,8 +71,3 @@ def _starts(whole: int, side: int, tiled: bool) -> list[int]:
     if not tiled:
         return [(whole - side) // 2]
     return np.linspace(0, whole - side, math.ceil(whole / side)).round().astype(int).tolist()
-
-
-def _require_finite(values: np.ndarray) -> None:
-    if values.dtype.kind == "f" and (count := np.count_nonzero(~np.isfinite(values))):
-        raise UnreadableImage(f"NaN or infinite values: {count:,}")

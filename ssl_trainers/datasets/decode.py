@@ -13,11 +13,19 @@ Size = tuple[int, int]  # height, width
 MAX_PIXELS = 80_000_000
 MAX_TILED_PIXELS = 170_000_000  # Pillow opens up to 179 million
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
-_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+_OUT_OF_MEMORY = ("out of memory", "decoder error -9")  # as Pillow's codecs put it in an OSError
 
 
 class UnreadableImage(Exception):
     """The message is the reason, without the file's name."""
+
+
+def may_pass(error: BaseException) -> bool:
+    """Tell whether the system, not the file's content, made a read fail, as a permission does."""
+    if isinstance(error, OSError) and error.errno is not None:
+        return True
+    return error.__cause__ is not None and may_pass(error.__cause__)
 
 
 class Original(NamedTuple):
@@ -51,18 +59,29 @@ def decode(
 ) -> tuple[np.ndarray, Original]:
     """Return uint8 [height, width, channels]. Without a `size`, the picture keeps its own."""
     with opened_picture(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
-        if image.width * image.height > (limit := MAX_PIXELS if size else MAX_TILED_PIXELS):
-            raise UnreadableImage(
-                f"larger than {limit:,} pixels{'; try --image-fit tile' * bool(size)}"
-            )
-        original = _decode_reduced(image, None if region else size)
-        # Some tools mark a picture as it is stored, and only its size tells.
-        if not (region and image.size[::-1] == region.picture != original[:2]):
-            ImageOps.exif_transpose(image, in_place=True)
-        picture = as_viewed(image, channels)
-        if size:
-            picture = _cut(picture, region, size) if region else fit(picture, size, stretch)
-        return np.atleast_3d(np.asarray(picture)), original
+        return shown(image, size, channels, stretch, region)
+
+
+def shown(
+    image: Image.Image, size: Size | None, channels: int, stretch: bool, region: Region | None
+) -> tuple[np.ndarray, Original]:
+    """Do what `decode` does, for a picture that is open."""
+    require_within_limit(image.height, image.width, size)
+    original = _decode_reduced(image, None if region else size)
+    # Some tools mark a picture as it is stored, and only its size tells.
+    if not (region and image.size[::-1] == region.picture != original[:2]):
+        ImageOps.exif_transpose(image, in_place=True)
+    picture = as_viewed(image, channels)
+    if size:
+        picture = _cut(picture, region, size) if region else fit(picture, size, stretch)
+    return np.atleast_3d(np.asarray(picture)), original
+
+
+def require_within_limit(height: int, width: int, size: Size | None) -> None:
+    if height * width > (limit := MAX_PIXELS if size else MAX_TILED_PIXELS):
+        raise UnreadableImage(
+            f"larger than {limit:,} pixels{'; try --image-fit tile' * bool(size)}"
+        )
 
 
 @contextmanager
@@ -75,8 +94,12 @@ def opened_picture(file: IO[bytes]) -> Iterator[Image.Image]:
         raise UnreadableImage("empty file" if is_empty else "not in a known image format") from None
     except Image.DecompressionBombError:
         raise UnreadableImage(f"larger than {MAX_TILED_PIXELS:,} pixels") from None
+    except MemoryError:  # the machine's fault, not the file's
+        raise
     except Exception as error:  # Pillow's decoders raise many types on damaged input
-        raise UnreadableImage(str(error) or type(error).__name__) from None
+        if str(error).startswith(_OUT_OF_MEMORY):
+            raise MemoryError(str(error)) from error
+        raise UnreadableImage(str(error) or type(error).__name__) from error
 
 
 def as_viewed(image: Image.Image, channels: int = 3) -> Image.Image:
@@ -91,7 +114,9 @@ def upright_size(image: Image.Image) -> Size:
 
 
 def _is_sideways(image: Image.Image) -> bool:
-    return image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
+    """Tell whether `image.size` has yet to be swapped. For a TIFF file, Pillow has done that."""
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return image.format != "TIFF" and orientation in SIDEWAYS_ORIENTATIONS
 
 
 def fit(image: Image.Image, size: Size, stretch: bool = False) -> Image.Image:

@@ -6,6 +6,7 @@ import shutil
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,13 @@ import numpy as np
 from PIL import Image
 
 from ssl_trainers.console import log
-from ssl_trainers.datasets.arrays import as_pictures, holds_pictures, read_npz, with_channels
+from ssl_trainers.datasets.arrays import (
+    as_pictures,
+    fill_gaps,
+    holds_pictures,
+    read_npz,
+    with_channels,
+)
 from ssl_trainers.datasets.cache import cache_folder
 from ssl_trainers.datasets.decode import Size
 from ssl_trainers.datasets.decoder import Decoder, Shape
@@ -21,6 +28,7 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.items import item_annotations
 from ssl_trainers.datasets.levels import estimate_levels, saturated_shares
 from ssl_trainers.datasets.listing import Listing
+from ssl_trainers.datasets.pixel_warnings import warn_of_changes, warn_of_cropping
 from ssl_trainers.datasets.reading import Reading
 from ssl_trainers.datasets.sampling import random_subset
 from ssl_trainers.datasets.sets import array_checksums, array_set, file_set
@@ -39,6 +47,7 @@ _LARGEST_STREAMED = 2048 * 2048  # pixels of a file that is decoded again for ea
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 20_000_000, 16  # for the levels; images
 _TOLERATED_SATURATION = 0.05
 _LEFT_TO_THE_DATA = Reading()
+_AS_FIRST_RELEASED = ContextVar("as_first_released", default=False)
 
 
 def is_npz(source: str) -> bool:
@@ -72,7 +81,8 @@ def open_images(
             file_set(source, listing, decoder, found), annotations=item_annotations(source)
         )
         report_skipped(source, images.skipped, len(set(listing.names)))
-        _report_losses(source, listing, found, is_deliberate=reading.pixels is not None)
+        _refuse_lost_bands(source, listing, found, is_deliberate=reading.pixels is not None)
+        warn_of_changes(source, listing, decoder, found)
     return with_levels(images, reading.levels)
 
 
@@ -95,7 +105,9 @@ def choose_decoder(
     is_grey = channels == 1 and not reading.channels
     bands, dtype = sounding.stored_as() if reading.is_measured else (1 if is_grey else 3, "uint8")
     reading.kept_of(bands, source)
-    return Decoder(size, bands, reading, dtype)
+    reading = replace(reading, as_first_released=_AS_FIRST_RELEASED.get())
+    # If most files are deep, they share a scale, and a dark one must stay dark.
+    return Decoder(size, bands, reading, dtype, sounding.is_measured(reading.image_range))
 
 
 def native_shape(source: PathLike, image_root: PathLike | None = None) -> Shape:
@@ -157,6 +169,16 @@ def large_pictures_allowed() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def reading_as_first_released() -> Iterator[None]:
+    """Within this, files are read as they were for the runs of the first release."""
+    token = _AS_FIRST_RELEASED.set(True)
+    try:
+        yield
+    finally:
+        _AS_FIRST_RELEASED.reset(token)
+
+
 def _settled(reading: Reading, looks_measured: bool, is_huge: bool = False) -> Reading:
     is_measured = looks_measured or reading.levels
     pixels = reading.pixels or ("measured" if is_measured else "picture")
@@ -174,6 +196,7 @@ def _open_arrays(
     choose_side: Callable[[int], int],
 ) -> ImageSet:
     images, classes = read_npz(Path(source))
+    fill_gaps(images, source)
     reading = _settled(reading, not (reading.pixels or holds_pictures(images, reading.image_range)))
     if not reading.is_measured:
         images = as_pictures(images, source, reading.image_range)
@@ -182,6 +205,8 @@ def _open_arrays(
         images = with_channels(images, channels)
     _require_channels(source, reading.kept_of(images.shape[-1], source), channels)
     size = size or default_size(images.shape[1:3], choose_side, reading.is_measured)
+    rows = [f"row {row}" for row in range(len(images))]
+    warn_of_cropping(source, rows, np.tile(images.shape[1:3], (len(rows), 1)), size, reading)
     return array_set(source, images, checksums, classes, size, replace(reading, levels=()))
 
 
@@ -224,9 +249,7 @@ def _survey(
     return survey(source, listing, decoder, keep, largest)
 
 
-def _report_losses(source: str, listing: Listing, found: Survey, is_deliberate: bool) -> None:
-    if holes := [f"{listing.names[row]} ({count:,})" for row, count in found.holes.items()]:
-        log.warning(f"Leaving out tiles with NaN or infinite values in {first_few(holes)}.")
+def _refuse_lost_bands(source: str, listing: Listing, found: Survey, is_deliberate: bool) -> None:
     banded = [listing.names[row] for row, bands in found.reduced.items() if bands not in (1, 3)]
     # Among other formats, a TIFF file that declares transparency means it.
     if banded and not is_deliberate and 2 * found.formats["TIFF"] > sum(found.formats.values()):
@@ -234,12 +257,6 @@ def _report_losses(source: str, listing: Listing, found: Survey, is_deliberate: 
             f"Some files of {source} have other channels than the grey or RGB of the "
             f"rest: {first_few(banded)}. Remove them or, if that is transparency, give "
             "--image-kind picture."
-        )
-    if reduced := [listing.names[row] for row in found.reduced]:
-        log.warning(
-            f"{len(reduced):,} files of {source} have more bits or channels than a picture, and "
-            f"are read as 8-bit ones: {first_few(reduced)}. A run with --image-kind measured "
-            "keeps all."
         )
 
 

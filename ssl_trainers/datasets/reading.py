@@ -19,6 +19,8 @@ class Reading:
     channels: tuple[int, ...] = ()  # those that are kept, counted from 1
     levels: tuple[float, ...] = ()  # of measurements: each channel's low, then its high
     image_range: str | None = None  # of pictures that are held as floats
+    # The first release left out NaN, ignored nodata, and left TIFF pictures to Pillow.
+    as_first_released: bool = False
 
     @property
     def is_measured(self) -> bool:

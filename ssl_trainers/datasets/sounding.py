@@ -57,6 +57,6 @@ class Sounding(NamedTuple):
                 kinds.append((original.bands, original.dtype))
                 continue
             with suppress(UnreadableImage), self.listing.open(row) as file:
-                values = read_values(file)[0]
+                values = read_values(file).values
                 kinds.append((values.shape[-1], values.dtype.name))
         return statistics.mode(kinds or [(3, "uint8")])

@@ -3,12 +3,14 @@
 import json
 import math
 import os
+import shutil
 import zlib
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -18,13 +20,15 @@ from ssl_trainers.console import log, with_progress
 from ssl_trainers.cores import usable_cores
 from ssl_trainers.datasets.cache import cached_entry, entry_path
 from ssl_trainers.datasets.cutting import Cut
-from ssl_trainers.datasets.decode import Original, UnreadableImage
+from ssl_trainers.datasets.decode import Original, UnreadableImage, may_pass
 from ssl_trainers.datasets.decoder import Decoder
 from ssl_trainers.datasets.listing import Listing
+from ssl_trainers.keys import content_key
 
 _BLOCK_BYTES = 32 << 20  # decoded pixels held at once, unless one file is larger
 _ARRAYS = ("checksums", "sizes", "starts", "corners")
-_NOTES = ("problems", "reduced", "holes")
+_NOTES = ("problems", "doubtful", "reduced", "holes", "gaps")
+_VERSION = 2  # raise it when the notes, or the pixels that a file decodes to, change
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,10 @@ class Survey:
     formats: dict[str, int]
     modes: dict[str, int]
     problems: dict[int, str]  # why a row cannot be used
+    doubtful: dict[int, str]  # the problems that may pass, such as a missing permission
     reduced: dict[int, int]  # the channels of measurements that were read as pictures
     holes: dict[int, int]  # how many tiles were left out
+    gaps: dict[int, int]  # how many values were filled
     pixels: Path | None  # the tiles, one after another
 
 
@@ -47,6 +53,11 @@ class _Examined(NamedTuple):
     cut: Cut
     original: Original
     checksum: int
+
+
+class _Problem(NamedTuple):
+    reason: str
+    may_pass: bool
 
 
 def checksum_of(file: IO[bytes]) -> int:
@@ -78,23 +89,31 @@ def survey(source: str, listing: Listing, decoder: Decoder, keep: bool, largest:
         arrays = {name: np.load(entry / f"{name}.npy") for name in _ARRAYS}
         return Survey(**arrays, **notes, pixels=entry / "pixels" if keep else None)
 
-    return recall(cached_entry(_subject(source, decoder, keep), listing.stamp, build))
+    subject = _subject(source, decoder, keep)
+    found = recall(entry := cached_entry(subject, listing.stamp, build))
+    retried = (_examine(listing, decoder, row) for row in found.doubtful)
+    if all(isinstance(again, _Problem) and again.may_pass for again in retried):
+        return found
+    shutil.rmtree(entry, ignore_errors=True)
+    return recall(cached_entry(subject, listing.stamp, build))
 
 
 def _subject(source: str, decoder: Decoder, keep: bool) -> list[object]:
-    return ["survey", os.path.realpath(source), decoder, keep]
+    path = os.path.realpath(source)
+    return ["survey", content_key(version=_VERSION, source=path, decoder=decoder, keep=keep)]
 
 
-def _examined(listing: Listing, decoder: Decoder, largest: int) -> Iterator[_Examined | str]:
+def _examine(listing: Listing, decoder: Decoder, row: int) -> _Examined | _Problem:
+    try:
+        with listing.open(row) as file:
+            return _Examined(*decoder(file, listing.region(row)), checksum_of(file))
+    except (UnreadableImage, OSError) as error:
+        return _Problem(str(error), may_pass(error))
+
+
+def _examined(listing: Listing, decoder: Decoder, largest: int) -> Iterator[_Examined | _Problem]:
     """For each file in turn, what it holds or why it cannot be read."""
-
-    def examine(row: int) -> _Examined | str:
-        try:
-            with listing.open(row) as file:
-                return _Examined(*decoder(file, listing.region(row)), checksum_of(file))
-        except UnreadableImage as error:
-            return str(error)
-
+    examine = partial(_examine, listing, decoder)
     depth = decoder.bands * np.dtype(decoder.dtype).itemsize
     at_once = max(1, _BLOCK_BYTES // (max(largest, math.prod(decoder.size)) * depth))
     threads = min(usable_cores(), at_once)
@@ -110,7 +129,7 @@ def _examined(listing: Listing, decoder: Decoder, largest: int) -> Iterator[_Exa
 
 
 def _write_survey(
-    files: Iterator[_Examined | str], decoder: Decoder, entry: Path, kept: IO[bytes] | None
+    files: Iterator[_Examined | _Problem], decoder: Decoder, entry: Path, kept: IO[bytes] | None
 ) -> None:
     """Plain writes: a full disk is then an error, where a memory map would crash the process."""
     blank = Cut(np.zeros(decoder.shape, decoder.dtype), decoder.size, [(0, 0)])
@@ -121,8 +140,11 @@ def _write_survey(
     modes: Counter[str] = Counter()
     for found in files:
         row = len(checksums)
-        if isinstance(found, str):
-            notes["problems"][row], found = found, _Examined(blank, Original(0, 0, "", ""), 0)
+        if isinstance(found, _Problem):
+            notes["problems"][row] = found.reason
+            if found.may_pass:
+                notes["doubtful"][row] = found.reason
+            found = _Examined(blank, Original(0, 0, "", ""), 0)
         else:
             formats[found.original.format] += 1
             modes[found.original.mode] += 1
@@ -130,6 +152,8 @@ def _write_survey(
             notes["reduced"][row] = found.original.bands
         if found.cut.holes:
             notes["holes"][row] = found.cut.holes
+        if found.cut.gaps:
+            notes["gaps"][row] = found.cut.gaps
         checksums.append(found.checksum)
         sizes.append(found.original[:2])
         corners += found.cut.corners

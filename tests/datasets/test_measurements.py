@@ -107,10 +107,10 @@ def test_a_set_on_another_scale_is_pointed_out(tmp_path, messages):
 def test_odd_files_are_named(tmp_path, messages):
     images = list(bands(12, seed=0)[0].astype(np.float32))
     images[3] = images[3][..., :4]
-    images[7][2, 2, 0] = np.nan
+    images[7][..., 0] = np.nan
     assert len(open_images(write_tiffs(tmp_path, images))) == 10
     assert "003.tif (4 channels, where most have 5)" in messages.text
-    assert "007.tif (NaN or infinite values: 1)" in messages.text
+    assert "007.tif (channel 1 holds only NaN or nodata)" in messages.text
 
 
 def test_bands_are_never_dropped_in_silence(tmp_path):
@@ -146,13 +146,6 @@ def test_tiles_cover_each_file_at_its_own_resolution(tmp_path, cache_gb):
 
     centres = open_images(tmp_path, (16, 16), reading=Reading(fit="crop"), cache_gb=cache_gb)
     np.testing.assert_array_equal(raw(centres)[0], files[0][12:28, 8:24])
-
-
-def test_tiles_with_holes_are_left_out_and_counted(tmp_path, messages):
-    scene = np.random.default_rng(0).random((32, 32, 2), np.float32)
-    scene[0, 20] = np.nan
-    assert len(open_images(write_tiffs(tmp_path, [scene]), (16, 16)).each_tile()) == 3
-    assert "NaN or infinite values in 000.tif (1)" in messages.text
 
 
 def test_photographs_can_be_tiled_too(tmp_path):

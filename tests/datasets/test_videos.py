@@ -1,6 +1,8 @@
+import errno
 import struct
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 
@@ -89,6 +91,37 @@ def test_a_phones_video_comes_out_upright(tmp_path, turns):
     path.write_bytes(content)
     assert numbers(frames_of(tmp_path)).tolist() == list(range(20))
     assert inspect(tmp_path)["widths"]["max"] == 64
+
+
+@pytest.mark.parametrize("matrix", [(-1, 0, 0, 1), (1, 0, 0, -1), (0, 1, 1, 0), (0, -1, -1, 0)])
+def test_a_mirror_in_the_display_matrix_is_followed(tmp_path, matrix):
+    """The stored point (x, y) is shown at (ax + cy, bx + dy)."""
+    a, b, c, d = matrix
+    shown = np.kron(np.arange(8).reshape(2, 4) * 30, np.ones((8, 8))).astype(np.uint8)
+    stored = shown[::d, ::a] if a else shown[::b, ::c].T
+    path = write_video(tmp_path / "a.mp4", np.tile(stored[..., None], (20, 1, 1, 3)))
+    content = bytearray(path.read_bytes())
+    start = content.index(b"tkhd") + 44
+    content[start : start + 20] = struct.pack(">5i", *(v << 16 for v in (a, b, 0, c, d)))
+    path.write_bytes(content)
+    found = frames_of(tmp_path, [0, 17])[:, 4::8, 4::8, 0]
+    np.testing.assert_allclose(found, [shown[4::8, 4::8]] * 2, atol=10)
+
+
+def test_a_refusal_that_passes_is_not_remembered(tmp_path, monkeypatch):
+    for name in "abc":
+        write_video(tmp_path / f"{name}.mp4", counting(20))
+    opened = av.open
+
+    def refusing(file, *arguments, **options):
+        if str(getattr(file, "name", file)).endswith("b.mp4"):
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return opened(file, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(av, "open", refusing)
+        assert open_videos(tmp_path, SIZE).skipped == {"b.mp4": "Permission denied"}
+    assert len(open_videos(tmp_path, SIZE)) == 3
 
 
 def test_odd_sizes_wide_pixels_and_red(tmp_path):

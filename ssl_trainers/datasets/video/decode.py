@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssl_trainers.datasets.decode import MAX_PIXELS, Original, UnreadableImage, decode
-from ssl_trainers.datasets.decoder import Shape
+from ssl_trainers.datasets.decode import MAX_PIXELS, Original, UnreadableImage
+from ssl_trainers.datasets.decoder import Decoder, Shape
 from ssl_trainers.datasets.listing import is_clutter, is_image_name
 
 # The frame's place among those decoded, its timestamp, and the checksum of its pixels.
@@ -130,8 +130,10 @@ class VideoFile:
                     raise UnreadableVideo(f"larger than {MAX_PIXELS:,} pixels")
                 stream.codec_context.thread_count = 1  # videos are decoded side by side
                 yield stream
+        except MemoryError:  # the machine's fault, though FFmpeg's own is an FFmpegError too
+            raise
         except (av.FFmpegError, OSError) as error:
-            raise UnreadableVideo(error.strerror or type(error).__name__) from None
+            raise UnreadableVideo(error.strerror or type(error).__name__) from error
 
 
 class FrameFolder:
@@ -159,9 +161,12 @@ class FrameFolder:
 
     def _decode(self, number: int, shape: Shape) -> tuple[np.ndarray, Original]:
         try:
-            return decode(self.files[number].read_bytes(), shape[:2], shape[2])
+            with self.files[number].open("rb") as file:
+                # Frames that were each scaled by their own bits would flicker.
+                frame, original = Decoder(shape[:2], shape[2], full_range=True)(file)
         except (OSError, UnreadableImage) as error:
-            raise UnreadableVideo(f"{self.files[number].name}: {error}") from None
+            raise UnreadableVideo(f"{self.files[number].name}: {error}") from error
+        return frame.image, original
 
 
 class _Converter:
@@ -171,6 +176,7 @@ class _Converter:
         from av.video.reformatter import VideoReformatter
 
         self._stream, self._size, self._scaler = stream, shape[:2], VideoReformatter()
+        self._is_mirrored: bool | None = None
 
     def __call__(self, frame: Any) -> np.ndarray:
         shown, turns = _shown_size(self._stream, frame), _quarter_turns(frame)
@@ -179,7 +185,9 @@ class _Converter:
         stored = (height, width) if turns % 2 else (width, height)
         rgb = self._scaler.reformat(frame, *stored, "rgb24", interpolation="BILINEAR", threads=1)
         top, left = (height - self._size[0]) // 2, (width - self._size[1]) // 2
-        upright = np.rot90(rgb.to_ndarray(), turns)
+        if self._is_mirrored is None:  # asked once, as side data keeps its frame in memory
+            self._is_mirrored = _is_mirrored(frame)
+        upright = np.rot90(rgb.to_ndarray()[:: -1 if self._is_mirrored else 1], turns)
         return upright[top : top + self._size[0], left : left + self._size[1]].copy()
 
 
@@ -213,6 +221,18 @@ def _rate(stream: Any) -> float:
 def _quarter_turns(frame: Any) -> int:
     """Anticlockwise, as a player turns the frame."""
     return round(frame.rotation / 90) % 4
+
+
+def _is_mirrored(frame: Any) -> bool:
+    """Tell whether the rows are to be reversed before the frame is turned.
+
+    FFmpeg's rotation follows from where the display matrix sends the x axis. If the determinant is
+    negative, the y axis points the other way than that rotation would have it.
+    """
+    if (stored := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return False
+    a, b, _, c, d = np.frombuffer(stored, np.int32)[:5].tolist()
+    return a * d < b * c
 
 
 def _shown_size(stream: Any, frame: Any) -> tuple[int, int]:

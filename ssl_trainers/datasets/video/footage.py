@@ -1,8 +1,11 @@
 """The frames of all videos of a listing: scanned once, then read from the cache or sought."""
 
 import json
+import os
+import shutil
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any, BinaryIO
@@ -12,13 +15,16 @@ import numpy as np
 from ssl_trainers.console import log, with_progress
 from ssl_trainers.cores import usable_cores
 from ssl_trainers.datasets.cache import cached_entry, entry_path
+from ssl_trainers.datasets.decode import may_pass
 from ssl_trainers.datasets.decoder import Shape
 from ssl_trainers.datasets.listing import digest, file_stamp
 from ssl_trainers.datasets.video.decode import MARK, UnreadableVideo, open_video
 from ssl_trainers.datasets.video.sources import VideoListing
 from ssl_trainers.errors import DataChanged
+from ssl_trainers.keys import content_key
 
 _LONGEST_SKIP = 64  # frames; past a longer gap, seeking is cheaper than decoding on
+_VERSION = 2  # raise it when the notes, or the frames that a video decodes to, change
 
 
 class Footage:
@@ -90,12 +96,26 @@ class Scan:
         return entry_path(self._subject(True), self._stamp).is_dir()
 
     def entry(self, keep_pixels: bool) -> Path:
-        return cached_entry(
-            self._subject(keep_pixels), self._stamp, lambda e: self._write(e, keep_pixels)
-        )
+        """Scan, or recall the last scan unless a video that the system refused can now be read."""
+        subject, build = self._subject(keep_pixels), partial(self._write, keep_pixels=keep_pixels)
+        entry = cached_entry(subject, self._stamp, build)
+        notes = json.loads((entry / "notes.json").read_text())
+        if not any(note.get("may_pass") and self._reads(row) for row, note in enumerate(notes)):
+            return entry
+        shutil.rmtree(entry, ignore_errors=True)
+        return cached_entry(subject, self._stamp, build)
+
+    def _reads(self, row: int) -> bool:
+        try:
+            with open(os.devnull, "wb") as nowhere:
+                return bool(self._write_one(row, nowhere, keep_pixels=False))
+        except UnreadableVideo:
+            return False
 
     def _subject(self, keep_pixels: bool) -> list[object]:
-        return ["videos", Path(self.source).resolve(), self.shape, self.rate, keep_pixels]
+        source, shape, rate = Path(self.source).resolve(), self.shape, self.rate
+        key = content_key(version=_VERSION, source=source, shape=shape, rate=rate, keep=keep_pixels)
+        return ["videos", key]
 
     def _write(self, entry: Path, keep_pixels: bool) -> None:
         count = len(self.listing.names)
@@ -108,7 +128,7 @@ class Scan:
                     return self._write_one(row, file, keep_pixels)
             except UnreadableVideo as error:
                 path.unlink()
-                return {"problem": str(error)}
+                return {"problem": str(error), "may_pass": may_pass(error)}
 
         pool = ThreadPoolExecutor(usable_cores())
         try:

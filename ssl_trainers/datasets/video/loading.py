@@ -15,6 +15,7 @@ from ssl_trainers.datasets.loading import (
     default_size,
     report_skipped,
 )
+from ssl_trainers.datasets.pixel_warnings import warn_of_cropping
 from ssl_trainers.datasets.sets import number_classes
 from ssl_trainers.datasets.video.clips import ActionClips
 from ssl_trainers.datasets.video.decode import USUAL_RATE, Header, UnreadableVideo, open_video
@@ -75,6 +76,9 @@ def scan_videos(
     has_room = scan.is_cached() or needed < shutil.disk_usage(cache_folder()).free / 2
     footage = Footage(scan, cached=needed < cache_gb * 1e9 and has_room)
     rows = np.flatnonzero(footage.lengths >= frames)
+    shown = np.array([(footage.notes[row]["height"], footage.notes[row]["width"]) for row in rows])
+    remedy = "Give an --image-size with a height and a width."
+    warn_of_cropping(source, [listing.names[row] for row in rows], shown, size, remedy=remedy)
     return VideoSet(
         source=source,
         pixels=footage,
