@@ -23,7 +23,7 @@ _RESULTS = "results.json"
 _LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".h5")
 
 
-def results_folder(out: PathLike, command: str = "", inputs: Iterable[object] = ()) -> Path:
+def results_folder(out: PathLike, command: str, inputs: Iterable[object] = ()) -> Path:
     """Check the folder `out`, which may hold other files if `command` would replace none.
 
     `inputs` are the command's arguments that it reads; any that is not a path is passed over.
