@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import os
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -36,7 +37,7 @@ class Parser(argparse.ArgumentParser):
             close = difflib.get_close_matches(word, self._option_string_actions, 1, 0.7)
             kind = "flag" if word.startswith("-") else "argument"
             self.error(f"Unknown {kind} {word}" + (f"; the nearest is {close[0]}" if close else ""))
-        return vars(values)
+        return {name: _with_home(value) for name, value in vars(values).items()}
 
     def add_data(self, flag: str, purpose: str, required: bool = True) -> None:
         self.add_argument(flag, required=required, metavar="DATA", help=purpose)
@@ -70,6 +71,13 @@ class Parser(argparse.ArgumentParser):
             group.add_argument(
                 f"--no-{flag[2:]}", action="store_false", dest=field.name, help=argparse.SUPPRESS
             )
+
+
+def _with_home(value: Any) -> Any:
+    """A shell leaves `~` as it is in `--out=~/run`, and within quotes."""
+    if isinstance(value, list):
+        return list(map(_with_home, value))
+    return os.path.expanduser(value) if isinstance(value, str) else value
 
 
 def _metavar(field: "Field") -> str:

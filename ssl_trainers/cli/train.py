@@ -9,13 +9,14 @@ from typing import Any
 from ssl_trainers.api.training import run_folder_of, train
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.diagnosis import RANK_TAG, SPREAD_TAG
-from ssl_trainers.core.layering import layered, literal
+from ssl_trainers.core.layering import layered
 from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.engines.startup import BACKENDS, choose_backend, prepare
 from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.watching import PROBE_SIZE_TAG, PROBE_TAG
 from ssl_trainers.plug_ins import is_dotted
 from ssl_trainers.trainers.registry import METHODS, find_method
+from ssl_trainers.yaml_text import literal
 
 _NESTED = re.compile(r"--([\w-]+)((?:/[\w-]+)+)(?:=(.*))?", re.DOTALL)
 

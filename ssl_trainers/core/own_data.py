@@ -21,7 +21,7 @@ def as_source(data: Data, settings: Mapping[str, Any]) -> Any:
     if not isinstance(data, str | os.PathLike):
         keys = {name: settings[name] for name in ("image_key", "label_key") if settings.get(name)}
         return os.fspath(store(data, **keys))
-    return data if not data or _names_code(data) else os.path.abspath(data)
+    return data if not data or _names_code(data) else os.path.abspath(os.path.expanduser(data))
 
 
 def own_data(source: PathLike, config: Config) -> PathLike:

@@ -9,7 +9,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
 
 from ssl_trainers.console import log
@@ -18,6 +17,7 @@ from ssl_trainers.core.migrations import with_unstated_settings
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.files import PathLike, json_in, write_text
+from ssl_trainers.yaml_text import InvalidYaml, dump, load_record
 
 FORMAT_VERSION = 1
 _PACKAGES = ("ssl-trainers", "keras", "tensorflow", "jax", "numpy", "pillow", "tifffile")
@@ -72,13 +72,13 @@ class RunFolder:
             problem = "has no config.yaml" if self.path.exists() else "does not exist"
             raise UserError(f"{self.path} {problem}. Name a folder that 'train' wrote.")
         try:
-            return parse_record(yaml.safe_load(self.config_file.read_bytes()), self.path)
-        except yaml.YAMLError:
+            return parse_record(load_record(self.config_file), self.path)
+        except InvalidYaml:
             raise _not_a_run(self.path) from None
 
     def write(self, record: Record) -> None:
         content = {"format_version": FORMAT_VERSION, **dataclasses.asdict(record)}
-        write_text(self.config_file, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+        write_text(self.config_file, dump(content))
 
     def metrics(self) -> list[dict[str, Any]]:
         """The logged steps, but for damaged lines and one that is still being written."""

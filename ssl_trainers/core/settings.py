@@ -15,6 +15,7 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from ssl_trainers.errors import UserError
 from ssl_trainers.plug_ins import is_dotted
+from ssl_trainers.yaml_text import literal
 
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 _LIMITS = ("at_least", "above", "at_most", "below")
@@ -72,11 +73,9 @@ class Field:
         plain = _plain(value)
         if self.is_list and not isinstance(plain, list):
             plain = [plain]
-        parser = ArgumentParser(exit_on_error=False)
-        parser.add_argument("--value", type=self.kind)
         try:
-            parsed = parser.parse_object({"value": plain}).value
-        except ArgumentError:
+            parsed = _checked(_typed(plain, self.kind), self.kind)
+        except (ArgumentError, ValueError):
             parsed = None
         items = parsed if self.is_list and parsed is not None else [parsed]
         if not all(item is not None and self._within_limits(item) for item in items):
@@ -98,8 +97,8 @@ class Field:
         kind = typing.get_args(self.kind)[0] if self.is_list else self.kind
         words = ""
         if typing.get_origin(kind) is typing.Union:  # a number, or some words
-            kind, literal = typing.get_args(kind)
-            words = f"{', '.join(typing.get_args(literal))} or "
+            kind, names = typing.get_args(kind)
+            words = f"{', '.join(typing.get_args(names))} or "
         limits = [
             f"{name.replace('_', ' ')} {limit}"
             for name, limit in self.notes.items()
@@ -158,6 +157,33 @@ def refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
             close = difflib.get_close_matches(name, known, 1)
             remedy = f"Did you mean {flag(close[0])}?" if close else "--help lists the settings."
             raise UserError(f"Unknown setting '{name}'. {remedy}")
+
+
+def _typed(value: Any, kind: Any) -> Any:
+    """Read text as YAML 1.2. jsonargparse would follow YAML 1.1, in which 1:30 is 90."""
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    if kind is str:
+        return str(value) if type(value) is int else value  # as in `devices: 0`
+    if origin in (tuple, list) and isinstance(value, list) and inner:
+        kinds = inner if len(inner) == len(value) and ... not in inner else inner[:1] * len(value)
+        return list(map(_typed, value, kinds))
+    if dict in (origin, kind):
+        value = literal(value) if isinstance(value, str) else value
+        if inner and isinstance(value, dict):
+            return {key: _typed(item, inner[1]) for key, item in value.items()}
+    elif isinstance(value, str) and {int, float} & {kind, *inner} and str not in inner:
+        if ":" in value:
+            raise ValueError(value)
+        return literal(value)
+    return value
+
+
+def _checked(value: Any, kind: Any) -> Any:
+    if kind == dict[str, Any] and isinstance(value, dict):
+        return value  # jsonargparse would read the text within it as YAML once more
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--value", type=kind)
+    return parser.parse_object({"value": value}).value
 
 
 def _plain(value: Any) -> Any:

@@ -1,14 +1,15 @@
 """Which joints a pose has, and what is known of each."""
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 
 from ssl_trainers.errors import UserError, first_few
+from ssl_trainers.yaml_text import dump, load, read_limited
 
 # A joint's kind decides how often estimators get it wrong, and in which way.
 KINDS = ("nose", "face", "shoulder", "arm", "hip", "knee", "ankle", "ignored")
@@ -66,8 +67,8 @@ class Skeleton:
     @classmethod
     def parse(cls, text: str, origin: str = "--joints") -> "Skeleton":
         try:
-            joints = {str(name): dict(entry) for name, entry in yaml.safe_load(text).items()}
-        except (AttributeError, TypeError, ValueError, yaml.YAMLError):
+            joints = {str(name): dict(entry) for name, entry in load(text, origin).items()}
+        except (AttributeError, TypeError, ValueError):
             joints = {}
         if not joints:
             raise UserError(
@@ -89,9 +90,9 @@ class Skeleton:
 def skeleton_text(source: str) -> str:
     """The checked YAML of a preset or a file."""
     if is_preset(source):
-        return yaml.safe_dump(_PRESETS[source.lower()], sort_keys=False, default_flow_style=None)
+        return dump(_PRESETS[source.lower()], inline_leaves=True)
     try:
-        text = Path(source).read_text("utf-8-sig")
+        text = re.sub(r"\r\n?", "\n", read_limited(Path(source)).decode("utf-8-sig"))
     except (OSError, UnicodeDecodeError):
         raise UserError(
             f"--skeleton {source} cannot be read. Give {', '.join(_PRESETS)} or a UTF-8 YAML file."
@@ -110,7 +111,7 @@ def _fault(name: str, entry: dict[str, Any], joints: Description) -> str | None:
     if str(entry.get("kind")).lower() not in KINDS:
         return f"needs a kind: {', '.join(KINDS)}"
     try:
-        sigma = float(entry["sigma"])  # YAML takes 1e-2 for text
+        sigma = float(entry["sigma"])
     except (KeyError, TypeError, ValueError):
         sigma = 0
     if not 0 < sigma < math.inf:

@@ -3,10 +3,19 @@
 import h5py
 import numpy as np
 import pytest
-import yaml
 from PIL import Image
 
-from ssl_trainers import Hook, UserError, check, convert_range, embed, features, resume, train
+from ssl_trainers import (
+    Hook,
+    UserError,
+    check,
+    convert_range,
+    embed,
+    features,
+    resume,
+    train,
+    yaml_text,
+)
 from ssl_trainers.cli.main import main
 from ssl_trainers.core.run_folder import RunFolder
 from ssl_trainers.datasets.items import store
@@ -27,7 +36,7 @@ def test_one_file_names_everything_and_the_stored_one_repeats_the_run(tmp_path, 
         "batch_size": "{options/count}",
         "steps": 9,
     }
-    (tmp_path / "base.yaml").write_text(yaml.safe_dump(base))
+    (tmp_path / "base.yaml").write_text(yaml_text.dump(base))
     (tmp_path / "short.yaml").write_text("steps: 2")
     files, run = [f"{tmp_path}/{name}.yaml" for name in ("base", "short")], tmp_path / "run"
     command = ["train", "--config", *files, "--out", str(run), "--options/network/channels", "6"]
