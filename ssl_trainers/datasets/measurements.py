@@ -1,5 +1,6 @@
 """A file's values as they are stored: every channel, at full depth. Also its header alone."""
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,9 @@ _PNG_MARK = b"\x89PNG"
 _PNG_DEPTH = slice(24, 26)  # in its header: bits per value, then the colour type
 _DEEP_PNGS = {b"\x10\0": 1, b"\x10\2": 3}  # channels; transparency marks a picture
 _READ_AHEAD = 32 << 20  # compressed bytes
+
+# tifffile complains of usual nodata values, such as -3.4e38, at every opening. We parse the tag.
+logging.getLogger("tifffile").addFilter(lambda record: "GDAL_NODATA" not in record.getMessage())
 
 
 class Stored(NamedTuple):

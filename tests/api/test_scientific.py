@@ -69,10 +69,10 @@ def test_inspect_names_files_with_other_channels_or_nan(tmp_path):
     images = list(bands(4, seed=0, side=32)[0].astype(np.float32))
     images[1], images[2][0, 0], images[3][:] = images[1][..., :4], np.nan, np.nan
     found = inspect(write_tiffs(tmp_path, images), image_size=16)
-    assert found["skipped_tiles"] == {"002.tif": 1}
+    assert (found["skipped_tiles"], found["filled_values"]) == ({}, {"002.tif": 5})
     assert found["skipped"] == {
         "001.tif": "4 channels, where most have 5",
-        "003.tif": "NaN or infinite values: 5,120",
+        "003.tif": "channel 1 holds only NaN or nodata",
     }
 
 

@@ -26,6 +26,7 @@ def write_geotiff(path, values, nodata, photometric="minisblack"):
     [
         ("float32", -9999, "-9999"),
         ("float32", np.finfo("f4").min, "-3.40282346638529e+38"),
+        ("float32", -3.4e38, "-3.4e+38"),
         ("float32", -999.9, "-999.9"),
         ("float32", np.nan, "nan"),
         ("float64", np.nan, None),
@@ -48,6 +49,7 @@ def test_gaps_change_neither_levels_nor_other_values(
     expected[3, :, :2] = TILES[3, :, 2:].mean(axis=(0, 1))
     np.testing.assert_allclose(raw(images), expected, atol=1e-4 if dtype[0] == "f" else 0.5)
     assert "03.tif (128)" in messages.text
+    assert "GDAL_NODATA" not in messages.text
 
 
 def test_bytes_have_gaps_only_as_measurements(tmp_path):
