@@ -9,39 +9,20 @@ import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from PIL import Image, PngImagePlugin
 
+from ssl_trainers.datasets.own_outputs import command_of
 from ssl_trainers.files import json_in
 
 Recogniser = Callable[[Path], bool]
 _HEAD_BYTES = 4096
 
 
-class FolderContents(NamedTuple):
-    patterns: tuple[str, ...]  # match the names that the command replaces
-    keys: tuple[str, ...]  # of its results.json
-    has_pictures: bool = True
-
-
-FOLDERS = {  # A results.json belongs to the first command whose keys it has.
-    "compare": FolderContents(("report.html", "report-paper"), ("ranking", "winner")),
-    "transfer": FolderContents(
-        ("confusion.p[nd][gf]", "test-confusion.p[nd][gf]", "retrieval.png"),
-        ("run", "protocol", "checkpoint_step"),
-    ),
-    "inspect": FolderContents(("montage.png",), ("images", "classes", "skipped")),
-    "rank": FolderContents(("matches.json", "matches.png"), ("mAP", "CMC", "excluder")),
-    "score": FolderContents((), ("fid", "kid", "real", "fake"), has_pictures=False),
-    "evaluate": FolderContents(("confusion.p[nd][gf]",), ("test_images", "checkpoint_step")),
-}
-
-
 def author_of(results: Path) -> str | None:
     """Name the command that wrote this results.json."""
-    content = json_in(results)
-    return next((name for name, kind in FOLDERS.items() if _has_keys(content, kind.keys)), None)
+    return command_of(json_in(results))
 
 
 def description_of(path: Path) -> Path:

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from ssl_trainers.console import log
-from ssl_trainers.datasets.archive import refuse_bomb
 from ssl_trainers.datasets.cutting import rounded_to
 from ssl_trainers.datasets.gaps import filled
+from ssl_trainers.datasets.labels import classes_of
 from ssl_trainers.datasets.listing import NO_CLASS, class_name
+from ssl_trainers.datasets.members import refuse_bomb
 from ssl_trainers.datasets.ranges import convert_range
 from ssl_trainers.errors import UserError, first_few
 
@@ -144,7 +145,7 @@ def class_names(
         )
     labels = labels.ravel()
     if labels.dtype.kind in "SU":
-        return [class_name(str(label)) for label in labels.astype(str)]
+        return classes_of(labels.astype(str).tolist(), path)
     if not (np.isfinite(labels).all() and np.array_equal(labels, np.rint(labels))):
         raise UserError(f"'labels' in {path} are not whole numbers. Mark unlabelled rows with -1.")
     if names is not None and labels.max() >= names.size:

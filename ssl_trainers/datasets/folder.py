@@ -1,32 +1,41 @@
 """A folder, searched to any depth."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from ssl_trainers.datasets.clutter import Search, without_thumbnails
 from ssl_trainers.datasets.listing import (
     Listing,
     classes_from_folders,
     digest,
     file_stamp,
     images_among,
-    is_clutter,
 )
 from ssl_trainers.errors import UserError
 
 
 def list_folder(root: Path) -> Listing:
-    names = images_among(walk(root))
+    names = without_thumbnails(images_among(find_files(root)), str(root))
     return list_files(root, names, classes_from_folders(names, str(root), archive=False))
 
 
-def find_files(root: Path, is_wanted: Callable[[str], bool]) -> list[str]:
-    """Relative paths, sorted."""
-    return sorted(filter(is_wanted, walk(root)))
+def find_files(root: Path) -> list[str]:
+    """Relative paths, sorted. What is left out is reported."""
+    names = sorted(_file_names(search := Search(str(root)), str(root), "", ()))
+    search.report()
+    return names
 
 
 def walk(root: Path) -> Iterator[str]:
-    return _file_names(str(root), "", ())
+    """The same paths one at a time, and without a report."""
+    return _file_names(Search(str(root)), str(root), "", ())
+
+
+def missing_source(path: Path) -> UserError:
+    if path.is_symlink():
+        return UserError(f"{path} is a link to {path.readlink()}, which is not there. Repair it.")
+    return UserError(f"{path} does not exist. Check the path.")
 
 
 def list_files(root: Path, names: list[str], classes: list[str]) -> Listing:
@@ -40,25 +49,24 @@ def list_files(root: Path, names: list[str], classes: list[str]) -> Listing:
     )
 
 
-def _file_names(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+def _file_names(
+    search: Search, folder: str, prefix: str, ancestors: tuple[str, ...]
+) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in ancestors:  # a link that leads back up
         return
     try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if is_clutter(entry.name):
-                    continue
-                if not entry.is_dir():
-                    yield prefix + entry.name
-                elif not _is_run_folder(entry.path):
-                    yield from _file_names(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
-    except PermissionError as error:
+        with os.scandir(folder) as scanned:
+            entries = {entry.name: entry for entry in scanned}
+    except OSError as error:
         raise UserError(
             f"{folder} cannot be listed ({error.strerror}). Allow reading it."
         ) from None
-
-
-def _is_run_folder(folder: str) -> bool:
-    """A run kept inside its own data folder must not train on its montages."""
-    return os.path.isfile(f"{folder}/config.yaml") and os.path.isdir(f"{folder}/checkpoints")
+    for name in search.wanted(prefix, entries, lambda name: Path(folder, name).read_bytes()):
+        if (entry := entries[name]).is_symlink() and not os.path.exists(entry):
+            search.note_broken_link(prefix + name, os.readlink(entry))
+            yield prefix + name
+        elif entry.is_dir():
+            yield from _file_names(search, entry.path, f"{prefix}{name}/", (*ancestors, real))
+        else:
+            yield prefix + name

@@ -23,7 +23,8 @@ from ssl_trainers.datasets.arrays import class_names, images_and_classes, requir
 from ssl_trainers.datasets.cache import cache_folder, cached_entry, explaining_cache_errors
 from ssl_trainers.datasets.decode import as_viewed
 from ssl_trainers.datasets.eviction import ARRAYS
-from ssl_trainers.datasets.listing import NO_CLASS, Listing, class_name, digest
+from ssl_trainers.datasets.labels import classes_of
+from ssl_trainers.datasets.listing import NO_CLASS, Listing, digest
 from ssl_trainers.errors import UserError, first_few
 
 INDEX = "index_"
@@ -76,6 +77,8 @@ def item_annotations(source: str) -> dict[str, Any]:
 
 def _store_arrays(arrays: Mapping[str, Any]) -> Path:
     plain = {name: np.asarray(values) for name, values in arrays.items()}
+    if (labels := plain.get("labels")) is not None and labels.dtype == object and labels.ndim == 1:
+        plain["labels"] = np.array([NO_CLASS if label is None else str(label) for label in labels])
     plain = {
         name: v.astype(str) if v.dtype == object and v.ndim == 1 else v for name, v in plain.items()
     }
@@ -154,7 +157,7 @@ def _as_file(image: Any, index: int) -> bytes:
 
 def _classes(labels: list[Any], names: Any) -> list[str]:
     if any(isinstance(label, str) for label in labels):
-        return [NO_CLASS if label is None else class_name(str(label)) for label in labels]
+        return classes_of([NO_CLASS if one is None else str(one) for one in labels], "the data set")
     if any(np.size(label) != 1 for label in labels):
         raise UserError("An example has several values as its label. Give one number or name.")
     numbers = np.array([-1 if label is None else np.asarray(label).item() for label in labels])

@@ -25,6 +25,15 @@ VIDEO_SUFFIXES = (
 )  # fmt: skip
 NO_CLASS = ""
 
+_CLUTTER = re.compile(
+    r"__MACOSX|Network Trash Folder|Temporary Items|TheVolumeSettingsFolder"  # macOS
+    r"|\$RECYCLE\.BIN|(?-i:RECYCLER)|System Volume Information|FOUND\.\d{3}"  # Windows
+    r"|AlbumArt(Small|_\{.*\}_(Small|Large))\.jpg"  # Windows Media Player
+    r"|@eaDir|@tmp|@Recycle|@Recently-Snapshot|@__thumb|@Transcode"  # Synology and QNAP
+    r"|#recycle|[#~]snapshot|lost\+found|__pycache__|_vti_cnf"  # file servers and tools
+    r"|.*\.lrdata|CaptureOne",  # the previews of photo editors
+    re.IGNORECASE,
+)
 _TRAINING_SPLIT = re.compile(r"train(ing)?[-_ ]?(set|data|images|\d*)", re.IGNORECASE)
 _HELD_OUT_SPLIT = re.compile(
     r"(val|valid|validation|test|testing)[-_ ]?(set|data|images|\d*)", re.IGNORECASE
@@ -55,8 +64,8 @@ class Listing:
 
 
 def is_clutter(component: str) -> bool:
-    """Hidden files and folders, and what macOS adds to archives."""
-    return component.startswith(".") or component == "__MACOSX"
+    """Hidden files and folders, and what other software keeps among pictures."""
+    return component.startswith(".") or bool(_CLUTTER.fullmatch(component))
 
 
 def is_image_name(name: str) -> bool:

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
-from ssl_trainers.datasets.archive import TAR_SUFFIXES, find_archive, list_archive, list_shards
-from ssl_trainers.datasets.folder import find_files, list_folder
+from ssl_trainers.datasets.archive import find_archive, list_archive, list_shards
+from ssl_trainers.datasets.folder import list_folder, missing_source, walk
 from ssl_trainers.datasets.items import is_items, list_items
 from ssl_trainers.datasets.listing import IMAGE_SUFFIXES, Listing, is_clutter, is_video_name
 from ssl_trainers.datasets.manifest import MANIFEST_SUFFIXES, list_manifest
+from ssl_trainers.datasets.tar import TAR_SUFFIXES
 from ssl_trainers.errors import UserError, first_few
 from ssl_trainers.files import PathLike
 
@@ -19,7 +20,7 @@ def list_source(source: str, image_root: PathLike | None = None) -> Listing:
         raise UserError("The path of the data is empty. Name a folder or a file.")
     listing = _list(Path(source), Path(image_root) if image_root else None)
     if not listing.names:
-        if Path(source).is_dir() and find_files(Path(source), is_video_name):
+        if Path(source).is_dir() and any(map(is_video_name, walk(Path(source)))):
             raise UserError(f"{source} holds videos, not images. Use video-speed or its runs.")
         raise UserError(
             f"{source} holds no images. Name a place with {first_few(IMAGE_SUFFIXES, 8)} files."
@@ -46,7 +47,7 @@ def _list(path: Path, image_root: Path | None) -> Listing:
         )
     if path.name.lower().endswith(TAR_SUFFIXES) and any(mark in str(path) for mark in "{*?"):
         return list_shards(_shards_matching(str(path)))
-    raise UserError(f"{path} does not exist. Check the path.")
+    raise missing_source(path)
 
 
 def _shards_in(folder: Path) -> list[Path]:

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from ssl_trainers.api.earlier_outputs import signature
-from ssl_trainers.api.outputs import MARKER, results_file, results_folder, results_picture
+from ssl_trainers.api.outputs import results_file, results_folder, results_picture
+from ssl_trainers.datasets.own_outputs import MARKER
 from ssl_trainers.errors import UserError
 from ssl_trainers.files import atomic_path, write_json, write_png
 

@@ -9,8 +9,7 @@ import pytest
 from PIL import Image
 
 from ssl_trainers import UserError
-from ssl_trainers.datasets import archive as archives
-from ssl_trainers.datasets import survey
+from ssl_trainers.datasets import members, survey
 from ssl_trainers.datasets.loading import open_images
 from tests.helpers import CLASSES, finish, start, stripes, write_folder
 
@@ -181,7 +180,7 @@ def test_wrong_extensions_and_linked_files_in_a_folder_that_is_left_as_it_is(fol
 
 @pytest.mark.parametrize("kind", ["zip", "gztar"])
 def test_an_archive_that_unpacks_too_far_is_refused(folder, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(archives, "_ALWAYS_UNPACKED", 0)
+    monkeypatch.setattr(members, "_ALWAYS_UNPACKED", 0)
     (folder / "zeros.png").write_bytes(bytes(20_000_000))
     with pytest.raises(UserError, match="past the limit"):
         open_images(shutil.make_archive(tmp_path / "bomb", kind, folder))

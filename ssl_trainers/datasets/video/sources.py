@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ssl_trainers.console import log
 from ssl_trainers.datasets.archive import ARCHIVE_SUFFIXES
-from ssl_trainers.datasets.folder import find_files, walk
+from ssl_trainers.datasets.clutter import without_thumbnails
+from ssl_trainers.datasets.folder import find_files, missing_source, walk
 from ssl_trainers.datasets.listing import (
     VIDEO_SUFFIXES,
     class_name,
@@ -73,7 +74,7 @@ def list_videos(source: str, image_root: PathLike | None = None) -> VideoListing
             "a .txt split list or a .csv manifest."
         )
     else:
-        raise UserError(f"{path} does not exist. Check the path.")
+        raise missing_source(path)
     if not listing.names:
         raise UserError(
             f"{source} holds no videos. Name a place with {first_few(VIDEO_SUFFIXES, 7)} files, "
@@ -84,10 +85,13 @@ def list_videos(source: str, image_root: PathLike | None = None) -> VideoListing
 
 def _list_folder(folder: Path) -> VideoListing:
     """Beside video files, images are thumbnails, not frames."""
-    names = find_files(folder, is_video_name)
+    files = find_files(folder)
+    names = list(filter(is_video_name, files))
     if not names and _hmdb_files(folder):
         raise UserError(f"{folder} holds several splits. Name one, such as {folder / 'train1'}.")
-    if not names and (frames := find_files(folder, is_image_name)):
+    if not names and (
+        frames := without_thumbnails(list(filter(is_image_name, files)), str(folder))
+    ):
         names = sorted({posixpath.dirname(name) or "." for name in frames})
         log.info(f"{folder} has no video files, so each folder of images counts as a video")
     return VideoListing(folder, names, classes_from_folders(names, str(folder), archive=False))

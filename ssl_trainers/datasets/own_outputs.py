@@ -1,0 +1,52 @@
+"""How to tell the folders and pictures that our commands wrote from the data around them."""
+
+import json
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+MARKER = ".ssl-trainers.json"  # tells a listing of data to pass over the folder
+RESULTS = "results.json"
+
+
+class FolderContents(NamedTuple):
+    patterns: tuple[str, ...]  # match the names that the command replaces
+    keys: tuple[str, ...]  # of its results.json
+    has_pictures: bool = True
+
+
+FOLDERS = {  # A results.json belongs to the first command whose keys it has.
+    "compare": FolderContents(("report.html", "report-paper"), ("ranking", "winner")),
+    "transfer": FolderContents(
+        ("confusion.p[nd][gf]", "test-confusion.p[nd][gf]", "retrieval.png"),
+        ("run", "protocol", "checkpoint_step"),
+    ),
+    "inspect": FolderContents(("montage.png",), ("images", "classes", "skipped")),
+    "rank": FolderContents(("matches.json", "matches.png"), ("mAP", "CMC", "excluder")),
+    "score": FolderContents((), ("fid", "kid", "real", "fake"), has_pictures=False),
+    "evaluate": FolderContents(("confusion.p[nd][gf]",), ("test_images", "checkpoint_step")),
+}
+
+
+def command_of(results: Any) -> str | None:
+    """Name the command whose results.json has this content."""
+    keys = set(results) if isinstance(results, dict) else set()
+    return next((name for name, kind in FOLDERS.items() if keys.issuperset(kind.keys)), None)
+
+
+def is_own_folder(entries: Collection[str]) -> bool:
+    """Whether a folder with these entries is a run, or has been marked as a command's output."""
+    return MARKER in entries or ("config.yaml" in entries and "checkpoints" in entries)
+
+
+def own_entries(entries: Collection[str], read: Callable[[str], bytes]) -> list[str]:
+    """What a command wrote in a folder without a marker, which may hold examples too."""
+    command = None
+    if RESULTS in entries:
+        with suppress(OSError, ValueError, RecursionError):
+            command = command_of(json.loads(read(RESULTS)))
+    if command is None:
+        return []
+    patterns = FOLDERS[command].patterns
+    return [name for name in entries if any(fnmatchcase(name, one) for one in patterns)]
