@@ -94,7 +94,7 @@ def _places(inputs: Iterable[object]) -> list[Path]:
     """Links are followed, and a path that leads into an archive stands for the archive."""
     places = []
     for one in inputs:
-        if one and isinstance(one, str | os.PathLike):
+        if isinstance(one, str | os.PathLike) and one:
             path = Path(os.path.realpath(one))
             found = _nearest(path)
             places += [found] if found == path or found.is_file() else []

@@ -23,9 +23,9 @@ def write_report(runs: PathLike | Sequence[PathLike], out: PathLike) -> Path:
     folders = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
     if not folders:
         raise UserError("Name at least one run to report on.")
-    page = results_file(out, "report", folders)
-    if page.suffix.lower() not in (".html", ".htm"):
+    if Path(out).suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {out} is to be a web page. End its name in .html.")
+    page = results_file(out, "report", folders)
     contents = gather([Path(folder) for folder in folders])
     plots = Plots.of(contents)
     _require_free(paper_folder(page), contents, plots)

@@ -117,7 +117,7 @@ class TrainedProbes:
         fine_tuning = protocol.mode == "finetune"
         classifier = "video-supervised" if source.takes_videos else "supervised"
         method, trainer_class = find_method(classifier if fine_tuning else "linear-probe")
-        inherited = (*ARCHITECTURE, *IMAGE_SETTINGS, "stretch", "preset", "options")
+        inherited = (*ARCHITECTURE, *IMAGE_SETTINGS, "preset", "options")
         inherited += CLIP_SETTINGS if source.takes_videos else ()
         settings = {
             **{name: getattr(source.config, name) for name in inherited},

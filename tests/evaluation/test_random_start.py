@@ -31,7 +31,9 @@ def test_its_statistics_are_those_of_the_images(pretrained, data):
 def test_a_run_that_learned_nothing_gains_nothing(tmp_path):
     known, tested = SAMPLE / "train.npz", SAMPLE / "test.npz"
     settings = {"learning_rate": 1e-12, "steps": 300, "width": 0.25, "batch_size": 16}
-    train("rotation", known, tmp_path / "run", **settings)
+    # Without augmentation, the run's statistics are those of the images as they are.
+    plain = {"min_crop_area": 1, "colour_jitter": False, "mirror": False, "monitor_images": 0}
+    train("supervised", known, tmp_path / "run", **settings | plain)
     results = transfer(tmp_path / "run", known, tested, tmp_path / "out", labels_per_class=5)
     assert abs(results["gain"]) < 0.02
 
