@@ -66,18 +66,17 @@ def our_features(args: argparse.Namespace, out: Path) -> list[np.ndarray]:
 
 
 def random_features(args: argparse.Namespace, out: Path) -> list[np.ndarray]:
-    """From a run of its own, because a longer one does not keep its first checkpoint."""
-    flags = "--data", args.train, "--out", out / "random", "--steps", 1
-    run_command("train", args.method, *flags, quiet=True)
-    return embedded(args, out / "random", 0)
+    """From a run that learns nothing but its batch-norm statistics, on the images as they are."""
+    idle = "--learning-rate", 1e-12, "--weight-decay", 0, "--min-crop-area", 1, "--no-colour-jitter"
+    flags = "--data", args.train, "--out", out / "random", "--steps", 250, *idle
+    run_command("train", "supervised", *flags, quiet=True)
+    return embedded(args, out / "random")
 
 
-def embedded(
-    args: argparse.Namespace, run: Path, checkpoint: int | None = None
-) -> list[np.ndarray]:
+def embedded(args: argparse.Namespace, run: Path) -> list[np.ndarray]:
     features = []
     for source in (args.train, args.test):
-        embed(run, source, run / "features.h5", checkpoint=checkpoint)
+        embed(run, source, run / "features.h5")
         with h5py.File(run / "features.h5") as file:
             features.append(file["emb"][:])
     return features

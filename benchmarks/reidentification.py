@@ -18,11 +18,11 @@ LOSSES = (
 )  # fmt: skip
 
 
-def report(title: str, run: Path, checkpoint: int | None = None) -> None:
+def report(title: str, run: Path) -> None:
     files = [run / f"{name}.h5" for name in ("query", "gallery")]
     for file in files:
         data = args.folder / f"{file.stem}.csv"
-        embed(run, data, file, image_root=args.image_root, checkpoint=checkpoint)
+        embed(run, data, file, image_root=args.image_root)
     results = rank(*files, run / "ranking")
     scores = f"rank-1 {results['CMC'][0]:.3f}, rank-5 {results['CMC'][4]:.3f}"
     print(title, scores + ", mAP {mAP:.3f}, NMI {nmi:.3f}".format(**results), flush=True)
@@ -52,4 +52,5 @@ with tempfile.TemporaryDirectory() as scratch, quietly():
     else:
         for loss in LOSSES:
             trained(loss, loss=loss, steps=args.losses, monitor_images=0)
-        report("random start:", out / LOSSES[0], checkpoint=0)
+        # It learns nothing but its batch-norm statistics.
+        trained("random-start", learning_rate=1e-12, weight_decay=0, steps=250, monitor_images=0)

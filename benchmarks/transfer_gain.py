@@ -1,6 +1,6 @@
 """How much a few minutes of pretraining, with default settings, add to a linear probe.
 
-python benchmarks/transfer_gain.py TRAIN TEST --method rotation --minutes 5
+python benchmarks/transfer_gain.py TRAIN TEST --method rotation --steps 4000
 """
 
 import argparse
@@ -13,18 +13,18 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train")
 parser.add_argument("test")
 parser.add_argument("--method", default="rotation")
-parser.add_argument("--minutes", default=5)
-parser.add_argument("--autoencoder-minutes", default=1, help="before spot-artifacts")
+parser.add_argument("--steps", default=4000)
+parser.add_argument("--autoencoder-steps", default=600, help="before spot-artifacts")
 parser.add_argument("--out", help="keep the run and the results here")
 args = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as scratch:
     out = Path(args.out or scratch)
     run, data = out / "pretrain", ["--data", args.train]
-    flags = ["--out", run, "--minutes", args.minutes]
+    flags = ["--out", run, "--steps", args.steps]
     if args.method == "spot-artifacts":  # as in experiments/spot_artifacts_quick.py
         small = ["--model", "convnet4", "--width", 0.25, "--learning-rate", 3e-3]
-        length = ["--minutes", args.autoencoder_minutes]
+        length = ["--steps", args.autoencoder_steps]
         run_command("train", "autoencoder", *data, "--out", out / "autoencoder", *small, *length)
         flags += ["--init", out / "autoencoder"]
     training = run_command("train", args.method, *data, *flags)
