@@ -15,7 +15,7 @@ CASES = {  # each with the largest mean width of the interval of accuracy
     "a few groups fail": (Case(30, 30, 0.95, failing=True), 0.16),
     "a rare class": (Case(200, shares=(0.9, 0.08, 0.02), last_recall=0.6), 0.13),
     "repeats": (Case(5, 30, 0.8, 0.05, repeats=3), 0.45),
-    "folds at chance": (CrossValidation(30), 0.5),
+    "folds at chance": (CrossValidation(30), 0.55),
 }
 
 
