@@ -115,5 +115,5 @@ def classification_scores(verdicts: Verdicts, classes: Sequence[str]) -> dict[st
     right, totals = (np.bincount(labels, weights, len(classes)) for weights in (hits, None))
     return overall_scores(verdicts) | {
         "per_class_accuracy": {classes[n]: float(right[n] / totals[n]) for n in np.unique(labels)},
-        "untested_classes": [classes[n] for n in np.flatnonzero(totals == 0)],
+        "untested_classes": [name for n, name in enumerate(classes) if not totals[n]],
     }
