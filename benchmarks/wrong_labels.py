@@ -1,6 +1,6 @@
-"""`bilevel` beside plain SGD on a subset with wrong labels, for the same number of passes.
+"""`bilevel` beside `supervised`, each at its defaults, on a subset with wrong labels.
 
-python benchmarks/wrong_labels.py TRAIN TEST [--per-class 400] [--epochs 30] [--set NAME=VALUE ...]
+python benchmarks/wrong_labels.py TRAIN TEST [--per-class 200] [--epochs 60] [--set NAME=VALUE ...]
 """
 
 import argparse
@@ -12,24 +12,19 @@ from measuring import pace
 
 from ssl_trainers import train
 from ssl_trainers.console import quietly
-from ssl_trainers.trainers.bilevel import BilevelConfig
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train")
 parser.add_argument("test")
-parser.add_argument("--per-class", type=int, default=400)
-parser.add_argument("--epochs", type=float, default=30)
+parser.add_argument("--per-class", type=int, default=200)
+parser.add_argument("--epochs", type=float, default=60)
 parser.add_argument("--noise", type=float, default=0.4)
 parser.add_argument("--methods", nargs="+", default=["supervised", "bilevel"])
 parser.add_argument("--set", nargs="+", default=[], help="further settings of both")
 parser.add_argument("--out", help="keep the runs here")
 args = parser.parse_args()
 
-SHARED = "optimizer", "learning_rate", "weight_decay", "decay_kind", "batch_size"
-settings = {name: getattr(BilevelConfig, name) for name in SHARED}
-settings |= {"labels_per_class": args.per_class, "epochs": args.epochs, "label_noise": args.noise}
-# A narrow network without augmentation memorises within minutes.
-settings |= {"width": 0.5, "min_crop_area": 1, "colour_jitter": False, "mirror": False}
+settings = {"labels_per_class": args.per_class, "epochs": args.epochs, "label_noise": args.noise}
 settings |= dict(entry.split("=") for entry in args.set)
 with tempfile.TemporaryDirectory() as scratch, quietly():
     for method in args.methods:

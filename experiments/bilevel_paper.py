@@ -13,7 +13,7 @@ if len(sys.argv) != 4:
     sys.exit(__doc__)
 train_data, test_data, out = sys.argv[1:]
 
-for method in ("supervised", "bilevel"):
+for method, own in (("supervised", {}), ("bilevel", {"groups": 8, "loss_power": 0})):
     train(
         method,
         train_data,
@@ -33,6 +33,7 @@ for method in ("supervised", "bilevel"):
         lr_decay_factor=0.95,
         weight_decay=5e-4,
         decay_kind="gradient",
+        **own,
     )
     results = evaluate(f"{out}/{method}", test_data, f"{out}/{method}-scores")
     print(f"{method}: accuracy {results['accuracy']:.3f}")

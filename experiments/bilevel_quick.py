@@ -2,7 +2,7 @@
 
     python experiments/bilevel_quick.py TRAIN_DATA TEST_DATA OUT
 
-docs/benchmarks.md has figures for a subset of CIFAR-10 with 40% wrong labels.
+docs/benchmarks.md has figures for small photographs with 40% wrong labels.
 """
 
 import sys

@@ -113,3 +113,11 @@ def require_same_last_step(run, data):
     assert again.keys() == last.keys()
     for name, value in last.items():
         np.testing.assert_allclose(again[name], value, atol=2e-5, err_msg=name)
+
+
+def test_the_same_command_carries_on_a_run_whose_defaults_have_changed(tmp_path):
+    folder = shutil.copytree(STORED / "format-1", tmp_path / "stored")
+    given = {"width": 0.0625, "batch_size": 8, "groups": 2, "steps": 1}
+    ssl_trainers.train("bilevel", folder / "data.npz", folder / "bilevel", **given)
+    config = StoredRun(folder / "bilevel", Compute(), None).config
+    assert (config.optimizer, config.decay_kind, config.loss_power) == ("momentum", "gradient", 0)

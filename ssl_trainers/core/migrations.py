@@ -9,7 +9,17 @@ from ssl_trainers.core.settings import Settings
 _IF_UNSTATED = {"image_kind": "picture", "image_fit": "scale", "preset": "photo"}
 _IF_UNSTATED_ON_VIDEOS = {"decay_filter": ["*"]}
 _IF_UNSTATED_IN_WSCI = {"epsilon_hat": False}
-_FORMER_DEFAULTS: dict[str, dict[str, Any]] = {}
+_IF_UNSTATED_IN_BILEVEL = {"loss_power": 0.0}
+_FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "bilevel": {
+        "batch_size": 64,
+        "groups": 8,
+        "optimizer": "momentum",
+        "learning_rate": 0.1,
+        "weight_decay": 5e-4,
+        "decay_kind": "gradient",
+    }
+}
 
 ConfigT = TypeVar("ConfigT", bound=Settings)
 
@@ -37,4 +47,6 @@ def _unstated_in_family(stored: Mapping[str, Any], is_video: bool) -> dict[str, 
     """A family is known by its settings, because a user's subclass has a name of its own."""
     if {"weight_gradient", "latent_size"} <= stored.keys():
         return _IF_UNSTATED_IN_WSCI
+    if {"groups", "damping"} <= stored.keys():
+        return _IF_UNSTATED_IN_BILEVEL
     return _IF_UNSTATED_ON_VIDEOS if is_video else {}

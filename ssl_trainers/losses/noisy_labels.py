@@ -1,4 +1,4 @@
-"""Weights by which doubtful examples count less."""
+"""Losses and weights by which doubtful examples count less."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,17 @@ def agreement(held_out: Mapping[str, Tensor], own: Mapping[str, Tensor], mu: flo
     along = sum(ops.sum(held_out[name] * g) for name, g in own.items())
     length = sum(ops.sum(ops.square(g)) for g in own.values())
     return along / ops.maximum(length + mu, 1e-30)
+
+
+def generalised_cross_entropy(logits: Tensor, labels: Tensor, q: Tensor) -> Tensor:
+    """(1 − p^q) / q for each example, where p is the probability of its label.
+
+    Zhang and Sabuncu, NeurIPS 2018. Its gradient is that of cross-entropy times p^q, so labels that
+    the network disbelieves count less. It tends to cross-entropy as q tends to 0.
+    """
+    log_p = ops.log_softmax(ops.cast(logits, "float32"))
+    q = ops.maximum(q, 1e-6)
+    return -ops.expm1(q * ops.sum(log_p * ops.one_hot(labels, logits.shape[-1]), axis=-1)) / q
 
 
 def log_likelihood(x: Tensor, x_hat: Tensor) -> Tensor:

@@ -3,30 +3,35 @@ group's gradient counts by its agreement with the first's. Wrong labels tend to 
 """
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ssl_trainers.console import log
+from ssl_trainers.core.batch import Batch
 from ssl_trainers.core.config import OptimizerName
 from ssl_trainers.core.settings import setting
 from ssl_trainers.datasets.groups import StratifiedGroups
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling import Sampler
-from ssl_trainers.deferred import Tensor
+from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.engines.base import Tensors
 from ssl_trainers.errors import UserError, first_few
-from ssl_trainers.losses.noisy_labels import agreement
+from ssl_trainers.losses.classification import balancing_weights
+from ssl_trainers.losses.noisy_labels import agreement, generalised_cross_entropy
 from ssl_trainers.trainers.supervised import Supervised, SupervisedConfig
 
 
 class BilevelConfig(SupervisedConfig):
-    optimizer: OptimizerName = "momentum"
-    learning_rate: float = 0.1
-    weight_decay: float = 5e-4
-    decay_kind: Literal["decoupled", "loss", "gradient"] = "gradient"
-    groups: int = setting(8, "k, into which a batch is cut; the first is held out", at_least=2)
+    batch_size: int = 128
+    optimizer: OptimizerName = "muon"
+    learning_rate: float = 0.01
+    weight_decay: float = 1e-3
+    groups: int = setting(4, "k, into which a batch is cut; the first is held out", at_least=2)
     damping: float = setting(0.01, "μ, added to each gradient's squared length", at_least=0)
+    loss_power: float = setting(
+        1.0, "q of the generalised cross-entropy at the run's end; the paper has 0", at_least=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,6 +65,15 @@ class Bilevel(Supervised):
                 f"images and agree too easily: {first_few(few)}."
             )
         return StratifiedGroups(images.labels, k, self.config.batch_size // k, self.config.seed)
+
+    def loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        """q rises from 0, because an untrained network would disbelieve the right labels too."""
+        if not (q := self.config.loss_power):
+            return super().loss(logits, batch)
+        losses = generalised_cross_entropy(logits, batch.labels, q * batch.progress)
+        if self.config.class_weights:
+            losses *= ops.take(balancing_weights(self.data.class_counts), batch.labels)
+        return ops.mean(losses)
 
     def group_weight(self, held_out: Tensors, own: Tensors) -> Tensor:
         return agreement(held_out, own, self.config.damping)

@@ -66,7 +66,7 @@ class Supervised(Classifier[SupervisedConfig]):
             h = ops.mean(h, axis=(1, 2), keepdims=True) if is_mean else h
             h = batch.random.dropout(h, config.dropout)
         logits = self.head(h, training=True)
-        loss = config.classification_loss(logits, batch.labels, self.data)
+        loss = self.loss(logits, batch)
         accuracy = ops.mean(correct(logits, batch.labels))
         return Outcome(
             {"classifier": loss},
@@ -75,6 +75,9 @@ class Supervised(Classifier[SupervisedConfig]):
             maps,
             {"labels": batch.labels, "predictions": ops.argmax(logits, axis=-1)},
         )
+
+    def loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        return self.config.classification_loss(logits, batch.labels, self.data)
 
     def augmented(self, batch: Batch) -> Tensor:
         if not self.config.padded_crop:

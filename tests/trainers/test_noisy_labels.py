@@ -60,6 +60,7 @@ def test_the_update_is_the_weighted_gradient_and_then_decay(tmp_path, gradients,
     images[:, 0, :2, 0] = np.array(gradients) / 8 + 0.5
     np.savez(tmp_path / "data.npz", images=images, labels=np.arange(k) % 2)
     plain = {"learning_rate": 1, "warmup": 0, "damping": 0, "weight_decay": 0.25, "steps": 1}
+    plain |= {"optimizer": "momentum", "decay_kind": "gradient"}
     train(
         GivenGradients, tmp_path / "data.npz", tmp_path / "run", groups=k, batch_size=2 * k, **plain
     )
