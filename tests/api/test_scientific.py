@@ -22,7 +22,7 @@ from ssl_trainers import (
     write_report,
 )
 from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.runtime import Runtime
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.models.input_scaling import InputScaling
 from ssl_trainers.preprocess.random import Random
@@ -139,9 +139,9 @@ def test_a_generator_writes_every_channel_in_the_datas_units(measurements, tmp_p
 def test_measurements_are_not_rounded_to_bfloat16_unasked(classifier, pretrained):
     gpu = SimpleNamespace(has_bfloat16=True)
     measured, pictures = (RunFolder(run).read().data for run in (classifier, pretrained))
-    assert Compute().precision_on(gpu, pictures) == "bfloat16"
-    assert Compute().precision_on(gpu, measured) == "float32"
-    assert Compute(precision="bfloat16").precision_on(gpu, measured) == "bfloat16"
+    assert Runtime().precision_on(gpu, pictures) == "bfloat16"
+    assert Runtime().precision_on(gpu, measured) == "float32"
+    assert Runtime(precision="bfloat16").precision_on(gpu, measured) == "bfloat16"
 
 
 def test_per_channel_scaling_shows_faint_structure_at_any_brightness():
