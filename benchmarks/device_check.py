@@ -23,14 +23,14 @@ from PIL import Image
 
 from ssl_trainers import train
 from ssl_trainers.conformance import CHECKS, Conformance
-from ssl_trainers.console import quietly
-from ssl_trainers.core.loop import Loop
-from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.training.loop import Loop
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.engines.startup import BACKENDS
-from ssl_trainers.errors import UserError
-from ssl_trainers.trainers.joint_embedding import JointEmbedding
+from ssl_trainers.trainers.joint_embedding.base import JointEmbedding
 from ssl_trainers.trainers.registry import METHODS
+from ssl_trainers.utils.console import quietly
+from ssl_trainers.utils.errors import UserError
 
 CLASSES = 10
 TWO_VIEWS = {

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ssl_trainers.core.runtime import Compute
-from ssl_trainers.datasets.loading import open_images
-from ssl_trainers.datasets.sampling import random_subset
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluation.extractors import open_extractor
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -14,8 +14,8 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from ssl_trainers import train
-from ssl_trainers.console import quietly
-from ssl_trainers.datasets.sources import list_source
+from ssl_trainers.datasets.sources.dispatch import list_source
+from ssl_trainers.utils.console import quietly
 
 parser = argparse.ArgumentParser(description=__doc__)
 for name in ("train", "test", "foreign"):

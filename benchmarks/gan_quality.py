@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from ssl_trainers import score, train
-from ssl_trainers.console import quietly
+from ssl_trainers.utils.console import quietly
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train")

@@ -15,9 +15,9 @@ import numpy as np
 from slim_weights import seeded_images
 
 from ssl_trainers import features
-from ssl_trainers.console import quietly
-from ssl_trainers.datasets.loading import open_images
-from ssl_trainers.datasets.sampling import random_subset
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.datasets.sampling.draws import random_subset
+from ssl_trainers.utils.console import quietly
 
 ON_THE_HUB = (
     "timm/resnet18.a1_in1k",

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr
 
-from ssl_trainers.datasets.folds import FOLDS, stratified_folds
-from ssl_trainers.evaluation.scores import MEASURES, Verdicts
+from ssl_trainers.datasets.labels.folds import FOLDS, stratified_folds
+from ssl_trainers.metrics.classification import MEASURES, Verdicts
 
 FIGURES = (*MEASURES, "gain", "balanced_gain")
 BASELINE = 0.85  # the second model's accuracy, as a share of the first's

@@ -16,8 +16,8 @@ import tifffile
 from PIL import Image
 
 from ssl_trainers import train, transfer
-from ssl_trainers.console import quietly
-from ssl_trainers.datasets.loading import open_images
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.utils.console import quietly
 
 SIDE, CLASSES = 32, 4
 COUNTS = {"unlabelled": 2000, "labelled": 300, "test": 500}

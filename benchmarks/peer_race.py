@@ -18,11 +18,11 @@ import numpy as np
 from measuring import pace, run_command
 
 from ssl_trainers import embed
-from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.loading import open_images
-from ssl_trainers.evaluation import classifiers
-from ssl_trainers.evaluation.intervals import exact_interval
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.evaluators.probes import classifiers
+from ssl_trainers.metrics.intervals import exact_interval
 
 
 def accuracies(features: list[np.ndarray], sets: list[ImageSet], neighbours: int) -> str:

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from ssl_trainers import transfer
-from ssl_trainers.console import quietly
-from ssl_trainers.datasets.loading import open_images
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.utils.console import quietly
 
 SIDE, CROP, CROPS = 80, 64, 6
 CORNERS = list(np.ndindex(SIDE - CROP + 1, SIDE - CROP + 1))

@@ -21,15 +21,15 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ssl_trainers import Batch, refine, train
-from ssl_trainers.console import quietly
-from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.runtime import Compute
-from ssl_trainers.datasets import skeletons
-from ssl_trainers.datasets.coco import read_annotations, read_results
-from ssl_trainers.datasets.pose_matching import usable_people
-from ssl_trainers.evaluation.poses import average_precision
-from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.datasets.poses import skeletons
+from ssl_trainers.datasets.poses.coco import read_annotations, read_results
+from ssl_trainers.datasets.poses.matching import usable_people
+from ssl_trainers.metrics.poses import average_precision
 from ssl_trainers.preprocess.pose_errors import with_errors
+from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.utils.console import quietly
 
 
 def corrupted(run: Path, data: Path, root: Path | None) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from ssl_trainers import embed, rank, train
-from ssl_trainers.console import quietly
+from ssl_trainers.utils.console import quietly
 
 LOSSES = (
     "batch_hard", "batch_all", "weighted_triplet", "batch_sample", "semi_hard_triplet",

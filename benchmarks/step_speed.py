@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.datasets.loading import open_images
+from ssl_trainers.datasets.loading.images import open_images
 
 BATCH_SIZES = (64, 256)
 IMAGES_PER_TURN = 1280
@@ -50,8 +50,8 @@ def stock_keras(data: str, batch_size: int, onednn: bool, turns: Connection) -> 
 def ours(method: str, data: str, out: str, settings: dict[str, Any], turns: Connection) -> None:
     """`train` as it is: loading, augmenting, logging and saving included."""
     from ssl_trainers import train
-    from ssl_trainers.console import quietly
-    from ssl_trainers.core.loop import Loop
+    from ssl_trainers.core.training.loop import Loop
+    from ssl_trainers.utils.console import quietly
 
     after_call = Loop._after_call
 
@@ -99,11 +99,11 @@ def race(
 def overhead(data: str, method: str, out: Path) -> None:
     """Time outside the compiled step, plus the time of the step's augmentation by itself."""
     from ssl_trainers import train
-    from ssl_trainers.console import quietly
-    from ssl_trainers.core.runtime import Compute
+    from ssl_trainers.core.config.runtime import Compute
     from ssl_trainers.engines.startup import prepare
-    from ssl_trainers.evaluation.stored import StoredRun
     from ssl_trainers.preprocess.random import Random
+    from ssl_trainers.trainers.runs.stored import StoredRun
+    from ssl_trainers.utils.console import quietly
 
     prepare("tensorflow")
     from ssl_trainers.engines.tensorflow import _Program
@@ -129,7 +129,7 @@ def overhead(data: str, method: str, out: Path) -> None:
     size = trainer.config.batch_size
 
     def augmented(_: Any, inputs: Any) -> Any:
-        from ssl_trainers.core.batch import Batch, to_unit_range
+        from ssl_trainers.core.method.batch import Batch, to_unit_range
 
         batch = Batch(to_unit_range(inputs["x"], 255), inputs["y"], Random(inputs["keys"]))
         with loaded.networks.bound_to(loaded.weights):  # the network is pruned from the graph

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from measuring import pace, run_command
 
-from ssl_trainers.datasets.sources import list_source
+from ssl_trainers.datasets.sources.dispatch import list_source
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("small_jpegs")

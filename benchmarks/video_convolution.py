@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.core.runtime import Compute
-from ssl_trainers.deferred import ops
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.utils.deferred import ops
 
 LAYERS = [  # frames, side, channels in and out, strides
     (16, 32, 4, 16, (1, 2, 2)),

@@ -15,8 +15,8 @@ from measuring import pace
 from scipy import stats
 
 from ssl_trainers import evaluate, train, transfer
-from ssl_trainers.console import quietly
-from ssl_trainers.trainers.video_supervised import VideoSupervisedConfig
+from ssl_trainers.trainers.video.supervised import VideoSupervisedConfig
+from ssl_trainers.utils.console import quietly
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train")

@@ -11,7 +11,7 @@ from pathlib import Path
 from measuring import pace
 
 from ssl_trainers import train
-from ssl_trainers.console import quietly
+from ssl_trainers.utils.console import quietly
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train")

@@ -17,21 +17,21 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from ssl_trainers.api.training import resume, train
-from ssl_trainers.console import log, quietly
-from ssl_trainers.core.checkpoints import tower_name
-from ssl_trainers.core.networks import Networks
-from ssl_trainers.core.parts import Part, WeightDecay, in_scopes
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.core.runtime import Compute, Runtime
+from ssl_trainers.api.train import resume, train
+from ssl_trainers.core.config.runtime import Compute, Runtime
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.method.parts import Part, WeightDecay, in_scopes
+from ssl_trainers.core.state.checkpoints import tower_name
+from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets import made_up
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.engines.startup import choose_backend, prepare
-from ssl_trainers.errors import UserError, first_few
-from ssl_trainers.evaluation.stored import StoredRun
-from ssl_trainers.trainers.posefix import PoseFix
+from ssl_trainers.trainers.posefix.posefix import PoseFix
 from ssl_trainers.trainers.registry import Method, find_method
-from ssl_trainers.trainers.video import VideoTrainer
+from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.trainers.video.base import VideoTrainer
+from ssl_trainers.utils.console import log, quietly
+from ssl_trainers.utils.errors import UserError, first_few
 
 CHECKS = ("trains", "resumes", "towers", "engines", "parts", "montages", "channels")
 STEPS = 3

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from ssl_trainers.cli.main import collect_garbage_rarely
-from ssl_trainers.console import log
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.engines.startup import choose_backend, prepare
+from ssl_trainers.utils.console import log
 from tests.helpers import bands, extractor_or_skip, stripes, write_folder, write_tiffs
 from tests.unwatched import watch_only_on_request
 

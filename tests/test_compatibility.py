@@ -11,9 +11,9 @@ import pytest
 
 import ssl_trainers
 from ssl_trainers.cli.main import COMMANDS, main
-from ssl_trainers.core.runtime import Compute
-from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.trainers.registry import METHODS
+from ssl_trainers.trainers.runs.stored import StoredRun
 from tests.helpers import ROOT, read_csv, state
 
 STORED = ROOT / "tests" / "stored"

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import ssl_trainers
-from ssl_trainers.api.ranking import RankSettings
-from ssl_trainers.api.scoring import Scoring
-from ssl_trainers.core.runtime import Runtime
-from ssl_trainers.core.settings import divide
+from ssl_trainers.api.rank import RankSettings
+from ssl_trainers.api.score import Scoring
+from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.config.settings import divide
 from ssl_trainers.evaluation.augmented import Embedding
-from ssl_trainers.evaluation.protocol import Protocol
+from ssl_trainers.evaluation.transfer.protocol import Protocol
 from ssl_trainers.losses.joint_embedding import vicreg_terms
 from ssl_trainers.trainers.registry import METHODS
 from tests.helpers import ROOT, numpy, tensor

@@ -11,12 +11,12 @@ import pytest
 
 import ssl_trainers
 from ssl_trainers.api.entrants import Comparison
-from ssl_trainers.api.evaluating import Evaluation
+from ssl_trainers.api.evaluate import Evaluation
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
-from ssl_trainers.evaluation.protocol import Protocol
-from ssl_trainers.keys import content_key
+from ssl_trainers.evaluation.transfer.protocol import Protocol
 from ssl_trainers.trainers.registry import find_method
+from ssl_trainers.utils.keys import content_key
 from tests.helpers import ROOT, pixels_of, read_csv, state
 
 RELEASE = ROOT / "tests" / "stored" / "release-4adf428"
@@ -107,9 +107,12 @@ def test_a_search_under_its_former_key_is_not_done_again(tmp_path):
     out.mkdir()
     seen = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ssl_trainers.evaluation.trained.former_key", lambda *parts: "former")
         patch.setattr(
-            "ssl_trainers.evaluation.trained._search", lambda *a, **k: seen.append(a) or (0.01, "")
+            "ssl_trainers.evaluation.transfer.trained.former_key", lambda *parts: "former"
+        )
+        patch.setattr(
+            "ssl_trainers.evaluation.transfer.trained._search",
+            lambda *a, **k: seen.append(a) or (0.01, ""),
         )
         (out / ".search-former.json").write_text(json.dumps([0.125, ""]))
         results = ssl_trainers.transfer(RELEASE / "pretext", DATA, DATA, out, **settings)

@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from ssl_trainers import SGD, Config, Hook, Montage, Outcome, Part, Phase, Trainer, models
-from ssl_trainers.deferred import keras, ops
+from ssl_trainers.utils.deferred import keras, ops
 
 
 def dense(name):

@@ -1,4 +1,4 @@
-from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.core.config.runtime import Runtime
 
 
 def watch_only_on_request():

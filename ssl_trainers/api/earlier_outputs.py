@@ -13,8 +13,8 @@ from typing import Any
 
 from PIL import Image, PngImagePlugin
 
-from ssl_trainers.datasets.own_outputs import command_of
-from ssl_trainers.files import json_in
+from ssl_trainers.datasets.sources.own_outputs import command_of
+from ssl_trainers.utils.files import json_in
 
 Recogniser = Callable[[Path], bool]
 _HEAD_BYTES = 4096

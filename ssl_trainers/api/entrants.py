@@ -8,25 +8,25 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ssl_trainers.api.training import train
-from ssl_trainers.console import log
-from ssl_trainers.core.config import Preset, architecture
-from ssl_trainers.core.run_folder import RunFolder, Sources
-from ssl_trainers.core.runtime import Compute, Runtime
-from ssl_trainers.core.settings import flag, setting
+from ssl_trainers.api.train import train
+from ssl_trainers.core.config.method import Preset, architecture
+from ssl_trainers.core.config.runtime import Compute, Runtime
+from ssl_trainers.core.config.settings import flag, setting
+from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import random_subset
-from ssl_trainers.errors import UserError
-from ssl_trainers.evaluation.contest import Score, score_features
+from ssl_trainers.datasets.sampling.draws import random_subset
+from ssl_trainers.evaluation.compare.ranking import Score, score_features
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
-from ssl_trainers.evaluation.imported import open_run_or_weights
-from ssl_trainers.evaluation.protocol import Protocol
-from ssl_trainers.evaluation.splits import LabelledSets, Split, Trials
-from ssl_trainers.evaluation.stored import StoredRun
-from ssl_trainers.evaluation.transfer import probes_of
-from ssl_trainers.keys import content_key
-from ssl_trainers.memo import memoised
+from ssl_trainers.evaluation.transfer.protocol import Protocol
+from ssl_trainers.evaluation.transfer.study import probes_of
+from ssl_trainers.evaluators.probes.splits import LabelledSets, Split, Trials
 from ssl_trainers.trainers.registry import Method, find_method
+from ssl_trainers.trainers.runs.imported import open_run_or_weights
+from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.keys import content_key
+from ssl_trainers.utils.memo import memoised
 
 _PREREQUISITE_SHARE = 0.2  # of a method's time, for the run that it starts from
 _PREREQUISITE = {"model": "convnet4", "width": 0.25, "learning_rate": 3e-3}

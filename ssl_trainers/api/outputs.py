@@ -13,11 +13,11 @@ from pathlib import Path
 
 from ssl_trainers.api import earlier_outputs
 from ssl_trainers.api.earlier_outputs import FILES, Recogniser, author_of
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.datasets.listing import is_array_name, is_image_name, is_video_name
-from ssl_trainers.datasets.own_outputs import FOLDERS, MARKER
-from ssl_trainers.errors import UserError
-from ssl_trainers.files import PathLike, before_first_write, json_in, write_json
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.datasets.sources.listing import is_array_name, is_image_name, is_video_name
+from ssl_trainers.datasets.sources.own_outputs import FOLDERS, MARKER
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.files import PathLike, before_first_write, json_in, write_json
 
 _RESULTS = "results.json"
 _LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".h5")

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ssl_trainers.api.entrants import Comparison, Entrants
-from ssl_trainers.console import log
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.errors import TrainingDiverged, UserError
-from ssl_trainers.evaluation.contest import Score, ranking
-from ssl_trainers.evaluation.splits import Split, described
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.evaluation.compare.ranking import Score, ranking
+from ssl_trainers.evaluators.probes.splits import Split, described
 from ssl_trainers.trainers.registry import Method
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import TrainingDiverged, UserError
 
 _CLASSIFIERS = {
     "knn": "A kNN classifier on frozen features",

@@ -4,8 +4,8 @@ import sys
 
 from ssl_trainers.cli.parser import Parser
 from ssl_trainers.conformance import CHECKS, check
-from ssl_trainers.core.layering import layered
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.state.layering import layered
 
 
 def run(parser: Parser, arguments: list[str]) -> None:

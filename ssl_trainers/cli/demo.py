@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from ssl_trainers.api.demonstrating import DEFAULT_OUT, demo
+from ssl_trainers.api.demo import DEFAULT_OUT, demo
 from ssl_trainers.cli.parser import Parser
 from ssl_trainers.cli.transfer import print_comparison
 

@@ -1,9 +1,9 @@
 """`ssl-trainers embed RUN`."""
 
-from ssl_trainers.api.embedding import embed
+from ssl_trainers.api.embed import embed
 from ssl_trainers.cli.parser import DATA_HELP, Parser
-from ssl_trainers.core.image_settings import ImageSettings
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.evaluation.augmented import Embedding
 
 

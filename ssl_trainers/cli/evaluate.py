@@ -1,10 +1,10 @@
 """`ssl-trainers evaluate RUN`."""
 
-from ssl_trainers.api.evaluating import Evaluation, evaluate
+from ssl_trainers.api.evaluate import Evaluation, evaluate
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.cli.score import print_scores
-from ssl_trainers.core.image_settings import ImageSettings
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.runtime import Compute
 
 
 def run(parser: Parser, arguments: list[str]) -> None:

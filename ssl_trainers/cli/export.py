@@ -2,7 +2,7 @@
 
 import json
 
-from ssl_trainers.api.exporting import Exporting, description_of, export
+from ssl_trainers.api.export import Exporting, description_of, export
 from ssl_trainers.cli.parser import Parser
 
 

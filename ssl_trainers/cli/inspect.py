@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ssl_trainers.api.inspecting import Inspection, inspect
+from ssl_trainers.api.inspect import Inspection, inspect
 from ssl_trainers.cli.parser import DATA_HELP, Parser
-from ssl_trainers.errors import first_few
+from ssl_trainers.utils.errors import first_few
 
 _MOST_LISTED = 20
 

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 from ssl_trainers import __version__
 from ssl_trainers.cli.parser import Parser
-from ssl_trainers.errors import Interrupted, TrainingDiverged, UserError, WorkerLost
-from ssl_trainers.files import explaining_full_disk
+from ssl_trainers.utils.errors import Interrupted, TrainingDiverged, UserError, WorkerLost
+from ssl_trainers.utils.files import explaining_full_disk
 
 COMMANDS = {
     "demo": "pretrain on a bundled sample, transfer, and print both accuracies",

@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ssl_trainers.errors import UserError
+from ssl_trainers.utils.errors import UserError
 
 if TYPE_CHECKING:
-    from ssl_trainers.core.settings import Field, Settings
+    from ssl_trainers.core.config.settings import Field, Settings
 
 DATA_HELP = "a folder, an archive, tar shards, a manifest or list, an .npz file or module.DataSet"
 

@@ -1,9 +1,9 @@
 """`ssl-trainers predict RUN`."""
 
-from ssl_trainers.api.predicting import Predicting, predict
+from ssl_trainers.api.predict import Predicting, predict
 from ssl_trainers.cli.parser import DATA_HELP, Parser
-from ssl_trainers.core.image_settings import ImageSettings
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.runtime import Compute
 
 
 def run(parser: Parser, arguments: list[str]) -> None:

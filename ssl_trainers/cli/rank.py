@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ssl_trainers.api.ranking import RankSettings, rank
+from ssl_trainers.api.rank import RankSettings, rank
 from ssl_trainers.cli.parser import Parser
 
 _RANKS = (1, 2, 5, 10)

@@ -1,6 +1,6 @@
 """`ssl-trainers refine RUN`."""
 
-from ssl_trainers.api.refining import Refining, refine
+from ssl_trainers.api.refine import Refining, refine
 from ssl_trainers.cli.parser import Parser
 
 

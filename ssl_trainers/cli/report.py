@@ -1,6 +1,6 @@
 """`ssl-trainers report RUN..`."""
 
-from ssl_trainers.api.reporting import paper_folder, write_report
+from ssl_trainers.api.report import paper_folder, write_report
 from ssl_trainers.cli.parser import Parser
 
 

@@ -1,9 +1,9 @@
 """`ssl-trainers resume RUN`."""
 
-from ssl_trainers.api.training import resume
+from ssl_trainers.api.train import resume
 from ssl_trainers.cli.parser import Parser
 from ssl_trainers.cli.train import print_outcome
-from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.core.config.runtime import Runtime
 
 
 def run(parser: Parser, arguments: list[str]) -> None:

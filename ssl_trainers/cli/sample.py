@@ -1,8 +1,8 @@
 """`ssl-trainers sample RUN`."""
 
-from ssl_trainers.api.sampling import Sampling, sample
+from ssl_trainers.api.sample import Sampling, sample
 from ssl_trainers.cli.parser import Parser
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.runtime import Compute
 
 
 def run(parser: Parser, arguments: list[str]) -> None:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ssl_trainers.api.scoring import Scoring, score
+from ssl_trainers.api.score import Scoring, score
 from ssl_trainers.cli.parser import DATA_HELP, Parser
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.runtime import Compute
 
 _FIGURES = {
     "fid": "FID",

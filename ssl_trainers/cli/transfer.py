@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ssl_trainers.api.transferring import transfer
+from ssl_trainers.api.transfer import transfer
 from ssl_trainers.cli.parser import DATA_HELP, Parser
-from ssl_trainers.core.image_settings import ImageSettings
-from ssl_trainers.core.runtime import Compute
-from ssl_trainers.evaluation.protocol import Protocol
+from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.evaluation.transfer.protocol import Protocol
 
 
 def run(parser: Parser, arguments: list[str]) -> None:

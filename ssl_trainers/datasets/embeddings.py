@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.datasets.cutting import resized
-from ssl_trainers.datasets.decode import UnreadableImage
-from ssl_trainers.datasets.decoder import Decoder
-from ssl_trainers.datasets.display import Display
+from ssl_trainers.datasets.decode.cutting import resized
+from ssl_trainers.datasets.decode.decoder import Decoder
+from ssl_trainers.datasets.decode.display import Display
+from ssl_trainers.datasets.decode.measurements import describe, read_values
+from ssl_trainers.datasets.decode.pillow import UnreadableImage
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.listing import Listing, is_image_name
-from ssl_trainers.datasets.loading import is_npz, native_shape, open_images
-from ssl_trainers.datasets.manifest import MANIFEST_SUFFIXES, manifest_rows
-from ssl_trainers.datasets.measurements import describe, read_values
-from ssl_trainers.datasets.sources import list_source
-from ssl_trainers.errors import UserError, first_few
-from ssl_trainers.files import PathLike
+from ssl_trainers.datasets.loading.images import is_npz, native_shape, open_images
+from ssl_trainers.datasets.sources.dispatch import list_source
+from ssl_trainers.datasets.sources.listing import Listing, is_image_name
+from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, manifest_rows
+from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.files import PathLike
 
 FORMAT_VERSION = 1
 

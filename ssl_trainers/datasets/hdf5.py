@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ssl_trainers.files import atomic_path
+from ssl_trainers.utils.files import atomic_path
 
 
 class _DeferredErrors(io.FileIO):

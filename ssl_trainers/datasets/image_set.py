@@ -7,12 +7,12 @@ from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
-from ssl_trainers.console import log
-from ssl_trainers.datasets.display import Display
-from ssl_trainers.datasets.levels import normalised
-from ssl_trainers.datasets.listing import digest
-from ssl_trainers.datasets.reading import PICTURES, Fit, Reading
-from ssl_trainers.errors import UserError, first_few
+from ssl_trainers.datasets.decode.display import Display
+from ssl_trainers.datasets.decode.levels import normalised
+from ssl_trainers.datasets.decode.reading import PICTURES, Fit, Reading
+from ssl_trainers.datasets.sources.listing import digest
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import UserError, first_few
 
 UNLABELLED = -1
 

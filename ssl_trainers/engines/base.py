@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ssl_trainers.console import log
-from ssl_trainers.deferred import Tensor
 from ssl_trainers.engines.cluster import Cluster
-from ssl_trainers.errors import UserError, WorkerLost
-from ssl_trainers.models.tower import Tower
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.deferred import Tensor
+from ssl_trainers.utils.errors import UserError, WorkerLost
+from ssl_trainers.utils.tower import Tower
 
 Arrays = dict[str, np.ndarray]
 Tensors = dict[str, Tensor]

@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 
-from ssl_trainers.errors import UserError
+from ssl_trainers.utils.errors import UserError
 
 
 @dataclass(frozen=True)

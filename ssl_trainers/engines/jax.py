@@ -12,8 +12,6 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ssl_trainers.cores import usable_cores
-from ssl_trainers.deferred import Tensor
 from ssl_trainers.engines.base import (
     LOGICAL_CPUS,
     Arrays,
@@ -30,6 +28,8 @@ from ssl_trainers.engines.base import (
     pick_gpus,
 )
 from ssl_trainers.engines.cluster import Cluster
+from ssl_trainers.utils.cores import usable_cores
+from ssl_trainers.utils.deferred import Tensor
 
 _AXIS = "tower"
 _DETERMINISM_FLAG = "--xla_gpu_exclude_nondeterministic_ops=true"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from ssl_trainers.engines.base import Engine, Hardware
 from ssl_trainers.engines.cluster import Cluster
-from ssl_trainers.errors import UserError
+from ssl_trainers.utils.errors import UserError
 
 BACKENDS = ("tensorflow", "jax")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ssl_trainers.cores import usable_cores
-from ssl_trainers.deferred import Tensor
 from ssl_trainers.engines.base import (
     LOGICAL_CPUS,
     Arrays,
@@ -28,7 +26,9 @@ from ssl_trainers.engines.base import (
     pick_gpus,
 )
 from ssl_trainers.engines.cluster import Cluster
-from ssl_trainers.errors import UserError
+from ssl_trainers.utils.cores import usable_cores
+from ssl_trainers.utils.deferred import Tensor
+from ssl_trainers.utils.errors import UserError
 
 _STATUS_NAMES = {
     code: name for name, code in vars(tf.errors).items() if name.isupper() and isinstance(code, int)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from ssl_trainers.engines.startup import silenced_stderr
-from ssl_trainers.errors import UserError
+from ssl_trainers.utils.errors import UserError
 
 
 @contextmanager

@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from ssl_trainers.core.settings import Settings, setting
-from ssl_trainers.datasets.decode import Size
-from ssl_trainers.errors import UserError
-from ssl_trainers.evaluation.geometry import unit_rows
+from ssl_trainers.core.config.settings import Settings, setting
+from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.metrics.geometry import unit_rows
 from ssl_trainers.preprocess.views import View
+from ssl_trainers.utils.errors import UserError
 
 
 class Embedding(Settings):

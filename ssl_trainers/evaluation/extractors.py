@@ -9,23 +9,23 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from ssl_trainers.core.batch import Batch
-from ssl_trainers.core.checkpoints import evaluated_weights
-from ssl_trainers.core.hub import hub_file
-from ssl_trainers.core.inference import BatchedFunction
-from ssl_trainers.core.runtime import Compute
-from ssl_trainers.datasets.arrays import LUMA
-from ssl_trainers.datasets.decode import Size
-from ssl_trainers.datasets.reading import PICTURES, Reading
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.method.batch import Batch
+from ssl_trainers.core.method.inference import BatchedFunction
+from ssl_trainers.core.state.checkpoints import evaluated_weights
+from ssl_trainers.core.state.hub import hub_file
+from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.reading import PICTURES, Reading
+from ssl_trainers.datasets.sources.arrays import LUMA
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
-from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.features import require_backbone
-from ssl_trainers.evaluation.stored import StoredRun
 from ssl_trainers.models.catalog import FEATURES
-from ssl_trainers.models.inception import CLASSIC_OUTPUTS, inception, inception_layers
-from ssl_trainers.models.pretrained import resnet18, resnet18_layers
+from ssl_trainers.models.extractors.inception import CLASSIC_OUTPUTS, inception, inception_layers
+from ssl_trainers.models.extractors.resnet import resnet18, resnet18_layers
 from ssl_trainers.preprocess.resample import smooth_resize
+from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.utils.deferred import Tensor, ops
+from ssl_trainers.utils.errors import UserError
 
 INCEPTION_SIDE = 299
 _INCEPTION_CONVOLUTIONS = 94

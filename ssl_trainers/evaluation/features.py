@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ssl_trainers import models
-from ssl_trainers.core.batch import Batch
-from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.networks import Networks
-from ssl_trainers.deferred import Tensor, ops
-from ssl_trainers.errors import UserError
-from ssl_trainers.evaluation.stored import LoadedRun
+from ssl_trainers.core.method.batch import Batch
+from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.trainers.runs.stored import LoadedRun
+from ssl_trainers.utils.deferred import Tensor, ops
+from ssl_trainers.utils.errors import UserError
 
 
 def require_backbone(networks: Networks) -> Any:

@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ssl_trainers.core.batch_norm import BatchNormCalibration
-from ssl_trainers.core.montage import to_bytes
-from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.logs.montage import to_bytes
+from ssl_trainers.core.method.batch_norm import BatchNormCalibration
+from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
-from ssl_trainers.datasets.sampling import Purpose, generator
-from ssl_trainers.deferred import ops
+from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
-from ssl_trainers.errors import UserError
-from ssl_trainers.evaluation.stored import StoredRun
-from ssl_trainers.trainers.gan import Adversarial
+from ssl_trainers.trainers.gan.gan import Adversarial
+from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.utils.deferred import ops
+from ssl_trainers.utils.errors import UserError
 
 Generate = Callable[[np.ndarray], np.ndarray]  # from latents [N, Z] to uint8 [N, H, W, C]
 

@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ssl_trainers.core.batch import Montage
-from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.monitors import Moment, Monitor, Observation
-from ssl_trainers.datasets.identities import PKSampler
+from ssl_trainers.core.method.batch import Montage
+from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.training.monitors import Moment, Monitor, Observation
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import Purpose, generator
+from ssl_trainers.datasets.sampling.draws import Purpose, generator
+from ssl_trainers.datasets.sampling.identities import PKSampler
 from ssl_trainers.engines.base import Engine, Tensors
-from ssl_trainers.evaluation.ranking import cluster_agreement, leave_one_out
-from ssl_trainers.trainers.metric import EMB, Metric
-from ssl_trainers.trainers.metric_objective import Objective
+from ssl_trainers.metrics.ranking import cluster_agreement, leave_one_out
+from ssl_trainers.trainers.metric.metric import EMB, Metric
+from ssl_trainers.trainers.metric.objective import Objective
 
 _SHOWN_BATCHES = 10
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.console import log
-from ssl_trainers.core.inference import BatchedFunction
-from ssl_trainers.datasets.cache import cached_entry
+from ssl_trainers.core.method.inference import BatchedFunction
+from ssl_trainers.datasets.cache.entries import cached_entry
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
-from ssl_trainers.evaluation import quality
 from ssl_trainers.evaluation.extractors import Extractor
-from ssl_trainers.evaluation.quality import Statistics
-from ssl_trainers.files import write_json
-from ssl_trainers.keys import content_key
+from ssl_trainers.metrics import generation as quality
+from ssl_trainers.metrics.generation import Statistics
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.files import write_json
+from ssl_trainers.utils.keys import content_key
 
 _VERSION = 1  # raise it when the statistics of the same images and weights change
 _FEWEST_FOR_FID = 2048

@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.monitors import Moment, Monitor, Observation
+from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.training.monitors import Moment, Monitor, Observation
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import random_subset
+from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.engines.base import Arrays, Engine
-from ssl_trainers.errors import UserError
 from ssl_trainers.evaluation.identities import identity_figures
-from ssl_trainers.evaluation.stored import LoadedRun, StoredRun
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
-from ssl_trainers.trainers.linear_probe import LinearProbe
-from ssl_trainers.trainers.metric import EMB, Metric
-from ssl_trainers.trainers.supervised import Supervised
-from ssl_trainers.trainers.wsci import WSCI
+from ssl_trainers.trainers.metric.metric import EMB, Metric
+from ssl_trainers.trainers.runs.stored import LoadedRun, StoredRun
+from ssl_trainers.trainers.supervised.linear_probe import LinearProbe
+from ssl_trainers.trainers.supervised.supervised import Supervised
+from ssl_trainers.trainers.supervised.wsci import WSCI
+from ssl_trainers.utils.errors import UserError
 
 _MONITORED = {"images": 256, "people": 128, "videos": 32}
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.monitors import Moment, Monitor, Observation
+from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.training.monitors import Moment, Monitor, Observation
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.label_noise import true_labels
-from ssl_trainers.datasets.sampling import random_subset
+from ssl_trainers.datasets.labels.noise import true_labels
+from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.engines.base import Engine
-from ssl_trainers.trainers.supervised import Supervised
+from ssl_trainers.trainers.supervised.supervised import Supervised
 
 _EXAMPLES = 512
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.montage import to_bytes
+from ssl_trainers.core.logs.montage import to_bytes
+from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.datasets.decode.ranges import convert_range
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
-from ssl_trainers.datasets.items import INDEX
-from ssl_trainers.datasets.ranges import convert_range
-from ssl_trainers.errors import UserError
-from ssl_trainers.evaluation.stored import LoadedRun
-from ssl_trainers.files import write_json, write_png
+from ssl_trainers.datasets.sources.items import INDEX
+from ssl_trainers.trainers.runs.stored import LoadedRun
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.files import write_json, write_png
 
 INCOMPLETE = "INCOMPLETE"
 _GATHERED = "labels/"

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.core.inference import Inference
+from ssl_trainers.core.method.inference import Inference
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.label_noise import true_labels
-from ssl_trainers.deferred import ops
-from ssl_trainers.evaluation.stored import LoadedRun
+from ssl_trainers.datasets.labels.noise import true_labels
 from ssl_trainers.losses.noisy_labels import inlier_weights
-from ssl_trainers.trainers.supervised import Supervised
-from ssl_trainers.trainers.wsci import WSCI
+from ssl_trainers.trainers.runs.stored import LoadedRun
+from ssl_trainers.trainers.supervised.supervised import Supervised
+from ssl_trainers.trainers.supervised.wsci import WSCI
+from ssl_trainers.utils.deferred import ops
 
 
 class Suspects(NamedTuple):

@@ -5,19 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-from ssl_trainers.console import log
-from ssl_trainers.core.batch import Montage
-from ssl_trainers.core.hub import WeightsUnavailable
-from ssl_trainers.core.monitors import Criterion, Moment, Monitor, Observation
-from ssl_trainers.core.networks import Networks
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.method.batch import Montage
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.state.hub import WeightsUnavailable
+from ssl_trainers.core.training.monitors import Criterion, Moment, Monitor, Observation
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import random_subset
+from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.evaluation.extractors import open_extractor
 from ssl_trainers.evaluation.generation import Sampler
 from ssl_trainers.evaluation.judge import Judge
-from ssl_trainers.evaluation.quality import squared_mmd
+from ssl_trainers.metrics.generation import squared_mmd
+from ssl_trainers.utils.console import log
 
 KID_TAG = "score/light_kid"
 _SIDE = 8  # of the montage, in images

@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.core.batch import Montage
-from ssl_trainers.core.diagnosis import RANK_TAG, SPREAD_TAG
-from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.monitors import Moment, Monitor, Observation
-from ssl_trainers.datasets.folds import stratified_folds
+from ssl_trainers.core.logs.diagnosis import RANK_TAG, SPREAD_TAG
+from ssl_trainers.core.method.batch import Montage
+from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.training.monitors import Moment, Monitor, Observation
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import evenly_spaced, random_subset
+from ssl_trainers.datasets.labels.folds import stratified_folds
+from ssl_trainers.datasets.sampling.draws import evenly_spaced, random_subset
 from ssl_trainers.engines.base import Engine
-from ssl_trainers.evaluation.classifiers import nearest_neighbours
 from ssl_trainers.evaluation.features import feature_extractor
-from ssl_trainers.evaluation.few_labels import Labelled, accuracy_by_labels
-from ssl_trainers.evaluation.geometry import effective_rank, spread, unit_rows
-from ssl_trainers.evaluation.stored import LoadedRun
+from ssl_trainers.evaluators.probes.classifiers import nearest_neighbours
+from ssl_trainers.evaluators.probes.few_labels import Labelled, accuracy_by_labels
+from ssl_trainers.metrics.geometry import effective_rank, spread, unit_rows
 from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.trainers.runs.stored import LoadedRun
 
 PROBE_TAG, PROBE_SIZE_TAG = "probe/knn_accuracy", "probe/test_images"
 BY_LABELS_PREFIX = "probe_by_labels_per_class/"

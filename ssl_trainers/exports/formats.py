@@ -13,9 +13,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ssl_trainers.deferred import keras, ops
-from ssl_trainers.errors import UserError
-from ssl_trainers.files import DISK_FULL
+from ssl_trainers.utils.deferred import keras, ops
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.files import DISK_FULL
 
 Format = Literal["keras", "savedmodel", "onnx"]
 _ONNX_OPSET = 17

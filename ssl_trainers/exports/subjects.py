@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssl_trainers.core.batch import Batch
-from ssl_trainers.datasets.decode import Size
-from ssl_trainers.datasets.levels import lows_and_spans
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.core.method.batch import Batch
+from ssl_trainers.datasets.decode.levels import lows_and_spans
+from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.evaluation.features import as_vectors
-from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _TRIAL_BATCH = 3
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _EXCLUDED = -1e9  # a logit that softmax ignores
 

@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.losses.distances import Pairs
 from ssl_trainers.losses.mining import FAR, Terms
+from ssl_trainers.utils.deferred import Tensor, ops
 
 Margin = float | Literal["soft", "none"]
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.losses.distances import Pairs
+from ssl_trainers.utils.deferred import Tensor, ops
 
 FAR = 1e30  # stands in for infinity, whose differences are not numbers
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _FLOOR, _SOFTENING = 1e-30, 0.01  # together, they keep ω above a half
 

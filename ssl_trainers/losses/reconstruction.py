@@ -1,7 +1,7 @@
 """Distances between images."""
 
-from ssl_trainers.deferred import Tensor, ops
-from ssl_trainers.models.tower import current_tower
+from ssl_trainers.utils.deferred import Tensor, ops
+from ssl_trainers.utils.tower import current_tower
 
 
 def mean_squared_error(

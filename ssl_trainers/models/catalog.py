@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ssl_trainers.errors import UserError
-from ssl_trainers.plug_ins import is_dotted
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.plug_ins import is_dotted
 
 BackboneName = Literal[
     "convnet4",

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from ssl_trainers.deferred import Tensor
-from ssl_trainers.models.tower import current_tower
+from ssl_trainers.utils.deferred import Tensor
+from ssl_trainers.utils.tower import current_tower
 
 _SMALL_MAP = 16  # cells of the input
 

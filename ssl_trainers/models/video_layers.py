@@ -8,8 +8,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from ssl_trainers.deferred import Tensor
-from ssl_trainers.models.tower import current_tower
+from ssl_trainers.utils.deferred import Tensor
+from ssl_trainers.utils.tower import current_tower
 
 _CHANGE_GAIN = 4.0  # brings the change between frames to about the scale of the colours
 _LEAST_VARIANCE = 1e-4  # about one grey level

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import Size, crop, crop_and_resize
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _ASPECT_RANGE = (0.75, 1.33)
 _BRIGHTNESS = 2 * 32 / 255  # ±32 of 255, on a scale from -1 to 1

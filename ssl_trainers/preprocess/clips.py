@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ssl_trainers.datasets.arrays import LUMA
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.datasets.sources.arrays import LUMA
 from ssl_trainers.preprocess.augment import colour_jitter
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import interpolation
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _GREY_SHARE = 0.2
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.utils.deferred import Tensor, ops
 
 
 def damage(code: Tensor, kept: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ cannot learn a small set by heart, while the generator does not learn the change
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.preprocess.resample import crop
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _LONGEST_SHIFT, _HOLE = 1 / 8, 1 / 2  # of a side
 

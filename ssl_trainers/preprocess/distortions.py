@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import Size, separable
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _LOG_ASPECT = math.log(4 / 3)
 _BLUR_DEVIATION = (0.1 / 224, 2.0 / 224)  # of a view's side

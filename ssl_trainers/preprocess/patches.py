@@ -1,6 +1,6 @@
 """Images as grids of flattened patches."""
 
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.utils.deferred import Tensor, ops
 
 
 def patchify(images: Tensor, patch: int) -> Tensor:

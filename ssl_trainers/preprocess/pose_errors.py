@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.datasets.skeletons import Skeleton
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.datasets.poses.skeletons import Skeleton
 from ssl_trainers.preprocess.poses import with_sides_swapped
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.utils.deferred import Tensor, ops
 
 TYPES = GOOD, JITTER, INVERSION, SWAP, MISS = range(5)
 TRIES = 16  # in each ring

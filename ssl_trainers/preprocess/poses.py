@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.datasets.people import WIDEST_ZOOM
-from ssl_trainers.datasets.skeletons import Skeleton
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.datasets.poses.people import WIDEST_ZOOM
+from ssl_trainers.datasets.poses.skeletons import Skeleton
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import Size, pixel_grid, sample_bilinear
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _ZOOM_DEVIATION, _TURNED_SHARE, _TURN_DEVIATION = 0.3, 0.6, math.radians(40)
 

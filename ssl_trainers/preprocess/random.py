@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _GOLDEN = 0x9E3779B9  # 2^32 / φ: its multiples spread evenly over 32 bits
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from ssl_trainers.datasets.arrays import LUMA
-from ssl_trainers.datasets.skeletons import COCO
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.datasets.poses.skeletons import COCO
+from ssl_trainers.datasets.sources.arrays import LUMA
 from ssl_trainers.preprocess import warps
 from ssl_trainers.preprocess.distortions import gaussian_blurring
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import Size, separable
 from ssl_trainers.preprocess.warps import Warp
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _BLOTCHED, _BLOTCH_GRID = 0.01, 0.1  # share of the cells; cells per pixel
 _JOINT_DEVIATION = 1 / 24  # of the picture's mean side

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
+from ssl_trainers.utils.deferred import Tensor, ops
 
 Size = tuple[int, int]
 

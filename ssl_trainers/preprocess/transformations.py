@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import pixel_grid, sample_bilinear
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _WARP_POINTS = 16
 _WARP_SHIFT = 1 / 16  # of the side

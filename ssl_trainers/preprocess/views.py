@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.preprocess.resample import Size, crop_and_resize
+from ssl_trainers.utils.deferred import Tensor, ops
 
 USUAL_CROP = 0.875  # share of a side, where crops need a margin and none is given
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.deferred import Tensor, ops
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import Size, pixel_grid, sample_bilinear
+from ssl_trainers.utils.deferred import Tensor, ops
 
 _IDENTITY = np.eye(3, dtype=np.float32)
 _MIRROR = np.diag(np.array([1, -1, 1], np.float32))

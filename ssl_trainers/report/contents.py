@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ssl_trainers.core.diagnosis import RANK_TAG
-from ssl_trainers.core.run_folder import Record, RunFolder
-from ssl_trainers.errors import UserError
-from ssl_trainers.evaluation.intervals import exact_interval
+from ssl_trainers.core.logs.diagnosis import RANK_TAG
+from ssl_trainers.core.state.run_folder import Record, RunFolder
 from ssl_trainers.evaluation.watching import BY_LABELS_PREFIX, PROBE_SIZE_TAG, PROBE_TAG
-from ssl_trainers.files import json_in
+from ssl_trainers.metrics.intervals import exact_interval
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.files import json_in
 
 Estimate = tuple[float, float, float]  # a value, and the ends of its interval
 

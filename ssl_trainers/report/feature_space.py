@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ssl_trainers.core.batch import Montage
-from ssl_trainers.core.montage import image_montage
+from ssl_trainers.core.logs.montage import image_montage
+from ssl_trainers.core.method.batch import Montage
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
-from ssl_trainers.datasets.sampling import evenly_spaced
-from ssl_trainers.evaluation.geometry import spread, unit_rows
-from ssl_trainers.files import atomic_path, write_png, write_text
-from ssl_trainers.report.figures import figure_pixels, shortened
+from ssl_trainers.datasets.sampling.draws import evenly_spaced
+from ssl_trainers.metrics.geometry import spread, unit_rows
+from ssl_trainers.utils.figures import figure_pixels, shortened
+from ssl_trainers.utils.files import atomic_path, write_png, write_text
 
 _FEWEST_STEPS = 100  # a shorter run has learned little, and would wait for the plot
 _FEWEST_POINTS, _MOST_POINTS = 10, 500

@@ -4,10 +4,10 @@ import base64
 from importlib import resources
 from typing import Any
 
-from ssl_trainers.evaluation.contest import remarks
+from ssl_trainers.evaluation.compare.ranking import remarks
 from ssl_trainers.report.contents import Contents, Run
-from ssl_trainers.report.figures import rendered
-from ssl_trainers.report.plots import Plots
+from ssl_trainers.report.plots.selection import Plots
+from ssl_trainers.utils.figures import rendered
 
 _CAPTIONS = {
     "features-neighbours": "each row: an image, then its nearest neighbours by features",

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ssl_trainers.evaluation.contest import remarks
-from ssl_trainers.evaluation.scores import MEASURES
-from ssl_trainers.files import json_in, write_json
+from ssl_trainers.evaluation.compare.ranking import remarks
+from ssl_trainers.metrics.classification import MEASURES
 from ssl_trainers.report.contents import Contents, estimate
-from ssl_trainers.report.figures import save_figure
-from ssl_trainers.report.plots import Plots
-from ssl_trainers.report.tables import write_csv, write_latex
+from ssl_trainers.report.plots.selection import Plots
+from ssl_trainers.utils.figures import save_figure
+from ssl_trainers.utils.files import json_in, write_json
+from ssl_trainers.utils.tables import write_csv, write_latex
 
 Row = dict[str, Any]  # a tuple is a value with the ends of its interval
 _NOT_IN_LATEX = ("effective_rank", "seconds", "remarks")  # they would not fit a page

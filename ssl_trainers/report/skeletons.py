@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ssl_trainers.core.batch import Montage
-from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.monitors import Monitor
-from ssl_trainers.core.montage import to_bytes
-from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.logs.montage import to_bytes
+from ssl_trainers.core.method.batch import Montage
+from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.training.monitors import Monitor
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.sampling import random_subset
-from ssl_trainers.datasets.skeletons import Skeleton
+from ssl_trainers.datasets.poses.skeletons import Skeleton
+from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.engines.base import Arrays, Engine
-from ssl_trainers.trainers.posefix import PoseFix
+from ssl_trainers.trainers.posefix.posefix import PoseFix
 
 SHOWN = 8
 _LEAST_HEIGHT = 192

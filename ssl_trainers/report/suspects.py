@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ssl_trainers.datasets.label_noise import true_labels
+from ssl_trainers.datasets.labels.noise import true_labels
 from ssl_trainers.evaluation.suspects import Suspects
-from ssl_trainers.report.figures import picture_grid, shortened
-from ssl_trainers.report.tables import write_csv
+from ssl_trainers.utils.figures import picture_grid, shortened
+from ssl_trainers.utils.tables import write_csv
 
 _ROWS, _COLUMNS, _LONGEST_NAME = 4, 8, 14
 

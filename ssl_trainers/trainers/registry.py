@@ -2,28 +2,28 @@
 
 from typing import Any
 
-from ssl_trainers.core.trainer import Trainer
-from ssl_trainers.errors import UserError
-from ssl_trainers.plug_ins import import_plug_in
-from ssl_trainers.trainers.autoencoder import Autoencoder
-from ssl_trainers.trainers.bilevel import Bilevel
-from ssl_trainers.trainers.byol import BYOL
-from ssl_trainers.trainers.dfgan import DFGAN
-from ssl_trainers.trainers.dino import DINO
-from ssl_trainers.trainers.gan import GAN
-from ssl_trainers.trainers.lci import LCI
-from ssl_trainers.trainers.linear_probe import LinearProbe
-from ssl_trainers.trainers.mae import MAE
-from ssl_trainers.trainers.metric import Metric
-from ssl_trainers.trainers.posefix import PoseFix
-from ssl_trainers.trainers.rotation import Rotation
-from ssl_trainers.trainers.simclr import SimCLR
-from ssl_trainers.trainers.spot_artifacts import SpotArtifacts
-from ssl_trainers.trainers.supervised import Supervised
-from ssl_trainers.trainers.vicreg import VICReg
-from ssl_trainers.trainers.video_speed import VideoSpeed
-from ssl_trainers.trainers.video_supervised import VideoSupervised
-from ssl_trainers.trainers.wsci import WSCI
+from ssl_trainers.core.method.base import Trainer
+from ssl_trainers.trainers.gan.dfgan import DFGAN
+from ssl_trainers.trainers.gan.gan import GAN
+from ssl_trainers.trainers.joint_embedding.byol import BYOL
+from ssl_trainers.trainers.joint_embedding.dino import DINO
+from ssl_trainers.trainers.joint_embedding.simclr import SimCLR
+from ssl_trainers.trainers.joint_embedding.vicreg import VICReg
+from ssl_trainers.trainers.metric.metric import Metric
+from ssl_trainers.trainers.posefix.posefix import PoseFix
+from ssl_trainers.trainers.pretext.autoencoder import Autoencoder
+from ssl_trainers.trainers.pretext.lci import LCI
+from ssl_trainers.trainers.pretext.mae import MAE
+from ssl_trainers.trainers.pretext.rotation import Rotation
+from ssl_trainers.trainers.pretext.spot_artifacts import SpotArtifacts
+from ssl_trainers.trainers.supervised.bilevel import Bilevel
+from ssl_trainers.trainers.supervised.linear_probe import LinearProbe
+from ssl_trainers.trainers.supervised.supervised import Supervised
+from ssl_trainers.trainers.supervised.wsci import WSCI
+from ssl_trainers.trainers.video.speed import VideoSpeed
+from ssl_trainers.trainers.video.supervised import VideoSupervised
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.plug_ins import import_plug_in
 
 Method = type[Trainer[Any]]
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError, evaluate, train
-from ssl_trainers.evaluation import following
+from ssl_trainers.trainers.runs import following
 from tests.helpers import pixels_of
 
 

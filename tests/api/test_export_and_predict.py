@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError, export, features, predict, sample, train
-from ssl_trainers.datasets.sampling import Purpose, generator
-from ssl_trainers.deferred import keras
-from ssl_trainers.report.tables import write_latex
+from ssl_trainers.datasets.sampling.draws import Purpose, generator
+from ssl_trainers.utils.deferred import keras
+from ssl_trainers.utils.tables import write_latex
 from tests.helpers import ROOT, bands, numpy, pixels_of, read_csv, stripes
 
 FORMATS = {"keras": "a.keras", "savedmodel": "a", "onnx": "a.onnx"}

@@ -13,11 +13,11 @@ import pytest
 
 import ssl_trainers
 from ssl_trainers.cli.main import main
-from ssl_trainers.core.runtime import Compute, Runtime
+from ssl_trainers.core.config.runtime import Compute, Runtime
 from ssl_trainers.datasets.embeddings import read_embeddings
 from ssl_trainers.datasets.hdf5 import new_hdf5
-from ssl_trainers.files import write_text
-from ssl_trainers.report.tables import write_csv
+from ssl_trainers.utils.files import write_text
+from ssl_trainers.utils.tables import write_csv
 from tests.helpers import ROOT, read_csv
 
 pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
@@ -27,8 +27,8 @@ DATA = RELEASE / "data.npz"
 UNDER_A_SIZE_LIMIT = """import pathlib, resource, sys
 import numpy as np
 from ssl_trainers.datasets.hdf5 import new_hdf5
-from ssl_trainers.errors import UserError
-from ssl_trainers.files import explaining_full_disk
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.files import explaining_full_disk
 
 for limit in (0, 1024, 8192, 300_000, 1_000_000):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
@@ -80,7 +80,7 @@ def test_a_refusal_of_the_system_is_one_message(tmp_path, capsys, monkeypatch):
     def refuse(run):  # the tests may run as root, whom no folder keeps out
         raise PermissionError(errno.EACCES, "Permission denied", str(run.config_file))
 
-    monkeypatch.setattr("ssl_trainers.core.run_folder.RunFolder.exists", refuse)
+    monkeypatch.setattr("ssl_trainers.core.state.run_folder.RunFolder.exists", refuse)
     assert main(["resume", "closed"]) == 2
     assert capsys.readouterr().err == (
         "error: closed/config.yaml cannot be used (Permission denied). Check its permissions, "

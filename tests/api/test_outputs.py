@@ -7,9 +7,9 @@ import pytest
 
 from ssl_trainers.api.earlier_outputs import signature
 from ssl_trainers.api.outputs import results_file, results_folder, results_picture
-from ssl_trainers.datasets.own_outputs import MARKER
-from ssl_trainers.errors import UserError
-from ssl_trainers.files import atomic_path, write_json, write_png
+from ssl_trainers.datasets.sources.own_outputs import MARKER
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.files import atomic_path, write_json, write_png
 
 TRANSFER = {"accuracy": 1, "run": "r", "protocol": {}, "checkpoint_step": 4, "test_images": 3}
 PIXELS = np.zeros((8, 8, 3), np.uint8)

@@ -21,17 +21,17 @@ from ssl_trainers import (
     transfer,
     write_report,
 )
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.core.runtime import Runtime
+from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.image_set import DataInfo
-from ssl_trainers.models.input_scaling import InputScaling
+from ssl_trainers.models.backbones.input_scaling import InputScaling
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.report.contents import gather
-from ssl_trainers.report.plots import Plots
-from ssl_trainers.trainers.metric_config import MetricConfig
-from ssl_trainers.trainers.rotation import Rotation
-from ssl_trainers.trainers.simclr import SimCLR
-from ssl_trainers.trainers.supervised import SupervisedConfig
+from ssl_trainers.report.plots.selection import Plots
+from ssl_trainers.trainers.joint_embedding.simclr import SimCLR
+from ssl_trainers.trainers.metric.config import MetricConfig
+from ssl_trainers.trainers.pretext.rotation import Rotation
+from ssl_trainers.trainers.supervised.supervised import SupervisedConfig
 from tests.helpers import (
     CLASSES,
     bands,

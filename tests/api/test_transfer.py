@@ -7,11 +7,11 @@ import pytest
 from PIL import Image
 
 from ssl_trainers import UserError, embed, evaluate, resume, transfer
-from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.evaluation.measure import class_probabilities
-from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.trainers.runs.stored import StoredRun
 from tests.helpers import CLASSES, state, stripes
 
 SHORT = {"steps": 60, "batch_size": 12, "learning_rates": [0.01]}

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from ssl_trainers.cli.main import COMMANDS, main
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.trainers.registry import METHODS
 from tests.helpers import finish, start, stripes, write_folder
 

@@ -10,8 +10,8 @@ import pytest
 
 from ssl_trainers import UserError, resume, train
 from ssl_trainers.cli.main import main
-from ssl_trainers.core.checkpoints import CheckpointFolder
-from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.state.checkpoints import CheckpointFolder
+from ssl_trainers.core.state.run_folder import RunFolder
 from tests.helpers import assert_same_bits, metrics, state
 from tests.toys import Noisy
 

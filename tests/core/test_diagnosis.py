@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ssl_trainers.core.diagnosis import diagnose
+from ssl_trainers.core.logs.diagnosis import diagnose
 
 
 def kinds(scalars, until=1000, total=1000, init=None):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ssl_trainers import Outcome, train
-from ssl_trainers.deferred import ops
+from ssl_trainers.utils.deferred import ops
 from tests.helpers import metrics, state
 from tests.toys import Line
 

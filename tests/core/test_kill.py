@@ -3,7 +3,7 @@
 import signal
 
 from ssl_trainers import resume, train
-from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.state.run_folder import RunFolder
 from tests.helpers import assert_same_bits, finish, metrics, saved_beyond, start, state, wait_until
 
 STEPS = 60

@@ -5,11 +5,11 @@ import pytest
 
 from ssl_trainers import UserError
 from ssl_trainers.cli.parser import Parser
-from ssl_trainers.core.config import Config
-from ssl_trainers.core.layering import layered
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.core.runtime import Runtime
-from ssl_trainers.yaml_text import literal
+from ssl_trainers.core.config.method import Config
+from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.state.layering import layered
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.utils.yaml_text import literal
 
 
 @pytest.fixture

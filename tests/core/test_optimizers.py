@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ssl_trainers.core.optimizers import LARC, Adam, Muon, orthogonalised
+from ssl_trainers.core.optimization.optimizers import LARC, Adam, Muon, orthogonalised
 from tests.helpers import numpy, tensor
 
 

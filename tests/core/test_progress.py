@@ -2,7 +2,7 @@ import io
 
 from rich.console import Console
 
-from ssl_trainers.core import progress
+from ssl_trainers.core.logs import progress
 
 
 def test_the_bar_fits_a_narrow_terminal_with_three_losses(monkeypatch):

@@ -7,9 +7,10 @@ import pytest
 import yaml
 
 from ssl_trainers import Interrupted, Outcome, TrainingDiverged, UserError, resume, train
-from ssl_trainers.core import checkpoints, loop
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.deferred import ops
+from ssl_trainers.core.state import checkpoints
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.core.training import loop
+from ssl_trainers.utils.deferred import ops
 from tests.helpers import assert_same_bits, metrics, state, stripes, write_folder
 from tests.toys import Line, Noisy, colours
 

@@ -2,9 +2,9 @@ import time
 
 import pytest
 
-from ssl_trainers.core.cadence import Cadence, Chore
-from ssl_trainers.core.runtime import Runtime
-from ssl_trainers.core.schedules import SCHEDULES, constant, staircase, with_warmup
+from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.optimization.schedules import SCHEDULES, constant, staircase, with_warmup
+from ssl_trainers.core.training.cadence import Cadence, Chore
 
 
 @pytest.mark.parametrize(

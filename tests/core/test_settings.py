@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ssl_trainers import Config, UserError
-from ssl_trainers.core.layering import layered
+from ssl_trainers.core.state.layering import layered
 from ssl_trainers.trainers.registry import METHODS
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError, train
-from ssl_trainers.core.parts import in_scopes
-from ssl_trainers.core.schedules import cosine
-from ssl_trainers.datasets.sampling import batch_positions
-from ssl_trainers.deferred import keras
+from ssl_trainers.core.method.parts import in_scopes
+from ssl_trainers.core.optimization.schedules import cosine
+from ssl_trainers.datasets.sampling.draws import batch_positions
+from ssl_trainers.utils.deferred import keras
 from tests.helpers import assert_same_bits, metrics, state, stripes
 from tests.toys import Game, Line, Noisy, TakingTurns
 

@@ -2,7 +2,7 @@ import numpy as np
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ssl_trainers.core.montage import filter_montage, image_montage
+from ssl_trainers.core.logs.montage import filter_montage, image_montage
 from tests.helpers import metrics
 
 

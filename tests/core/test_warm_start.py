@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError, train
-from ssl_trainers.core.config import Config
-from ssl_trainers.core.warm_start import warm_start
+from ssl_trainers.core.config.method import Config
+from ssl_trainers.core.state.warm_start import warm_start
 from tests.helpers import state
 from tests.toys import Line
 

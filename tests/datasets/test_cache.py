@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError
-from ssl_trainers.datasets import cache
-from ssl_trainers.datasets.items import store
+from ssl_trainers.datasets.cache import entries as cache
+from ssl_trainers.datasets.sources.items import store
 from tests.helpers import ROOT
 
 HOLDER = """import sys
-from ssl_trainers.datasets.cache import hold
+from ssl_trainers.datasets.cache.entries import hold
 hold(sys.argv[1])
 print(flush=True)
 input()

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, JpegImagePlugin
 
-from ssl_trainers.datasets import decode as decoding
-from ssl_trainers.datasets.decode import UnreadableImage, decode
+from ssl_trainers.datasets.decode import pillow as decoding
+from ssl_trainers.datasets.decode.pillow import UnreadableImage, decode
 
 
 def saved(image, kind="PNG", **options):

@@ -5,8 +5,8 @@ import pytest
 import tifffile
 
 from ssl_trainers import UserError, inspect
-from ssl_trainers.datasets.loading import open_images
-from ssl_trainers.datasets.reading import Reading
+from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.loading.images import open_images
 from tests.helpers import write_tiffs
 
 TILES = np.random.default_rng(0).integers(10, 200, (20, 16, 16, 4))

@@ -8,10 +8,10 @@ from scipy.spatial.distance import cdist
 
 from benchmarks.figures import write_identities
 from ssl_trainers import UserError
-from ssl_trainers.datasets.annotations import keypoints_for, masks_for
-from ssl_trainers.datasets.identities import PKSampler, hard_pools
-from ssl_trainers.datasets.loading import open_images
-from ssl_trainers.datasets.reading import Reading
+from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.labels.annotations import keypoints_for, masks_for
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.datasets.sampling.identities import PKSampler, hard_pools
 
 RANDOM = np.random.default_rng(0)
 LABELS = RANDOM.permutation(np.repeat(np.arange(11), [1, 2, 3, 4, 5, 6, 7, 8, 9, 3, 3]))

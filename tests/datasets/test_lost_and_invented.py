@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError, inspect
-from ssl_trainers.datasets import members
-from ssl_trainers.datasets.items import store
-from ssl_trainers.datasets.loading import open_images
-from ssl_trainers.datasets.own_outputs import MARKER
-from ssl_trainers.datasets.sources import list_source
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.datasets.sources import members
+from ssl_trainers.datasets.sources.dispatch import list_source
+from ssl_trainers.datasets.sources.items import store
+from ssl_trainers.datasets.sources.own_outputs import MARKER
 from ssl_trainers.datasets.video.sources import list_videos, names_videos
 from tests.helpers import stripes, write_folder
 

@@ -1,8 +1,8 @@
 import pytest
 
 from ssl_trainers import UserError
-from ssl_trainers.datasets.listing import is_image_name
-from ssl_trainers.datasets.manifest import list_manifest, manifest_rows
+from ssl_trainers.datasets.sources.listing import is_image_name
+from ssl_trainers.datasets.sources.manifest import list_manifest, manifest_rows
 
 NAMES, CLASSES = ["a/1.png", "b/2, é.JPG"], ["cat", "007"]
 

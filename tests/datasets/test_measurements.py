@@ -10,13 +10,13 @@ import tifffile
 from PIL import Image
 
 from ssl_trainers import UserError, convert_range
-from ssl_trainers.datasets import measurements
-from ssl_trainers.datasets.decode import UnreadableImage
-from ssl_trainers.datasets.display import Display
-from ssl_trainers.datasets.levels import estimate_levels, normalised, restored
-from ssl_trainers.datasets.loading import open_images
-from ssl_trainers.datasets.orientation import shows_an_up
-from ssl_trainers.datasets.reading import Reading
+from ssl_trainers.datasets.checks.orientation import shows_an_up
+from ssl_trainers.datasets.decode import measurements
+from ssl_trainers.datasets.decode.display import Display
+from ssl_trainers.datasets.decode.levels import estimate_levels, normalised, restored
+from ssl_trainers.datasets.decode.pillow import UnreadableImage
+from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.loading.images import open_images
 from tests.helpers import SAMPLE, bands, stripes, write_folder, write_tiffs
 
 VALUES = np.random.default_rng(0).integers(0, 4096, (16, 16, 5)).astype(np.uint16)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError
-from ssl_trainers.datasets.attributes import read_attributes
-from ssl_trainers.datasets.groups import StratifiedGroups
-from ssl_trainers.datasets.label_noise import true_labels, with_label_noise
+from ssl_trainers.datasets.labels.attributes import read_attributes
+from ssl_trainers.datasets.labels.noise import true_labels, with_label_noise
+from ssl_trainers.datasets.sampling.groups import StratifiedGroups
 from tests.helpers import in_memory
 
 LABELS = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [100, 37, 13]))

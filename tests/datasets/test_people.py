@@ -5,10 +5,10 @@ import pytest
 from PIL import ExifTags, Image
 
 from ssl_trainers import UserError
-from ssl_trainers.datasets.coco import Pose, read_annotations, read_results
-from ssl_trainers.datasets.people import Crops, Cutter
-from ssl_trainers.datasets.pose_matching import iou, match, usable_people
-from ssl_trainers.datasets.skeletons import COCO, Skeleton, skeleton_text
+from ssl_trainers.datasets.poses.coco import Pose, read_annotations, read_results
+from ssl_trainers.datasets.poses.matching import iou, match, usable_people
+from ssl_trainers.datasets.poses.people import Crops, Cutter
+from ssl_trainers.datasets.poses.skeletons import COCO, Skeleton, skeleton_text
 
 DOT = Skeleton.parse("dot: {kind: nose, sigma: 1e-1}")
 

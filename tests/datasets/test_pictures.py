@@ -10,10 +10,10 @@ import tifffile
 from PIL import Image
 
 from ssl_trainers import UserError, inspect
-from ssl_trainers.datasets.decoder import Decoder
-from ssl_trainers.datasets.listing import Listing
-from ssl_trainers.datasets.loading import open_images
-from ssl_trainers.datasets.reading import Reading
+from ssl_trainers.datasets.decode.decoder import Decoder
+from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.datasets.sources.listing import Listing
 from tests.helpers import stripes, write_folder
 
 RGB = np.random.default_rng(0).integers(0, 256, (32, 48, 3), np.uint8)

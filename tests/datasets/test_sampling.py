@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from ssl_trainers.datasets.folds import stratified_folds
-from ssl_trainers.datasets.loading import open_images
-from ssl_trainers.datasets.sampling import batch_positions, few_per_class
+from ssl_trainers.datasets.labels.folds import stratified_folds
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.datasets.sampling.draws import batch_positions, few_per_class
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(10, 4), (3, 8), (7, 7)])

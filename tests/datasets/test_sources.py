@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from ssl_trainers import UserError
-from ssl_trainers.datasets import members, survey
-from ssl_trainers.datasets.loading import open_images
+from ssl_trainers.datasets.loading import survey
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.datasets.sources import members
 from tests.helpers import CLASSES, finish, start, stripes, write_folder
 
 
@@ -161,7 +162,7 @@ def test_a_cache_that_has_lost_a_part_is_built_again(folder, damage):
 
 
 def test_two_processes_share_one_cache(folder):
-    opening = f"from ssl_trainers.datasets.loading import open_images\nopen_images({str(folder)!r})"
+    opening = f"import {open_images.__module__} as m; m.open_images({str(folder)!r})"
     processes = [start("--version", prelude=opening) for _ in range(2)]
     assert "".join(map(finish, processes)).count("Caching") == 1
     assert_same(open_images(folder), open_images(folder, cache_gb=0))

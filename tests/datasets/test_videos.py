@@ -11,7 +11,7 @@ from ssl_trainers.cli.main import main
 from ssl_trainers.datasets.video import decode
 from ssl_trainers.datasets.video.loading import open_videos
 from ssl_trainers.datasets.video.sources import list_videos
-from ssl_trainers.errors import DataChanged
+from ssl_trainers.utils.errors import DataChanged
 from tests.footage import counting, numbers, write_frames, write_video
 from tests.helpers import pixels_of
 

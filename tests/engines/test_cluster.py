@@ -10,12 +10,12 @@ import pytest
 
 from ssl_trainers import UserError, train
 from ssl_trainers.conformance import require_same_update
-from ssl_trainers.core.feed import Feed
-from ssl_trainers.core.networks import Networks
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.core.runtime import Runtime
-from ssl_trainers.core.step import TrainingStep
-from ssl_trainers.datasets.loading import open_images
+from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.core.training.feed import Feed
+from ssl_trainers.core.training.step import TrainingStep
+from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.engines.cluster import Cluster, find_cluster
 from tests.helpers import assert_same_bits, finish, metrics, saved_beyond, start, state, wait_until
 from tests.toys import Line, LineConfig

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError
-from ssl_trainers.evaluation.contest import Score, ranking, remarks
-from ssl_trainers.evaluation.splits import LabelledSets, Split, Trials
-from ssl_trainers.trainers.supervised import SupervisedConfig
+from ssl_trainers.evaluation.compare.ranking import Score, ranking, remarks
+from ssl_trainers.evaluators.probes.splits import LabelledSets, Split, Trials
+from ssl_trainers.trainers.supervised.supervised import SupervisedConfig
 from tests.helpers import in_memory
 
 

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from ssl_trainers import UserError
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.evaluation.extractors import open_extractor
 from tests.helpers import ROOT, extractor_or_skip, in_memory, stripes
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from ssl_trainers import train, transfer
-from ssl_trainers.core.runtime import Compute
+from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.evaluation.features import feature_extractor
-from ssl_trainers.evaluation.random_start import RandomStarts
-from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.evaluation.transfer.random_start import RandomStarts
+from ssl_trainers.trainers.runs.stored import StoredRun
 from tests.helpers import SAMPLE, state
 
 pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from ssl_trainers import models
-from ssl_trainers.deferred import ops
 from ssl_trainers.losses import joint_embedding as losses
 from ssl_trainers.losses.reconstruction import patch_statistics
 from ssl_trainers.preprocess.patches import patchify
+from ssl_trainers.utils.deferred import ops
 from tests.helpers import numpy, output_of, python_with, tensor
 
 PYTHON, pytestmark = python_with("lightly", "LIGHTLY_PYTHON")

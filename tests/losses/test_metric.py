@@ -11,8 +11,8 @@ from scipy.special import logsumexp, softmax
 
 from ssl_trainers.losses import mining
 from ssl_trainers.losses.distances import Pairs, distances
-from ssl_trainers.trainers.metric_config import MetricConfig
-from ssl_trainers.trainers.metric_objective import Objective
+from ssl_trainers.trainers.metric.config import MetricConfig
+from ssl_trainers.trainers.metric.objective import Objective
 from tests.helpers import numpy, tensor
 
 RANDOM = np.random.default_rng(0)

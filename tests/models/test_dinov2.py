@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.slim_weights import seeded_images
 from ssl_trainers import features, train
-from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.state.run_folder import RunFolder
 from tests.helpers import ROOT, state, weights_or_skip
 
 NAME = "facebook/dinov2-small"

@@ -12,14 +12,14 @@ from safetensors.numpy import load_file, save_file
 
 from benchmarks.slim_weights import seeded_images, seeded_variable
 from ssl_trainers import UserError, train
-from ssl_trainers.core.hub import WeightsUnavailable, hub_file
-from ssl_trainers.core.init_sources import open_init, stored_form
-from ssl_trainers.core.networks import Networks
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.core.warm_start import warm_start
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.state.hub import WeightsUnavailable, hub_file
+from ssl_trainers.core.state.init_sources import open_init, stored_form
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.core.state.warm_start import warm_start
 from ssl_trainers.datasets.image_set import DataInfo
-from ssl_trainers.models.pretrained import resnet18, resnet18_layers
-from ssl_trainers.trainers.supervised import Supervised, SupervisedConfig
+from ssl_trainers.models.extractors.resnet import resnet18, resnet18_layers
+from ssl_trainers.trainers.supervised.supervised import Supervised, SupervisedConfig
 from tests.helpers import ROOT, numpy, state, tensor
 
 SLIM = np.load(ROOT / "tests/stored/slim.npz")

@@ -4,11 +4,11 @@ import pytest
 from PIL import Image
 
 from ssl_trainers import models
-from ssl_trainers.core.variables import initial_value
-from ssl_trainers.models.alexnet import LocalResponseNorm
+from ssl_trainers.core.method.variables import initial_value
+from ssl_trainers.models.backbones.alexnet import LocalResponseNorm
 from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.models.layers import DoubleSize, GroupedConv, SpectralNorm
-from ssl_trainers.models.tower import Tower
+from ssl_trainers.utils.tower import Tower
 from tests.helpers import numpy, tensor
 
 rng = np.random.default_rng(0)

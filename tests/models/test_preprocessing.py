@@ -7,12 +7,12 @@ import pytest
 from safetensors.numpy import save_file
 
 from ssl_trainers import UserError, features, train
-from ssl_trainers.core.config import Config
-from ssl_trainers.core.init_sources import open_init
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.models.imported.common import resnet_convs
-from ssl_trainers.models.imported.pytorch import _in_timm
-from ssl_trainers.models.input_scaling import InputScaling
+from ssl_trainers.core.config.method import Config
+from ssl_trainers.core.state.init_sources import open_init
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.models.backbones.input_scaling import InputScaling
+from ssl_trainers.models.weights.common import resnet_convs
+from ssl_trainers.models.weights.pytorch import _in_timm
 from tests.helpers import bands, numpy, stripes, tensor
 
 MEAN, DEVIATION = [0.5, 0.4, 0.3], [0.2, 0.25, 0.5]

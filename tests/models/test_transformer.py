@@ -3,10 +3,10 @@ import pytest
 from scipy.special import softmax
 
 from ssl_trainers import models
+from ssl_trainers.models.backbones.transformer import Block, positions
 from ssl_trainers.models.catalog import Architecture, usual_patch
 from ssl_trainers.models.layers import SmallMapConv
-from ssl_trainers.models.tower import Tower
-from ssl_trainers.models.transformer import Block, positions
+from ssl_trainers.utils.tower import Tower
 from tests.helpers import numpy, tensor
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ssl_trainers.datasets.skeletons import COCO, Skeleton
+from ssl_trainers.datasets.poses.skeletons import COCO, Skeleton
 from ssl_trainers.preprocess.pose_errors import (
     GOOD,
     INVERSION,

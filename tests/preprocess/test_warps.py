@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ssl_trainers.datasets.skeletons import COCO
+from ssl_trainers.datasets.poses.skeletons import COCO
 from ssl_trainers.preprocess import warps
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.preprocess.reidentification import heat_maps, heavy_augment, some_of

@@ -5,14 +5,14 @@ import pytest
 from PIL import Image
 
 from ssl_trainers import Batch, UserError, train
-from ssl_trainers.core.networks import Networks
-from ssl_trainers.core.run_folder import RunFolder
-from ssl_trainers.core.step import TrainingStep
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.core.training.step import TrainingStep
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.losses.adversarial import GAMES
 from ssl_trainers.preprocess.random import Random
-from ssl_trainers.trainers.dfgan import DFGAN
-from ssl_trainers.trainers.gan import GAN, GANConfig
+from ssl_trainers.trainers.gan.dfgan import DFGAN
+from ssl_trainers.trainers.gan.gan import GAN, GANConfig
 from tests.helpers import metrics, numpy, state, tensor
 
 COUNT = 6

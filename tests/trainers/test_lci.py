@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from ssl_trainers import Batch, UserError
-from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.preprocess.random import Random
-from ssl_trainers.trainers.lci import LCI, Geometry, LCIConfig
+from ssl_trainers.trainers.pretext.lci import LCI, Geometry, LCIConfig
 from tests.helpers import numpy, tensor
 
 COUNT = 4

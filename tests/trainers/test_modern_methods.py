@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError, train, transfer
-from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.preprocess.random import Random
-from ssl_trainers.trainers.mae import MAE, MAEConfig
+from ssl_trainers.trainers.pretext.mae import MAE, MAEConfig
 from tests.helpers import SAMPLE, metrics, numpy, state, tensor
 
 SMALL = {"image_size": 16, "width": 0.25, "batch_size": 32, "steps": 150}

@@ -6,8 +6,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ssl_trainers import Outcome, UserError, compare, evaluate, resume, train
-from ssl_trainers.deferred import keras, ops
-from ssl_trainers.trainers.bilevel import Bilevel
+from ssl_trainers.trainers.supervised.bilevel import Bilevel
+from ssl_trainers.utils.deferred import keras, ops
 from tests.helpers import (
     CLASSES,
     assert_same_bits,

@@ -7,18 +7,18 @@ import pytest
 from benchmarks.figures import write_scenes
 from ssl_trainers import UserError, embed, evaluate, refine, resume, train
 from ssl_trainers.cli.main import main
-from ssl_trainers.core.inference import Inference
-from ssl_trainers.core.networks import Networks
-from ssl_trainers.core.runtime import Compute, Runtime
-from ssl_trainers.datasets.coco import Pose, read_annotations, read_results
+from ssl_trainers.core.config.runtime import Compute, Runtime
+from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.datasets.image_set import DataInfo
-from ssl_trainers.datasets.skeletons import COCO
-from ssl_trainers.deferred import ops
-from ssl_trainers.evaluation.poses import average_precision, survivors
-from ssl_trainers.evaluation.stored import StoredRun
+from ssl_trainers.datasets.poses.coco import Pose, read_annotations, read_results
+from ssl_trainers.datasets.poses.skeletons import COCO
+from ssl_trainers.metrics.poses import average_precision, survivors
 from ssl_trainers.preprocess.poses import mirrored
 from ssl_trainers.preprocess.views import central_crop
-from ssl_trainers.trainers.posefix import PoseFix, PoseFixConfig
+from ssl_trainers.trainers.posefix.posefix import PoseFix, PoseFixConfig
+from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.utils.deferred import ops
 from tests.helpers import pixels_of, state, write_poses
 
 SMALL = {"model": "convnet4", "width": 0.25, "image_size": (48, 32), "batch_size": 8}

@@ -3,12 +3,12 @@ import pytest
 from scipy import special
 
 from ssl_trainers import Batch, UserError, train
-from ssl_trainers.core.networks import Networks
-from ssl_trainers.core.run_folder import RunFolder
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.preprocess.damage import damage, enlarge
 from ssl_trainers.preprocess.random import Random
-from ssl_trainers.trainers.spot_artifacts import SpotArtifacts, SpotArtifactsConfig
+from ssl_trainers.trainers.pretext.spot_artifacts import SpotArtifacts, SpotArtifactsConfig
 from tests.helpers import numpy, tensor
 
 COUNT = 4

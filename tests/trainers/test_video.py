@@ -9,13 +9,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from ssl_trainers import Batch, UserError, embed, evaluate, train, transfer
 from ssl_trainers.cli.main import main
-from ssl_trainers.core.migrations import with_unstated_settings
-from ssl_trainers.core.networks import Networks
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.state.migrations import with_unstated_settings
 from ssl_trainers.datasets.image_set import DataInfo
-from ssl_trainers.evaluation.retrieval import rank, top_k
+from ssl_trainers.evaluation.transfer.retrieval import rank, top_k
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.registry import METHODS
-from ssl_trainers.trainers.video_speed import VideoSpeed, VideoSpeedConfig
+from ssl_trainers.trainers.video.speed import VideoSpeed, VideoSpeedConfig
 from tests.footage import drifting, write_video
 from tests.helpers import assert_same_bits, numpy, pixels_of, state, tensor
 

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ssl_trainers.datasets.decode import MAX_PIXELS, Original, UnreadableImage
-from ssl_trainers.datasets.decoder import Decoder, Shape
-from ssl_trainers.datasets.listing import is_clutter, is_image_name
+from ssl_trainers.datasets.decode.decoder import Decoder, Shape
+from ssl_trainers.datasets.decode.pillow import MAX_PIXELS, Original, UnreadableImage
+from ssl_trainers.datasets.sources.listing import is_clutter, is_image_name
 
 # The frame's place among those decoded, its timestamp, and the checksum of its pixels.
 MARK = np.dtype([("ordinal", "<i8"), ("stamp", "<i8"), ("checksum", "<u4")])

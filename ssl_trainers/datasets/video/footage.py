@@ -12,16 +12,16 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ssl_trainers.console import log, with_progress
-from ssl_trainers.cores import usable_cores
-from ssl_trainers.datasets.cache import cached_entry, entry_path
-from ssl_trainers.datasets.decode import may_pass
-from ssl_trainers.datasets.decoder import Shape
-from ssl_trainers.datasets.listing import digest, file_stamp
+from ssl_trainers.datasets.cache.entries import cached_entry, entry_path
+from ssl_trainers.datasets.decode.decoder import Shape
+from ssl_trainers.datasets.decode.pillow import may_pass
+from ssl_trainers.datasets.sources.listing import digest, file_stamp
 from ssl_trainers.datasets.video.decode import MARK, UnreadableVideo, open_video
 from ssl_trainers.datasets.video.sources import VideoListing
-from ssl_trainers.errors import DataChanged
-from ssl_trainers.keys import content_key
+from ssl_trainers.utils.console import log, with_progress
+from ssl_trainers.utils.cores import usable_cores
+from ssl_trainers.utils.errors import DataChanged
+from ssl_trainers.utils.keys import content_key
 
 _LONGEST_SKIP = 64  # frames; past a longer gap, seeking is cheaper than decoding on
 _VERSION = 2  # raise it when the notes, or the frames that a video decodes to, change

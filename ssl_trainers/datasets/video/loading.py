@@ -7,23 +7,23 @@ from contextlib import suppress
 
 import numpy as np
 
-from ssl_trainers.console import log
-from ssl_trainers.datasets.cache import cache_folder
-from ssl_trainers.datasets.decode import Size
-from ssl_trainers.datasets.loading import (
+from ssl_trainers.datasets.cache.entries import cache_folder
+from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.loading.images import (
     DEFAULT_CACHE_GB,
     default_size,
     report_skipped,
 )
-from ssl_trainers.datasets.pixel_warnings import warn_of_cropping
-from ssl_trainers.datasets.sets import number_classes
+from ssl_trainers.datasets.loading.pixel_warnings import warn_of_cropping
+from ssl_trainers.datasets.loading.sets import number_classes
 from ssl_trainers.datasets.video.clips import ActionClips
 from ssl_trainers.datasets.video.decode import USUAL_RATE, Header, UnreadableVideo, open_video
 from ssl_trainers.datasets.video.footage import Footage, Scan
 from ssl_trainers.datasets.video.sources import VideoListing, list_videos
 from ssl_trainers.datasets.video.video_set import VideoSet
-from ssl_trainers.errors import UserError, first_few
-from ssl_trainers.files import PathLike
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.files import PathLike
 
 CLIP_FRAMES = 16
 LARGEST_DEFAULT_SIDE = 36  # what a laptop trains on in minutes

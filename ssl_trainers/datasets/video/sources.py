@@ -5,20 +5,20 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ssl_trainers.console import log
-from ssl_trainers.datasets.archive import ARCHIVE_SUFFIXES
-from ssl_trainers.datasets.clutter import without_thumbnails
-from ssl_trainers.datasets.folder import find_files, missing_source, walk
-from ssl_trainers.datasets.listing import (
+from ssl_trainers.datasets.sources.archive import ARCHIVE_SUFFIXES
+from ssl_trainers.datasets.sources.clutter import without_thumbnails
+from ssl_trainers.datasets.sources.folder import find_files, missing_source, walk
+from ssl_trainers.datasets.sources.listing import (
     VIDEO_SUFFIXES,
     class_name,
     classes_from_folders,
     is_image_name,
     is_video_name,
 )
-from ssl_trainers.datasets.manifest import MANIFEST_SUFFIXES, read_manifest
-from ssl_trainers.errors import UserError, first_few
-from ssl_trainers.files import PathLike
+from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, read_manifest
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.files import PathLike
 
 _HMDB_FILE = re.compile(r"(.+)_test_split(\d)\.txt", re.IGNORECASE)
 _HMDB_SELECTOR = re.compile(r"(train|test)(\d)", re.IGNORECASE)

@@ -6,11 +6,11 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from ssl_trainers.cores import usable_cores
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
-from ssl_trainers.datasets.sampling import Purpose, generator
+from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.datasets.video.clips import ClipRule
 from ssl_trainers.datasets.video.footage import Footage
+from ssl_trainers.utils.cores import usable_cores
 
 
 @dataclass(frozen=True, kw_only=True)

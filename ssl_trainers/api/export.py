@@ -1,0 +1,120 @@
+"""`export`."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ssl_trainers.api.earlier_outputs import FILES, description_of, is_description
+from ssl_trainers.api.outputs import not_ours, results_file, results_folder
+from ssl_trainers.core.config.method import as_size
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.config.settings import Settings, setting
+from ssl_trainers.evaluation.features import require_backbone
+from ssl_trainers.evaluation.generation import Sampler, require_generator
+from ssl_trainers.exports import subjects
+from ssl_trainers.exports.formats import Format, require_possible, written
+from ssl_trainers.trainers.gan.gan import Adversarial
+from ssl_trainers.trainers.posefix.posefix import PoseFix
+from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.deferred import ops
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.files import PathLike, write_json
+
+_PROMISED_ERROR, _REFUSED_ERROR = 1e-4, 1e-2  # of the largest output, or of 1
+_BY_SUFFIX: dict[str, Format] = {".keras": "keras", ".onnx": "onnx", "": "savedmodel"}
+
+
+class Exporting(Settings):
+    format: Format | None = setting(None, "by default by the ending of --out; savedmodel has none")
+    network: Literal["backbone", "classifier", "generator"] | None = setting(
+        None, "by default the classifier or the generator, if the run has one"
+    )
+    layer: str | None = setting(None, "of a backbone, as in embed")
+    image_size: tuple[int, ...] | None = setting(
+        None, "that a backbone takes; by default the run's", at_least=8, at_most=4096
+    )
+
+
+def export(
+    run: PathLike, out: PathLike, *, checkpoint: int | PathLike | None = None, **settings: Any
+) -> Path:
+    """Write one of the run's networks to `out`, and its description beside it. Returns `out`.
+
+    The file is opened again, and its outputs are compared with the run's.
+    """
+    options = Exporting.parse(settings)
+    if not (kind := options.format or _BY_SUFFIX.get(Path(out).suffix.lower())):
+        raise UserError(f"The name {out} tells no format. Give --format keras, savedmodel or onnx.")
+    guard = results_folder if kind == "savedmodel" else results_file
+    path = guard(out, "export", [run, checkpoint])
+    require_possible(kind, path)
+    if (path / "saved_model.pb").exists() and not FILES["export"](path):
+        raise not_ours(path, "export")
+    results_file(description_of(path), "export", [run], is_description)
+    backend = None if kind == "keras" else "tensorflow"
+    source = StoredRun(
+        run,
+        Compute.parse({"backend": backend, "devices": "cpu", "precision": "float32"}),
+        checkpoint,
+    )
+    network, subject = _subject(source, options)
+
+    loaded = source.load()
+    from ssl_trainers.exports.stock import stock_model  # it imports Keras
+
+    weights, inputs = loaded.weights, subject.trial_inputs
+    if network == "generator":
+        weights = Sampler(loaded.engine, loaded.networks).calibrated(weights)
+    elif network == "backbone":
+        require_backbone(loaded.networks)
+    for name, variable in loaded.networks.variables.items():
+        variable.assign(weights[name])
+    ours = ops.convert_to_numpy(subject.function(ops.convert_to_tensor(inputs)))
+    try:
+        model = stock_model(subject.function, inputs.shape[1:], subject.names)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise UserError(
+            f"The {network} cannot be written in Keras's own layers. Your layers must use "
+            f"keras.ops, and not depend on the batch's size. Keras says: {error}"
+        ) from None
+    with written(model, kind, path) as theirs:
+        apart = max(np.abs(theirs(inputs[:n]) - ours[:n]).max() for n in (1, len(inputs)))
+        difference = float(apart / max(1, np.abs(ours).max()))
+        if not difference <= _REFUSED_ERROR:
+            raise UserError(f"The file would be off by {difference:.2g}. Try another --format.")
+    if difference > _PROMISED_ERROR:
+        log.warning(f"The file's outputs differ from the run's by up to {difference:.2g}.")
+    description = {
+        "network": network,
+        "method": source.record.method,
+        "checkpoint_step": source.step,
+        "total_steps": source.record.total_steps,
+        "input": {"name": subject.names[0], "shape": [None, *inputs.shape[1:]]},
+        "output": {"name": subject.names[1], "shape": [None, *ours.shape[1:]]},
+        **subject.notes,
+        "difference": difference,
+    }
+    write_json(description_of(path), description)
+    return path
+
+
+def _subject(source: StoredRun, options: Exporting) -> tuple[str, subjects.Subject]:
+    if isinstance(source.trainer, PoseFix):
+        raise UserError(
+            "posefix needs its crops and heat maps, and cannot be exported. Use 'refine'."
+        )
+    wants_backbone = options.layer or options.image_size
+    usual = "generator" if isinstance(source.trainer, Adversarial) else "backbone"
+    usual = "backbone" if wants_backbone else "classifier" if source.is_classifier else usual
+    if (network := options.network or usual) == "backbone":
+        size = source.input_size(as_size(options.image_size))
+        return network, subjects.backbone(source, source.feature_layer(options.layer), size)
+    if wants_backbone:
+        raise UserError("--layer and --image-size are for --network backbone. Leave them out.")
+    if network == "classifier":
+        source.require_classifier()
+        return network, subjects.classifier(source)
+    require_generator(source)
+    return network, subjects.generator(source)

@@ -1,0 +1,57 @@
+"""`predict`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssl_trainers.api.outputs import results_file
+from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.own_data import Data, as_source
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.config.settings import Settings, divide, setting
+from ssl_trainers.evaluation.measure import class_probabilities, require_ten_crop
+from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.utils.files import PathLike
+from ssl_trainers.utils.tables import write_csv
+
+
+class Predicting(Settings):
+    ten_crop: bool = setting(False, "average over the centre, the corners and their mirror images")
+    per_tile: bool = setting(False, "a row for each tile of a large image, not their mean")
+    all_classes: bool = setting(False, "add a column with the probability of each class")
+
+
+def predict(
+    run: PathLike,
+    data: Data,
+    out: PathLike,
+    *,
+    checkpoint: int | PathLike | None = None,
+    image_root: PathLike | None = None,
+    **settings: Any,
+) -> Path:
+    """Write the CSV file `out`, with the `path`, `class` and `probability` of each file.
+
+    Returns its path.
+    """
+    own, reading, compute = divide(settings, Predicting, ImageSettings, Compute)
+    options = Predicting.parse(own)
+    source = StoredRun(run, Compute.parse(compute), checkpoint, reading)
+    source.require_classifier()
+    if options.ten_crop:
+        require_ten_crop(source)
+    path = results_file(out, "predict", [run, data, checkpoint, image_root])
+    images = source.open_data(as_source(data, vars(source.config)), image_root)
+    images = images.each_tile() if options.per_tile else images
+    *_, probabilities = class_probabilities(source.load(), images, options.ten_crop).values()
+    classes, rounded = source.record.data.classes, probabilities.astype(np.float64).round(6)
+    columns = {
+        "path": images.paths,
+        "class": [classes[number] for number in probabilities.argmax(axis=1)],
+        "probability": rounded.max(axis=1).tolist(),
+    }
+    if options.all_classes:
+        columns |= {f"p({name})": p for name, p in zip(classes, rounded.T.tolist(), strict=True)}
+    write_csv(path, columns)
+    return path

@@ -1,0 +1,66 @@
+"""The settings that say how images are read. Runs store them, and other commands may give them."""
+
+from typing import Self
+
+from ssl_trainers.core.config.settings import Settings, setting
+from ssl_trainers.datasets.decode.ranges import RangeName
+from ssl_trainers.datasets.decode.reading import Fit, PixelKind, Reading
+from ssl_trainers.utils.errors import UserError
+
+
+class ImageSettings(Settings):
+    image_kind: PixelKind | None = setting(
+        None,
+        "8-bit RGB as a viewer shows it, or all channels at full depth; by default by the files",
+    )
+    image_fit: Fit | None = setting(
+        None, "of larger images; by default pictures are scaled, and measurements tiled"
+    )
+    stretch: bool = setting(False, "stretch images of another shape to the size, not crop them")
+    image_channels: tuple[int, ...] = setting((), "use only these, counted from 1", at_least=1)
+    image_levels: tuple[float, ...] | None = setting(
+        None, "of measurements: a low and a high, for each channel or for all; by default estimated"
+    )
+    image_range: RangeName | None = setting(None, "of pictures that are given as float arrays")
+    image_key: str = setting("image", "where a Python data set's examples have it, such as a/b")
+    label_key: str = setting("label", "likewise")
+
+    def __post_init__(self) -> None:
+        levels = self.image_levels or ()
+        lows, highs = levels[::2], levels[1::2]
+        if len(levels) % 2 or any(low >= high for low, high in zip(lows, highs, strict=True)):
+            raise UserError("--image-levels takes pairs: a low, then a higher one, such as 0 4095.")
+        if levels and self.image_kind == "picture":
+            raise UserError("--image-levels is for measurements. Give --image-kind measured.")
+        if self.stretch and self.image_fit in ("crop", "tile"):
+            raise UserError(
+                f"--image-fit {self.image_fit} keeps the scale. Give --no-stretch, or "
+                "--image-fit scale."
+            )
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(
+            self.image_kind,
+            self.image_fit,
+            self.stretch,
+            self.image_channels,
+            self.image_levels or (),
+            self.image_range,
+        )
+
+    def with_reading_of(self, settled: Reading) -> Self:
+        levels = settled.levels or None
+        return self.replace(image_kind=settled.pixels, image_fit=settled.fit, image_levels=levels)
+
+    def refuse_for(self, examples: str) -> None:
+        """For examples that are always read as scaled pictures."""
+        is_plain = self.image_kind != "measured" and self.image_fit in (None, "scale")
+        if not is_plain or self.image_channels or self.image_levels or self.image_range:
+            raise UserError(
+                f"{examples} are read as 8-bit RGB. Leave out --image-kind, -fit, -channels, "
+                "-levels and -range."
+            )
+
+
+IMAGE_SETTINGS = tuple(ImageSettings.fields())

@@ -1,0 +1,93 @@
+"""The settings that say where and how a run executes. They may change whenever it is resumed."""
+
+import re
+from typing import Literal
+
+from ssl_trainers.core.config.settings import Settings, setting
+from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.datasets.loading.images import DEFAULT_CACHE_GB
+from ssl_trainers.engines.base import Engine, Hardware
+from ssl_trainers.engines.cluster import Cluster
+from ssl_trainers.engines.startup import choose_backend, start_engine
+from ssl_trainers.utils.errors import UserError
+
+
+class Compute(Settings):
+    """What every command that runs a network takes."""
+
+    backend: Literal["tensorflow", "jax"] | None = setting(
+        None, "the engine; by default tensorflow"
+    )
+    devices: str | None = setting(None, "cpu, or GPU numbers such as 0,1; by default all GPUs")
+    precision: Literal["float32", "bfloat16"] | None = setting(
+        None, "of the arithmetic; by default float32, but bfloat16 where that trains faster"
+    )
+    cache_gb: float = setting(DEFAULT_CACHE_GB, "stream data that decodes to more", at_least=0)
+
+    def __post_init__(self) -> None:
+        if self.devices is not None and not re.fullmatch(r"cpu|\d+(,\d+)*", self.devices):
+            raise UserError(f"--devices takes cpu, or GPU numbers such as 0,1, not {self.devices}.")
+
+    @property
+    def gpus(self) -> tuple[int, ...] | None:
+        if self.devices is None:
+            return None
+        return () if self.devices == "cpu" else tuple(sorted({*map(int, self.devices.split(","))}))
+
+    def hardware(self) -> Hardware:
+        return Hardware(self.gpus, towers=1)
+
+    def start(self, cluster: Cluster | None = None) -> Engine:
+        return start_engine(choose_backend(self.backend), self.hardware(), cluster or Cluster())
+
+    def precision_on(self, engine: Engine, data: DataInfo) -> str:
+        """Features and predictions must not depend on the device that computed them."""
+        return self.precision or "float32"
+
+
+class Runtime(Compute):
+    towers: int | None = setting(
+        None, "replicas that share a batch, over all workers; by default one per GPU", at_least=1
+    )
+    threads: int | None = setting(None, "TensorFlow's CPU threads; by default all", at_least=1)
+    deterministic: bool = setting(False, "on a GPU, use only kernels that repeat bit for bit")
+    steps_per_call: int | None = setting(
+        None, "steps per call to the device; by default up to 32 on accelerators", at_least=1
+    )
+    data_on_device: bool | None = setting(
+        None, "keep the images on the device; by default up to 4 GB on accelerators"
+    )
+    checkpoint_every: int | None = setting(
+        None, "steps; by default 1/40 of the run, and at least 100", at_least=1
+    )
+    keep_checkpoints: int | None = setting(
+        None, "how many of the newest stay; by default 5, or as before; 0: all", at_least=0
+    )
+    summary_every: int | None = setting(
+        None, "steps between montages and histograms; by default 1/100, at least 100", at_least=1
+    )
+    log_every: int | None = setting(
+        None, "steps between logged scalars; by default 1/2000, at least 10", at_least=1
+    )
+    monitor_every: int | None = setting(
+        None, "steps between validations and probes; by default 1/10, at least 100", at_least=1
+    )
+    monitor_images: int | None = setting(
+        None, "whose features are watched; by default 250 to 1000, by size; 0: none", at_least=0
+    )
+    show_channels: tuple[int, ...] = setting(
+        (), "up to three for the montages, counted from 1; by default the first", at_least=1
+    )
+    hooks: tuple[str, ...] = setting((), "dotted paths of Hook classes")
+    hook_every: int = setting(1, "steps between calls of their step methods", at_least=1)
+    score_images: int = setting(
+        512, "GANs: samples in the KID that is tracked during the run; 0 tracks none", at_least=0
+    )
+
+    def hardware(self) -> Hardware:
+        return Hardware(self.gpus, self.towers, self.threads, self.deterministic)
+
+    def precision_on(self, engine: Engine, data: DataInfo, cpu_too: bool = False) -> str:
+        """Training takes bfloat16 where it is faster, unless it would round measurements."""
+        is_faster = engine.has_bfloat16 or (cpu_too and engine.has_cpu_bfloat16)
+        return self.precision or ("bfloat16" if is_faster and not data.levels else "float32")

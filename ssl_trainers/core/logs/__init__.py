@@ -1,0 +1,1 @@
+"""What a run shows of itself: logs, TensorBoard, montages and warnings."""

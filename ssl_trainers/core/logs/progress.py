@@ -1,0 +1,96 @@
+"""The progress bar, and the lines that stand in for it in train.log and in a pipe."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from rich import progress
+from rich.console import RenderableType
+from rich.text import Text
+
+from ssl_trainers.utils.console import console, has_live_display, log
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class _BarOverLosses(progress.Progress):
+    """The losses get a line of their own; beside the bar, three would crowd it out."""
+
+    losses = ""
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        yield from super().get_renderables()
+        yield Text(self.losses)
+
+
+class ProgressDisplay:
+    def __init__(self, step: int, total: int, visible: bool) -> None:
+        self._total = total
+        self._live = visible and has_live_display()
+        self._prints_lines = visible and not self._live
+        self._last_line: float | None = None
+        self._bar = _BarOverLosses(
+            progress.MofNCompleteColumn(),
+            progress.BarColumn(bar_width=20),
+            progress.TextColumn("{task.description}", markup=False),
+            console=console,
+            refresh_per_second=2,
+            disable=not self._live,
+        )
+        self._task = self._bar.add_task("compiling", total=total, completed=step)
+
+    def __enter__(self) -> "ProgressDisplay":
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def advance_to(self, step: int) -> None:
+        self._bar.update(self._task, completed=step)
+
+    def report(
+        self,
+        step: int,
+        losses: Mapping[str, float],
+        examples_per_second: float,
+        step_seconds: float,
+    ) -> None:
+        left = timedelta(seconds=round((self._total - step) * step_seconds))
+        named = "  ".join(f"{name} {value:.4g}" for name, value in losses.items())
+        pace = f"  {examples_per_second:,.0f} examples/s  {step_seconds:.3f} s/step  {left} left"
+        if self._last_line is None and step < self._total:  # compiling would pass for slowness
+            pace = ""
+        self._bar.losses = named
+        self._bar.update(self._task, description=pace.strip())
+        now = time.monotonic()
+        is_due = self._last_line is None or now > self._last_line + _SECONDS_BETWEEN_LINES
+        if is_due:
+            self._last_line = now
+        is_printed = self._prints_lines and (is_due or step == self._total)
+        log.log(
+            logging.INFO if is_printed else logging.DEBUG,
+            f"step {step}/{self._total}  {named}{pace}",
+        )
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the next file that matters."""
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        handler.close()

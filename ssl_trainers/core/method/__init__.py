@@ -1,0 +1,1 @@
+"""What a method declares, and its networks once they are built."""

@@ -1,0 +1,176 @@
+"""Run networks over a whole set of images or videos: in order, each once, with no state changed."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from ssl_trainers.core.method.batch import ANNOTATIONS, Batch, to_unit_range, with_prefix
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.sampling.draws import Purpose, generator
+from ssl_trainers.datasets.tiled import TiledSet
+from ssl_trainers.datasets.video.video_set import VideoSet
+from ssl_trainers.engines.base import Arrays, Engine, Tensors
+from ssl_trainers.preprocess.random import Random
+from ssl_trainers.preprocess.views import View
+from ssl_trainers.utils.console import with_progress
+from ssl_trainers.utils.deferred import Tensor, ops
+
+_PIXELS_PER_BATCH = 128 * 32 * 32
+_ACCELERATOR_FACTOR = 16
+
+
+class BatchedFunction:
+    """`function` maps weights and a batch to tensors with a row per example.
+
+    It compiles once per shape. `pixels`, those that it works on per example, size the batches,
+    which are shared out among the first `towers` devices.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        function: Callable[[Tensors, Batch], Mapping[str, Tensor]],
+        pixels: int,
+        batch_size: int | None = None,
+        towers: int = 1,
+    ) -> None:
+        def apply(weights: Tensors, inputs: Tensors) -> Tensors:
+            images = to_unit_range(inputs["images"], inputs["white"])
+            random, annotations = Random(inputs["keys"]), with_prefix(ANNOTATIONS, inputs)
+            outputs = function(
+                weights, Batch(images, inputs["labels"], random, annotations=annotations)
+            )
+            return {name: ops.cast(values, "float32") for name, values in outputs.items()}
+
+        self._engine = engine
+        self._compiled = [engine.inference(apply, tower) for tower in range(towers)]
+        self._budget = _PIXELS_PER_BATCH * (_ACCELERATOR_FACTOR if engine.accelerator else 1)
+        wanted = batch_size or towers * max(4, self._budget // pixels)
+        self._batch_size = towers * math.ceil(wanted / towers)
+
+    def batches(
+        self, weights: Arrays, images: ImageSet, view: View | None = None, quiet: bool = False
+    ) -> Iterator[Arrays]:
+        """A video's row is the mean over its test clips, and a tiled file's over its tiles."""
+        if isinstance(images, TiledSet):
+            tiles = self.batches(weights, images.each_tile(), view, quiet)
+            return _means(tiles, images.tile_counts)
+        infer = _shared_out([compiled(weights) for compiled in self._compiled])
+        keys = generator(0, Purpose.EVALUATION, 1).integers(
+            2**32, size=len(images), dtype=np.uint32
+        )
+
+        def run(
+            pixels: np.ndarray,
+            labels: np.ndarray,
+            keys: np.ndarray,
+            size: int,
+            **annotations: np.ndarray,
+        ) -> Arrays:
+            # A short batch is filled with repeats, whose results are dropped.
+            filling = np.minimum(np.arange(size), len(pixels) - 1)
+            inputs = {
+                "images": np.ascontiguousarray((view.cut(pixels) if view else pixels)[filling]),
+                "labels": labels[filling],
+                "keys": keys[filling],
+                "white": np.array(images.white, np.float32),
+                **{ANNOTATIONS + name: values[filling] for name, values in annotations.items()},
+            }
+            with self._engine.explaining_failures():
+                return {name: values[: len(pixels)] for name, values in infer(inputs).items()}
+
+        def of_images(start: int) -> Arrays:
+            rows = np.arange(start, min(start + self._batch_size, len(images)))
+            annotations = images.annotations_at(rows)
+            return run(
+                images.take(rows), images.labels[rows], keys[rows], self._batch_size, **annotations
+            )
+
+        def of_video(position: int) -> Arrays:
+            assert isinstance(images, VideoSet)
+            clips, labels = images.test_clips(position)
+            own_keys = keys[position] + np.arange(len(clips), dtype=np.uint32)
+            size = max(1, self._budget // math.prod(images.example_shape[:-1]))
+            spans = (slice(start, start + size) for start in range(0, len(clips), size))
+            parts = [run(clips[span], labels[span], own_keys[span], size) for span in spans]
+            return {k: np.concatenate([p[k] for p in parts]).mean(axis=0)[None] for k in parts[0]}
+
+        is_video = isinstance(images, VideoSet)
+        starts = range(0, len(images), 1 if is_video else self._batch_size)
+        shown = starts if quiet else with_progress(starts, "Running the network", len(starts))
+        return map(of_video if is_video else of_images, shown)
+
+    def __call__(
+        self, weights: Arrays, images: ImageSet, view: View | None = None, quiet: bool = False
+    ) -> Arrays:
+        results: Arrays = {}
+        start = 0
+        for outputs in self.batches(weights, images, view, quiet):
+            for name, values in outputs.items():
+                if name not in results:
+                    results[name] = np.empty((len(images), *values.shape[1:]), values.dtype)
+                results[name][start : start + len(values)] = values
+            start += len(next(iter(outputs.values()), ()))
+        return results
+
+
+class Inference(BatchedFunction):
+    """Of a function that calls a method's networks."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        networks: Networks,
+        function: Callable[[Batch], Mapping[str, Tensor]],
+        batch_size: int | None = None,
+        towers: int = 1,
+    ) -> None:
+        def bound(weights: Tensors, batch: Batch) -> Mapping[str, Tensor]:
+            with networks.bound_to(weights):
+                return function(batch)
+
+        data = networks.trainer.data
+        super().__init__(engine, bound, data.height * data.width, batch_size, towers)
+
+
+def _means(batches: Iterator[Arrays], counts: np.ndarray) -> Iterator[Arrays]:
+    """Of runs of `counts` rows, each as soon as it is complete."""
+    ends, start = np.cumsum(counts), 0
+    unfinished: Arrays = {}
+    for outputs in batches:
+        if not outputs:
+            continue
+        rows = np.arange(start, start := start + len(next(iter(outputs.values()))))
+        owners, firsts = np.unique(np.searchsorted(ends, rows, side="right"), return_index=True)
+        done = owners[ends[owners] <= start]
+        means = {}
+        for name, values in outputs.items():
+            sums = np.add.reduceat(values, firsts, dtype=np.float64)
+            sums[0] += unfinished.get(name, 0)
+            unfinished[name] = sums[len(done) :].sum(axis=0)
+            means[name] = (sums[: len(done)].T / counts[done]).T.astype(np.float32)
+        if len(done):
+            yield means
+
+
+def _shared_out(towers: Sequence[Callable[[Arrays], Arrays]]) -> Callable[[Arrays], Arrays]:
+    """Each tower takes a contiguous share of the rows, whose number they must divide."""
+    if len(towers) == 1:
+        return towers[0]
+    is_traced = False
+
+    def infer(inputs: Arrays) -> Arrays:
+        nonlocal is_traced
+
+        def share(tower: int) -> Arrays:
+            own = {k: np.split(v, len(towers))[tower] if v.ndim else v for k, v in inputs.items()}
+            return towers[tower](own)
+
+        with ThreadPoolExecutor(len(towers) if is_traced else 1) as pool:  # tracing takes turns
+            parts, is_traced = list(pool.map(share, range(len(towers)))), True
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    return infer

@@ -1,0 +1,52 @@
+"""How the runs of earlier releases keep their settings when a default changes."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from ssl_trainers.core.config.settings import Settings
+
+# What a run did if its config.yaml does not state the setting.
+_IF_UNSTATED = {"image_kind": "picture", "image_fit": "scale", "preset": "photo"}
+_IF_UNSTATED_ON_VIDEOS = {"decay_filter": ["*"]}
+_IF_UNSTATED_IN_WSCI = {"epsilon_hat": False}
+_IF_UNSTATED_IN_BILEVEL = {"loss_power": 0.0}
+_FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "bilevel": {
+        "batch_size": 64,
+        "groups": 8,
+        "optimizer": "momentum",
+        "learning_rate": 0.1,
+        "weight_decay": 5e-4,
+        "decay_kind": "gradient",
+    }
+}
+
+ConfigT = TypeVar("ConfigT", bound=Settings)
+
+
+def with_unstated_settings(stored: Mapping[str, Any], is_video: bool) -> dict[str, Any]:
+    """Add the settings that did not exist when the run began, with the values that it used."""
+    return {**_IF_UNSTATED, **_unstated_in_family(stored, is_video), **stored}
+
+
+def with_former_defaults(config: ConfigT, method: str, stored: Mapping[str, Any]) -> ConfigT:
+    """Put back the defaults that changed since the run began, so that its command resumes it."""
+    is_video = bool(stored.get("frames"))
+    former = _FORMER_DEFAULTS.get(method, {}) | _unstated_in_family(stored, is_video)
+    fields = config.fields()
+    return config.replace(
+        **{
+            name: fields[name].parse(value)
+            for name, value in former.items()
+            if stored[name] == value and getattr(config, name) == fields[name].default
+        }
+    )
+
+
+def _unstated_in_family(stored: Mapping[str, Any], is_video: bool) -> dict[str, Any]:
+    """A family is known by its settings, because a user's subclass has a name of its own."""
+    if {"weight_gradient", "latent_size"} <= stored.keys():
+        return _IF_UNSTATED_IN_WSCI
+    if {"groups", "damping"} <= stored.keys():
+        return _IF_UNSTATED_IN_BILEVEL
+    return _IF_UNSTATED_ON_VIDEOS if is_video else {}

@@ -1,0 +1,191 @@
+"""From settings and images to a finished run. All that can be checked cheaply is checked first."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ssl_trainers.core.config.method import Config, architecture
+from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.config.settings import flag
+from ssl_trainers.core.logs.progress import logging_to
+from ssl_trainers.core.method.base import Trainer
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.state.migrations import with_former_defaults
+from ssl_trainers.core.state.run_folder import Record, RunFolder, Sources, package_versions
+from ssl_trainers.core.training.hooks import build_hooks
+from ssl_trainers.core.training.loop import Job
+from ssl_trainers.core.training.monitors import Monitor
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.engines.base import Engine
+from ssl_trainers.engines.cluster import Cluster
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import TrainingDiverged, UserError, WorkerLost
+from ssl_trainers.utils.files import explaining_full_disk
+from ssl_trainers.utils.plug_ins import import_callable, is_dotted
+
+_TAKEN_FROM_THE_DATA = ("image_size", "image_kind", "image_fit", "image_levels", "frame_rate")
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: RunFolder
+    method: str
+    trainer_class: type[Trainer[Any]]
+    config: Config
+    runtime: Runtime
+    sources: Sources
+    cluster: Cluster = dataclasses.field(default_factory=Cluster)
+    steps: int | None = None  # a new length for a run that exists
+    hooks: Sequence[Any] = ()  # given as objects, which no run can store
+
+
+@contextmanager
+def writing(plan: Plan) -> Iterator[None]:
+    """Hold the run's lock and keep its log; only the chief writes."""
+    if not plan.cluster.is_chief:
+        yield
+        return
+    with explaining_full_disk(plan.run.path), plan.run.locked(), logging_to(plan.run.log_file):
+        try:
+            yield
+        except (UserError, TrainingDiverged, WorkerLost) as error:
+            log.debug(f"Stopped: {error}")
+            raise
+
+
+def agreed_with_run(plan: Plan) -> Plan:
+    """The plan as it continues the run in its folder, if there is one; refused if they differ."""
+    if not plan.run.exists():
+        return plan
+    record = plan.run.read()
+    if record.method != plan.method:
+        raise UserError(
+            f"{plan.run.path} is a run of {record.method}, not {plan.method}. Give another --out."
+        )
+    stored = plan.trainer_class.config_class.parse(record.settings)
+    plan = dataclasses.replace(
+        plan, config=with_former_defaults(plan.config, plan.method, record.settings)
+    )
+    resolved = plan.config.resolved(record.data).as_dict()
+    left_to_the_data = {
+        name
+        for name, value in plan.config.as_dict().items()
+        if resolved[name] is not None and value is None and name != "preset"
+    }
+    if plan.config.image_levels and record.data.levels == (
+        plan.config.image_levels * record.data.channels
+    ):
+        left_to_the_data.add("image_levels")  # one pair for all channels
+    if differences := [
+        f"{flag(name)} is {_shown(old)} there and {_shown(new)} here"
+        for name, new in plan.config.as_dict().items()
+        if (old := stored.as_dict()[name]) != new and name not in left_to_the_data
+        if old != resolved[name] or name in _TAKEN_FROM_THE_DATA
+    ]:
+        raise UserError(
+            f"{plan.run.path} was started with other settings: {'; '.join(differences)}. "
+            "Give another --out, or carry it on with 'resume', which can also lengthen it."
+        )
+    # The thread count changes the rounding, so it is kept unless another is asked for.
+    threads = plan.runtime.threads or record.runtime.get("threads")
+    return dataclasses.replace(plan, config=stored, runtime=plan.runtime.replace(threads=threads))
+
+
+def make_trainer(plan: Plan, images: ImageSet) -> Trainer[Any]:
+    data = images.info()
+    config = plan.config.resolved(data)
+    multiple = plan.trainer_class.side_multiple(config)
+    if data.height % multiple or data.width % multiple:
+        raise UserError(
+            f"{plan.method} with {config.model} needs sides divisible by {multiple}, not "
+            f"{data.height} by {data.width}. Change --image-size."
+        )
+    if min(data.height, data.width) < (least := architecture(config).least_side):
+        raise UserError(f"{config.model} needs sides of at least {least}. Raise --image-size.")
+    if is_dotted(config.model):
+        import_callable(config.model, "--model")
+    _check_batch(plan, plan.runtime.towers or plan.cluster.size)
+    if plan.run.exists() and (stored := plan.run.read().data).fingerprint != data.fingerprint:
+        raise UserError(
+            f"{images.source} is not the data that {plan.run.path} was started on: it had "
+            f"{stored.count:,} {images.noun}, and has {data.count:,}, with other content or "
+            "labels. Put the data back, or start a new run from this one with --init."
+        )
+    return plan.trainer_class(config, data)
+
+
+def train(
+    plan: Plan,
+    trainer: Trainer[Any],
+    images: ImageSet,
+    engine: Engine,
+    monitors: Sequence[Monitor] = (),
+) -> Networks:
+    _check_batch(plan, engine.towers)
+    runtime = plan.runtime.replace(
+        backend=engine.name,
+        towers=engine.towers,
+        threads=engine.threads,
+    )
+    data = trainer.data
+    is_tuned_for = trainer.gains_by_cpu_bfloat16 and trainer.config.model == "convnet4"
+    precision = runtime.precision_on(engine, data, cpu_too=is_tuned_for)
+    log.info(
+        f"Training {plan.method} on {data.count:,} {images.noun} of {data.height}x{data.width}"
+        f"{', streamed' if images.streamed else ''}; {engine.description}, {precision}"
+    )
+    record = _record(plan, trainer, runtime)
+    hooks = build_hooks([*runtime.hooks, *plan.hooks], trainer.config)
+    with engine.explaining_failures():
+        job = Job(plan.run, record, images, engine, runtime, precision, monitors, hooks)
+        return trainer.train_model(job)
+
+
+def _record(plan: Plan, trainer: Trainer[Any], runtime: Runtime) -> Record:
+    config, data = trainer.config, trainer.data
+    if not plan.run.exists():
+        is_trial = config.debug and config.debug_steps > 0
+        total = config.debug_steps if is_trial else config.total_steps(data.count)
+        parts = config.as_dict(), runtime.as_dict(), plan.sources, data, total
+        return Record(plan.method, *parts, versions=package_versions())
+    old = plan.run.read()
+    earlier = Runtime().as_dict() | old.runtime  # an older run lacks the newer settings
+    before = {"total_steps": old.total_steps, **earlier, **vars(old.sources)}
+    after = {
+        "total_steps": plan.steps or old.total_steps,
+        **runtime.as_dict(),
+        **vars(plan.sources),
+    }
+    history = list(old.history)
+    if changes := {
+        k: {"from": before.get(k), "to": v} for k, v in after.items() if before.get(k) != v
+    }:
+        history.append({"at_step": max(plan.run.checkpoints.steps(), default=0), **changes})
+    return dataclasses.replace(
+        old,
+        runtime=runtime.as_dict(),
+        sources=plan.sources,
+        total_steps=after["total_steps"],
+        history=history,
+    )
+
+
+def _check_batch(plan: Plan, towers: int) -> None:
+    config = plan.config
+    factors = {
+        "towers": towers,
+        "passes (--accumulate)": config.passes,
+        f"examples that {plan.method} takes together": plan.trainer_class.batch_multiple(config),
+    }
+    multiple = towers * config.passes * plan.trainer_class.batch_multiple(config)
+    if config.batch_size % multiple:
+        reason = " times ".join(f"{count} {what}" for what, count in factors.items() if count > 1)
+        raise UserError(f"--batch-size must be a multiple of {multiple}, for {reason}.")
+
+
+def _shown(value: Any) -> str:
+    if value in (None, []):
+        return "unset"
+    return " ".join(map(str, value)) if isinstance(value, list) else str(value)

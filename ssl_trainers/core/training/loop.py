@@ -1,0 +1,290 @@
+"""The training loop, written once for all methods and engines."""
+
+import dataclasses
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.state.checkpoints import KEPT, tower_name
+from ssl_trainers.core.state.run_folder import Record, RunFolder
+from ssl_trainers.core.state.warm_start import retrained_checkpoint, warm_start
+from ssl_trainers.core.training.cadence import Cadence, Chore
+from ssl_trainers.core.training.feed import Feed
+from ssl_trainers.core.training.hooks import Hook, HookCalls
+from ssl_trainers.core.training.monitors import Criterion, Moment, Monitor
+from ssl_trainers.core.training.precomputing import precomputed
+from ssl_trainers.core.training.reporter import Reporter
+from ssl_trainers.core.training.signals import StopRequest
+from ssl_trainers.core.training.step import TrainingStep
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import Interrupted, TrainingDiverged, UserError, first_few
+from ssl_trainers.utils.plug_ins import copy_sources, is_dotted
+
+if TYPE_CHECKING:
+    from ssl_trainers.core.method.base import Trainer
+
+_MOST_UNSAVED_SECONDS = 600
+_TIMING_SHARE, _LONGEST_TIMING = 0.04, 10.0  # of --minutes; seconds
+
+
+@dataclass(frozen=True)
+class Job:
+    run: RunFolder
+    record: Record
+    images: ImageSet
+    engine: Engine
+    runtime: Runtime
+    precision: str
+    monitors: Sequence[Monitor] = ()
+    hooks: Sequence[Hook] = ()
+
+
+class Loop:
+    def __init__(self, trainer: "Trainer[Any]", job: Job) -> None:
+        self.job, self.engine, self.config = job, job.engine, trainer.config
+        self.is_chief = job.engine.cluster.is_chief
+        self.networks = Networks(trainer, job.precision)
+        self.training_step = TrainingStep(self.networks, job.images.white)
+        self.feed = Feed(job.images, self.training_step, job.engine, job.runtime)
+        self.program = job.engine.program(
+            self.training_step, self.feed.steps_per_call, self.feed.resident()
+        )
+        self.state_names = self.networks.state_names()
+        self.step = 0
+        self.is_between_steps = True  # else the state may be half updated
+        self.saved_step: int | None = None
+        self.seconds = 0.0
+
+    def run(self) -> None:
+        total = self._begin()
+        if self.step >= total:
+            log.info(f"{self.job.run.path} has already taken its {total:,} steps.")
+            return
+        runtime = self.job.runtime
+        cadence = Cadence.of(runtime, total, self.feed.steps_per_call)
+        self.showing = Chore(cadence, cadence.summary, requested=bool(runtime.summary_every))
+        self.saving = Chore(cadence, cadence.checkpoint, requested=bool(runtime.checkpoint_every))
+        self.watching = [
+            (monitor, Chore(cadence, cadence.monitor, requested, monitor.time_share))
+            for monitor in self.job.monitors
+            for requested in [bool(runtime.monitor_every) or not monitor.time_share]
+        ]
+        batches = len(self.job.images) / self.config.batch_size
+        own_hooks = self.job.hooks if self.is_chief else ()
+        self.hooks = HookCalls(own_hooks, self.job.run.path, total, runtime.hook_every, batches)
+        periods = self.hooks.periods if self.job.hooks else ()
+        calls = self.feed.prefetched(
+            cadence.calls(self.step, self.feed.steps_per_call, *periods), total
+        )
+        with ExitStack() as stack:
+            stop = stack.enter_context(StopRequest())
+            stack.enter_context(closing(calls))
+            self.reporter = stack.enter_context(
+                Reporter(self.job.run if self.is_chief else None, self, cadence)
+            )
+            stack.enter_context(self._saving_after_errors())
+            for steps, inputs in calls:
+                self.hooks.before(self.step)
+                self.is_between_steps = False
+                self.reporter.expect(steps, self.program.run(inputs))
+                self.step, self.is_between_steps = steps.stop, True
+                self._after_call(cadence, stop)
+        log.debug(f"Monitoring took {sum(chore.seconds for _, chore in self.watching):.1f} s")
+
+    @contextmanager
+    def _saving_after_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            # Workers can only save together, and a second signal means at once.
+            is_sound = isinstance(error, Exception) and not isinstance(error, TrainingDiverged)
+            if is_sound and self.is_between_steps and self.engine.cluster.size == 1:
+                with suppress(Exception):  # the first error is the one to tell
+                    self._save()
+            self.hooks.failed(self.step, error)
+            raise
+
+    def _begin(self) -> int:
+        """Restore or initialise the state, and return the length of the run."""
+        run, record = self.job.run, self.job.record
+        states = self._starting_states()
+        self.program.write(states)
+        self.feed.precomputed = precomputed(
+            self.engine, self.networks, self.job.precision, states[0], self.job.images
+        )
+        if self.is_chief:  # only now, so that a refused start leaves no run behind
+            is_new = not run.exists()
+            run.write(record)
+            if is_new:
+                named = (
+                    record.method,
+                    self.config.model,
+                    record.sources.data,
+                    *self.job.runtime.hooks,
+                )
+                copy_sources(filter(is_dotted, named), run.code)
+        if (total := record.total_steps) is None:
+            total = self._steps_in(60 * (self.config.minutes or 0))
+            self.program.write(states)
+            if self.is_chief:
+                run.write(dataclasses.replace(record, total_steps=total))
+        if self.saved_step is None:
+            self._write_checkpoint()
+        return total
+
+    def _starting_states(self) -> list[Arrays]:
+        engine, networks = self.engine, self.networks
+        checkpoint = self.job.run.checkpoints.newest()
+        self._require_agreement(checkpoint.step if checkpoint else -1)
+        towers = range(engine.first_tower, engine.first_tower + engine.local_towers)
+        per_tower = networks.per_tower_names()
+        if checkpoint is None and self.config.retrain:
+            return retrained_checkpoint(networks).states(self.state_names, per_tower, towers)
+        if checkpoint is None:
+            weights = warm_start(networks.initial_weights(self.config.seed), networks.trainer)
+            return [networks.fresh_state(weights)] * engine.local_towers
+        self.step = self.saved_step = checkpoint.step
+        self.seconds = checkpoint.seconds
+        log.info(f"Resuming from step {self.step:,}")
+        if per_tower and checkpoint.towers != engine.towers:
+            log.info(f"Tower k takes the per-tower parts of stored tower k mod {checkpoint.towers}")
+        return checkpoint.states(self.state_names, per_tower, towers)
+
+    def _require_agreement(self, step: int) -> None:
+        """Workers that differ would hang, or silently average unrelated gradients."""
+        runtime = self.job.runtime
+        periods = runtime.checkpoint_every, runtime.summary_every, runtime.monitor_every
+        cadences = *periods, self.feed.steps_per_call, len(self.job.hooks), runtime.hook_every
+        facts = {
+            "see different checkpoints. Put --out on a file system that they share": step,
+            "read different data. Give each the same files": self.job.record.data.fingerprint,
+            "have different settings. Give each the same command": (self.config, cadences),
+        }
+        codes = [zlib.crc32(repr(fact).encode()) >> 1 for fact in facts.values()]
+        for problem, found in zip(
+            facts, self.engine.gather(np.array(codes, np.int32)).T, strict=True
+        ):
+            if (found != found[0]).any():
+                raise UserError(f"The workers {problem}.")
+
+    def _steps_in(self, seconds: float) -> int:
+        """Time some steps, which are then thrown away."""
+        size, horizon = self.feed.steps_per_call, 10**6
+        calls = (range(first, first + size) for first in range(0, horizon, size))
+        ends: list[float] = []
+        with closing(self.feed.prefetched(calls, horizon)) as prefetched:
+            for _, inputs in prefetched:
+                self.program.run(inputs).scalars()
+                ends.append(time.perf_counter())  # the first call compiles, the second warms up
+                enough = len(ends) > 3 and (
+                    ends[-1] - ends[1] > min(_TIMING_SHARE * seconds, _LONGEST_TIMING)
+                )
+                if self.engine.gather(np.array([enough], np.int32))[0, 0]:
+                    break
+        steps = max(1, round(seconds * size / np.mean(np.diff(ends[1:]))))
+        total = int(self.engine.gather(np.array([steps], np.int32))[0, 0])
+        log.info(f"{seconds / 60:g} minutes are about {total:,} steps here")
+        return total
+
+    def _after_call(self, cadence: Cadence, stop: StopRequest) -> None:
+        step, reporter = self.step, self.reporter
+        for monitor, chore in self.watching:
+            if self.is_chief and chore.is_due(step):
+                self._observe(monitor, chore, is_last=step == cadence.total)
+        if self.is_chief and self.showing.is_due(step):
+            self._show()
+        if self.job.hooks:
+            reporter.settle()
+            self.hooks.after(step, reporter.newest)
+        overdue = reporter.seconds - self.seconds > _MOST_UNSAVED_SECONDS
+        wishes = self.engine.gather(
+            np.array([stop.number, overdue or self.saving.is_due(step)], np.int32)
+        )
+        # A signal to any worker stops them all at this step; the chief's clock decides on saving.
+        signal, wants_save = wishes[:, 0].max(), wishes[0, 1]
+        if signal or wants_save:
+            self._save()
+        if signal:
+            log.info(f"Saved step {step:,}. The same command carries on from there.")
+            raise Interrupted(int(signal))
+        if not self.engine.accelerator:  # no device would be kept waiting
+            reporter.settle()
+
+    def _observe(self, monitor: Monitor, chore: Chore, is_last: bool) -> None:
+        weights = self._evaluated_weights()  # waits for the device, which is not the monitor's time
+        with chore.timed():
+            seen = monitor.observe(Moment(self.networks, weights, self.step, is_last))
+            self.reporter.add_scalars(seen.scalars)
+            self.reporter.show_pictures(self.step, seen.pictures)
+        if monitor.criterion:
+            self._keep_if_best(monitor.criterion, seen.scalars[monitor.criterion.tag])
+
+    def _keep_if_best(self, criterion: Criterion, value: float) -> None:
+        checkpoints = self.job.run.checkpoints
+        if value < checkpoints.best_score(criterion.basis):
+            state = self.program.read(0, self.state_names)
+            if all(np.isfinite(values).all() for values in state.values()):
+                checkpoints.save_best(self.step, state, value, criterion.basis)
+
+    def _show(self) -> None:
+        details = self.reporter.details()
+        with self.showing.timed():
+            weights = self._evaluated_weights() if self.job.monitors else {}
+            pictures = {
+                tag: montage
+                for monitor in self.job.monitors
+                for tag, montage in monitor.pictures(self.networks, weights).items()
+            }
+            live = self.program.read(0, self.networks.variables)
+            self.reporter.show(self.step, details, live)
+            self.reporter.show_pictures(self.step, pictures)
+
+    def _evaluated_weights(self) -> Arrays:
+        names = self.networks.evaluation_names()
+        state = self.program.read(0, names.values())
+        return {name: state[entry] for name, entry in names.items()}
+
+    def _save(self) -> None:
+        self.reporter.catch_up()  # checks every loss so far
+        self.seconds = self.reporter.seconds
+        if self.step != self.saved_step:
+            with self.saving.timed():
+                self._write_checkpoint()
+
+    def _write_checkpoint(self) -> None:
+        engine = self.engine
+        state = self.program.read(0, self.state_names)
+        state |= self._per_tower_state(state)
+        if broken := [name for name, value in state.items() if not np.isfinite(value).all()]:
+            raise self.diverged(f"{first_few(broken, 3)} stopped being finite by step {self.step}")
+        if self.is_chief:
+            kept = KEPT if (asked := self.job.runtime.keep_checkpoints) is None else asked
+            self.job.run.checkpoints.save(self.step, state, engine.towers, self.seconds, kept)
+        self.saved_step = self.step
+
+    def _per_tower_state(self, state: Arrays) -> Arrays:
+        """Of all towers on all workers, in one exchange."""
+        engine, names = self.engine, self.networks.per_tower_names()
+        if not names or engine.towers == 1:
+            return {}
+        local = [self.program.read(tower, names) for tower in range(engine.local_towers)]
+        flat = np.stack([np.concatenate([own[name].ravel() for name in names]) for own in local])
+        ends = np.cumsum([state[name].size for name in names])[:-1]
+        return {
+            tower_name(name, tower): values.reshape(state[name].shape).astype(state[name].dtype)
+            for tower, row in enumerate(engine.gather(flat).reshape(engine.towers, -1))
+            for name, values in zip(names, np.split(row, ends), strict=True)
+        }
+
+    def diverged(self, what: str) -> TrainingDiverged:
+        kept = "" if self.saved_step is None else f" Step {self.saved_step} is saved."
+        return TrainingDiverged(f"{what}.{kept} Start a new run with a lower --learning-rate.")

@@ -1,0 +1,164 @@
+"""Checks and logs the results of each call, one call late, so that the device never waits."""
+
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ssl_trainers.core.logs.detailed_logs import DetailedLogs
+from ssl_trainers.core.logs.diagnosis import diagnose
+from ssl_trainers.core.logs.progress import ProgressDisplay
+from ssl_trainers.core.logs.summaries import Summaries
+from ssl_trainers.core.method.batch import Montage
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.core.training.cadence import Cadence
+from ssl_trainers.core.training.step import total_tag
+from ssl_trainers.engines.base import Arrays, Pending
+from ssl_trainers.utils.console import log
+
+if TYPE_CHECKING:
+    from ssl_trainers.core.training.loop import Loop
+
+
+class Reporter:
+    """Without a `run` to write to, as on workers other than the chief, it only checks."""
+
+    def __init__(self, run: RunFolder | None, loop: "Loop", cadence: Cadence) -> None:
+        self._run, self._loop, self._cadence = run, loop, cadence
+        self._step = loop.training_step
+        self._open = ExitStack()
+        self._summaries = run and self._open.enter_context(
+            closing(Summaries(run, loop.step, loop.job.images))
+        )
+        self._records = run and self._open.enter_context(
+            closing(DetailedLogs(run.path, loop.job.images, loop.feed.sampler, cadence.total))
+        )
+        self._progress = self._open.enter_context(
+            ProgressDisplay(loop.step, cadence.total, visible=run is not None)
+        )
+        self.newest: Mapping[str, float] = {}  # the scalars of the last step that was settled
+        self._warned: set[str] = set()
+        self._waiting: tuple[range, Pending] | None = None
+        self._extra_scalars: dict[str, float] = {}
+        self._origin = time.perf_counter() - loop.seconds
+        self._last_logged = (loop.step, self.seconds)
+        self._step_seconds = 0.0
+
+    def __enter__(self) -> "Reporter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    @property
+    def seconds(self) -> float:
+        """Of training, over all sittings of the run."""
+        return time.perf_counter() - self._origin
+
+    def expect(self, steps: range, pending: Pending) -> None:
+        self.settle()
+        self._waiting = steps, pending
+
+    def add_scalars(self, scalars: Mapping[str, float]) -> None:
+        """To be logged with the last step of the newest call."""
+        self._extra_scalars |= scalars
+
+    def details(self) -> Arrays:
+        """Wait for the pictures and samples of the newest step."""
+        assert self._waiting
+        _, pending = self._waiting
+        self.settle()
+        return pending.details()
+
+    def show(self, step: int, details: Arrays, weights: Arrays) -> None:
+        if self._summaries:
+            self._summaries.details(step, details, self._step.grids, weights)
+
+    def show_pictures(self, step: int, pictures: Mapping[str, Montage]) -> None:
+        if self._summaries:
+            images = {tag: montage.images for tag, montage in pictures.items()}
+            self._summaries.details(step, images, {t: m[1:] for t, m in pictures.items()}, {})
+
+    def catch_up(self) -> None:
+        self.settle()
+        if self._summaries and self._records:
+            self._summaries.flush()
+            self._records.flush()
+
+    def settle(self) -> None:
+        """Wait for the newest call, then check and log its steps."""
+        if self._waiting is None:
+            return
+        (steps, pending), self._waiting = self._waiting, None
+        rows = pending.scalars()
+        extra, self._extra_scalars = self._extra_scalars, {}
+        for done, row in enumerate(rows, steps.start + 1):
+            tags = self._step.scalar_tags
+            scalars = dict(zip(tags, map(float, row[: len(tags)]), strict=True))
+            self._require_finite(done, scalars)
+            if self._records and self._step.record_shapes:
+                self._records.write(done - 1, row[len(tags) :], self._step.record_shapes)
+            monitored = extra if done == steps.stop else {}
+            self.newest = {"loss": next(iter(self._losses(scalars).values()))} | scalars | monitored
+            if monitored or self._cadence.is_due(self._cadence.log, done):
+                self._time(steps.stop)
+                self._log(done, dict(self.newest))
+        self._progress.advance_to(steps.stop)
+        if self._run and self._cadence.is_due(self._cadence.diagnosis, steps.stop):
+            self._diagnose(self._run)
+
+    def _require_finite(self, step: int, scalars: Mapping[str, float]) -> None:
+        broken = [
+            f"{tag} is {value}"
+            for tag, value in scalars.items()
+            if not np.isfinite(value) and tag.startswith(("losses/", "total/"))
+        ]
+        if broken:
+            raise self._loop.diverged(f"A loss is not finite at step {step}: {', '.join(broken)}")
+
+    def _time(self, step: int) -> None:
+        earlier_step, earlier_seconds = self._last_logged
+        if step > earlier_step:
+            self._last_logged = step, self.seconds
+            self._step_seconds = (self.seconds - earlier_seconds) / (step - earlier_step)
+
+    def _log(self, step: int, scalars: dict[str, float]) -> None:
+        feed = self._loop.feed
+        speed = feed.examples_per_step / self._step_seconds
+        self._progress.report(step, self._losses(scalars), speed, self._step_seconds)
+        values = {
+            **scalars,
+            **self._rates(step),
+            "examples_per_second": speed,
+            "secs_per_iter": self._step_seconds,
+            "seconds": self.seconds,
+            "data_wait_seconds": feed.waited_seconds,
+        }
+        if self._summaries:  # JSON has no word for the others
+            self._summaries.scalars(step, {k: v for k, v in values.items() if np.isfinite(v)})
+
+    def _losses(self, scalars: Mapping[str, float]) -> dict[str, float]:
+        parts = self._step.parts
+        return {part.name: scalars[tag] for part in parts if (tag := total_tag(part)) in scalars}
+
+    def _diagnose(self, run: RunFolder) -> None:
+        trainer, total = self._loop.networks.trainer, self._cadence.total
+        for kind, warning in diagnose(run.metrics(), trainer, total).items():
+            if kind not in self._warned:
+                self._warned.add(kind)
+                log.warning(warning)
+
+    def _rates(self, step: int) -> dict[str, float]:
+        """That `step` used. The first part's go under the plain tags."""
+        rates = {}
+        for index, part in enumerate(self._step.parts):
+            assert part.optimizer
+            multiplier = part.schedule(step - 1, self._cadence.total)
+            rate = part.optimizer.learning_rate * multiplier
+            if index:
+                rates[f"learning_rate/{part.name}"] = rate
+            else:
+                rates |= {"learning_rate": rate, "lr_decay_mult": multiplier}
+        return rates

@@ -1,0 +1,1 @@
+"""The cache folder keeps decoded pixels and other results between runs."""

@@ -1,0 +1,1 @@
+"""Checks warn of data that would give a misleading result."""

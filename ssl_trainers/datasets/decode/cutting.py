@@ -1,0 +1,73 @@
+"""From an image of any size and depth to one or more of the size that a network takes."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from ssl_trainers.datasets.decode.gaps import filled
+from ssl_trainers.datasets.decode.pillow import Size, UnreadableImage, fit
+from ssl_trainers.datasets.decode.reading import Reading
+
+
+class Cut(NamedTuple):
+    """The tiles stay in their image, so that a large one is never held twice."""
+
+    image: np.ndarray  # [H, W, all its channels]
+    size: Size
+    corners: list[tuple[int, int]]  # top, left
+    kept: list[int] | slice = slice(None)  # channels
+    holes: int = 0  # tiles that were left out, because they hold nothing but gaps
+    gaps: int = 0  # values that were filled
+
+    def tile(self, number: int) -> np.ndarray:
+        (top, left), (height, width) = self.corners[number], self.size
+        return self.image[top : top + height, left : left + width][..., self.kept]
+
+
+def cut(image: np.ndarray, size: Size, reading: Reading, nodata: float | None = None) -> Cut:
+    """Fill the gaps, and then cut. An image that is too small to crop or tile is enlarged."""
+    kept = [channel - 1 for channel in reading.channels] or slice(None)
+    count = len(set(reading.channels)) or image.shape[-1]
+    image, gaps = filled(image, None if reading.as_first_released else nodata, reading.channels)
+    total = 0 if gaps is None else int(gaps.sum())
+    is_scaled = reading.fit == "scale" or image.shape[0] < size[0] or image.shape[1] < size[1]
+    starts = (_starts(image.shape[n], size[n], reading.fit == "tile") for n in range(2))
+    corners: list[Any] = [(0, 0)] if is_scaled else list(itertools.product(*starts))
+    usable = corners
+    if gaps is not None:
+        height, width = gaps.shape if is_scaled else size
+        tiles = (gaps[top : top + height, left : left + width] for top, left in corners)
+        usable = [
+            corner
+            for corner, tile in zip(corners, tiles, strict=True)
+            if (not tile.any() if reading.as_first_released else tile.min() < count)
+        ]
+        if not usable:
+            raise UnreadableImage(f"NaN or nodata values: {total:,}")
+    if is_scaled:
+        return Cut(resized(image[..., kept], size, reading.stretch), size, usable, gaps=total)
+    return Cut(image, size, usable, kept, len(corners) - len(usable), total)
+
+
+def resized(image: np.ndarray, size: Size, stretch: bool = False) -> np.ndarray:
+    """As pictures are, and in the same type."""
+    if image.shape[:2] == size:
+        return image
+    planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(image, -1, 0))
+    return rounded_to(
+        image.dtype, np.dstack([np.asarray(fit(plane, size, stretch)) for plane in planes])
+    )
+
+
+def rounded_to(dtype: np.dtype, values: np.ndarray) -> np.ndarray:
+    return (values if dtype.kind == "f" else np.rint(values)).astype(dtype)
+
+
+def _starts(whole: int, side: int, tiled: bool) -> list[int]:
+    """Tiles overlap as little as it takes to reach from edge to edge."""
+    if not tiled:
+        return [(whole - side) // 2]
+    return np.linspace(0, whole - side, math.ceil(whole / side)).round().astype(int).tolist()

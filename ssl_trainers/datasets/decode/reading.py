@@ -1,0 +1,39 @@
+"""How files and arrays become the pixels that a network sees."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ssl_trainers.utils.errors import UserError
+
+PixelKind = Literal["picture", "measured"]
+Fit = Literal["scale", "crop", "tile"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What is None or empty is left to the data."""
+
+    pixels: PixelKind | None = None
+    fit: Fit | None = None
+    stretch: bool = False  # when scaling, ignore the proportions
+    channels: tuple[int, ...] = ()  # those that are kept, counted from 1
+    levels: tuple[float, ...] = ()  # of measurements: each channel's low, then its high
+    image_range: str | None = None  # of pictures that are held as floats
+    # The first release left out NaN, ignored nodata, and left TIFF pictures to Pillow.
+    as_first_released: bool = False
+
+    @property
+    def is_measured(self) -> bool:
+        return self.pixels == "measured"
+
+    def kept_of(self, count: int, source: str) -> int:
+        """How many of `count` channels remain."""
+        if max(self.channels, default=0) > count:
+            raise UserError(
+                f"--image-channels names channel {max(self.channels)}, but {source} has {count}. "
+                "Count from 1."
+            )
+        return len(self.channels) or count
+
+
+PICTURES = Reading("picture", "scale")

@@ -1,0 +1,1 @@
+"""Labels and annotations, and the folds that they are divided into."""

@@ -1,0 +1,1 @@
+"""Loading turns a listing of files into an ImageSet, cached or streamed."""

@@ -1,0 +1,273 @@
+"""Open what --data names as an ImageSet, cached if it fits and streamed if not."""
+
+import math
+import os
+import shutil
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ssl_trainers.datasets.cache.entries import cache_folder
+from ssl_trainers.datasets.decode.decoder import Decoder, Shape
+from ssl_trainers.datasets.decode.levels import estimate_levels, saturated_shares
+from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.loading.headers import Sounding
+from ssl_trainers.datasets.loading.pixel_warnings import warn_of_changes, warn_of_cropping
+from ssl_trainers.datasets.loading.sets import array_checksums, array_set, file_set
+from ssl_trainers.datasets.loading.survey import Survey, is_cached, survey
+from ssl_trainers.datasets.sampling.draws import random_subset
+from ssl_trainers.datasets.sources.arrays import (
+    as_pictures,
+    fill_gaps,
+    holds_pictures,
+    read_npz,
+    with_channels,
+)
+from ssl_trainers.datasets.sources.dispatch import list_source
+from ssl_trainers.datasets.sources.items import item_annotations
+from ssl_trainers.datasets.sources.listing import Listing
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.files import PathLike
+
+DEFAULT_CACHE_GB = 8.0
+_LARGEST_DEFAULT_SIDE = 64  # what a laptop trains on in minutes
+_LARGEST_WHOLE_SIDE = 128  # of measurements that are not tiled by default
+_SMALLEST_DEFAULT_SIDE = 16
+_TOLERATED_FILES, _TOLERATED_SHARE = 10, 0.05
+_LARGEST_STREAMED = 2048 * 2048  # pixels of a file that is decoded again for each of its tiles
+_SAMPLED_VALUES, _FEWEST_SAMPLED = 20_000_000, 16  # for the levels; images
+_TOLERATED_SATURATION = 0.05
+_LEFT_TO_THE_DATA = Reading()
+_AS_FIRST_RELEASED = ContextVar("as_first_released", default=False)
+
+
+def is_npz(source: str) -> bool:
+    return source.lower().endswith(".npz")
+
+
+def open_images(
+    source: PathLike,
+    size: Size | None = None,
+    *,
+    channels: int | None = None,
+    reading: Reading = _LEFT_TO_THE_DATA,
+    choose_side: Callable[[int], int] = int,
+    image_root: PathLike | None = None,
+    cache_gb: float = DEFAULT_CACHE_GB,
+) -> ImageSet:
+    """Without a `size`, images become squares of their typical short side, within limits.
+
+    `channels` is how many a run takes.
+    """
+    source = os.fspath(source)
+    if is_npz(source):
+        images = _open_arrays(source, size, channels, reading, choose_side)
+    else:
+        with large_pictures_allowed():
+            sounding = Sounding.of(listing := list_source(source, image_root))
+            decoder = choose_decoder(source, sounding, size, channels, reading, choose_side)
+            _require_channels(source, decoder.shape[-1], channels)
+            found = _survey(source, listing, decoder, cache_gb, sounding)
+        images = replace(
+            file_set(source, listing, decoder, found), annotations=item_annotations(source)
+        )
+        report_skipped(source, images.skipped, len(set(listing.names)))
+        _refuse_lost_bands(source, listing, found, is_deliberate=reading.pixels is not None)
+        warn_of_changes(source, listing, decoder, found)
+    return with_levels(images, reading.levels)
+
+
+def open_listing(source: str, listing: Listing, decoder: Decoder, cache_gb: float) -> ImageSet:
+    images = file_set(source, listing, decoder, _survey(source, listing, decoder, cache_gb))
+    report_skipped(source, images.skipped, len(set(listing.names)))
+    return images
+
+
+def choose_decoder(
+    source: str,
+    sounding: Sounding,
+    size: Size | None,
+    channels: int | None,
+    reading: Reading,
+    choose_side: Callable[[int], int] = int,
+) -> Decoder:
+    reading = _settled(reading, sounding.is_measured(reading.image_range), sounding.is_huge)
+    size = size or default_size(sounding.size, choose_side, reading.is_measured)
+    is_grey = channels == 1 and not reading.channels
+    bands, dtype = sounding.stored_as() if reading.is_measured else (1 if is_grey else 3, "uint8")
+    reading.kept_of(bands, source)
+    reading = replace(reading, as_first_released=_AS_FIRST_RELEASED.get())
+    # If most files are deep, they share a scale, and a dark one must stay dark.
+    return Decoder(size, bands, reading, dtype, sounding.is_measured(reading.image_range))
+
+
+def native_shape(source: PathLike, image_root: PathLike | None = None) -> Shape:
+    """The typical height, width and channels of the images, as pictures."""
+    source = os.fspath(source)
+    if is_npz(source):
+        _, height, width, channels = read_npz(Path(source))[0].shape
+        return height, width, channels
+    return *(Sounding.of(list_source(source, image_root)).size or default_size(None)), 3
+
+
+def default_size(
+    typical: Sequence[int] | None,
+    choose_side: Callable[[int], int] = int,
+    is_measured: bool = False,
+) -> Size:
+    side = min(typical) if typical else _LARGEST_DEFAULT_SIDE
+    if not (is_measured and side <= _LARGEST_WHOLE_SIDE):
+        side = min(side, _LARGEST_DEFAULT_SIDE)
+    side = choose_side(max(side, _SMALLEST_DEFAULT_SIDE))
+    return side, side
+
+
+def raw_sample(images: ImageSet) -> np.ndarray:
+    count = max(_FEWEST_SAMPLED, _SAMPLED_VALUES // math.prod(images.example_shape))
+    sample = random_subset(images.each_tile(), min(count, 2000))
+    return sample.raw(np.arange(len(sample)))
+
+
+def with_levels(images: ImageSet, levels: tuple[float, ...]) -> ImageSet:
+    """Measurements get those that are given, or else their own."""
+    if not images.reading.is_measured:
+        return images
+    sample, count = raw_sample(images), images.pixels.shape[-1]
+    if len(levels) not in (0, 2, 2 * count):
+        raise UserError(
+            f"--image-levels has {len(levels)} values, and {images.source} has {count} "
+            "channels. Give a low and a high for each, or one pair for all."
+        )
+    levels = (levels * count)[: 2 * count] or estimate_levels(sample)
+    shares = saturated_shares(sample, levels)
+    numbers = images.reading.channels or range(1, count + 1)
+    if beyond := [
+        f"{share:.0%} of channel {number}"
+        for number, share in zip(numbers, shares, strict=True)
+        if share > _TOLERATED_SATURATION
+    ]:
+        log.warning(
+            f"In {images.source}, {first_few(beyond)} lies beyond the levels, and saturates. If "
+            "it was recorded on another scale, give --image-levels."
+        )
+    return replace(images, reading=replace(images.reading, levels=levels))
+
+
+@contextmanager
+def large_pictures_allowed() -> Iterator[None]:
+    """Pillow warns of sizes that are within our own limit."""
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        yield
+
+
+@contextmanager
+def reading_as_first_released() -> Iterator[None]:
+    """Within this, files are read as they were for the runs of the first release."""
+    token = _AS_FIRST_RELEASED.set(True)
+    try:
+        yield
+    finally:
+        _AS_FIRST_RELEASED.reset(token)
+
+
+def _settled(reading: Reading, looks_measured: bool, is_huge: bool = False) -> Reading:
+    is_measured = looks_measured or reading.levels
+    pixels = reading.pixels or ("measured" if is_measured else "picture")
+    keeps_resolution = (pixels == "measured" or is_huge) and not reading.stretch
+    return replace(
+        reading, pixels=pixels, fit=reading.fit or ("tile" if keeps_resolution else "scale")
+    )
+
+
+def _open_arrays(
+    source: str,
+    size: Size | None,
+    channels: int | None,
+    reading: Reading,
+    choose_side: Callable[[int], int],
+) -> ImageSet:
+    images, classes = read_npz(Path(source))
+    fill_gaps(images, source)
+    reading = _settled(reading, not (reading.pixels or holds_pictures(images, reading.image_range)))
+    if not reading.is_measured:
+        images = as_pictures(images, source, reading.image_range)
+    checksums = array_checksums(images)
+    if channels and not (reading.is_measured or reading.channels):
+        images = with_channels(images, channels)
+    _require_channels(source, reading.kept_of(images.shape[-1], source), channels)
+    size = size or default_size(images.shape[1:3], choose_side, reading.is_measured)
+    rows = [f"row {row}" for row in range(len(images))]
+    warn_of_cropping(source, rows, np.tile(images.shape[1:3], (len(rows), 1)), size, reading)
+    return array_set(source, images, checksums, classes, size, replace(reading, levels=()))
+
+
+def _require_channels(source: str, found: int, wanted: int | None) -> None:
+    if wanted not in (None, found):
+        hint = " A run with --image-kind picture takes both." if {found, wanted} == {1, 3} else ""
+        raise UserError(
+            f"{source} has {found} channel{'s' * (found > 1)}, but the run takes {wanted}. Give "
+            f"images like those that it was trained on, or choose with --image-channels.{hint}"
+        )
+
+
+def _survey(
+    source: str,
+    listing: Listing,
+    decoder: Decoder,
+    cache_gb: float,
+    sounding: Sounding | None = None,
+) -> Survey:
+    largest, tiles = 0, 1
+    if sounding and sounding.size and decoder.reading.fit != "scale":
+        largest = sounding.largest
+        if decoder.reading.fit == "tile":
+            tiles = math.prod(
+                -(-n // side) for n, side in zip(sounding.size, decoder.size, strict=True)
+            )
+    needed = (
+        len(listing.names) * tiles * math.prod(decoder.shape) * np.dtype(decoder.dtype).itemsize
+    )
+    has_room = (
+        is_cached(source, listing, decoder) or needed < shutil.disk_usage(cache_folder()).free / 2
+    )
+    keep = has_room and needed <= cache_gb * 1e9
+    if not keep and tiles > 1 and largest > _LARGEST_STREAMED:
+        raise UserError(
+            f"The files of {source} are too large to decode anew for each tile, and their tiles "
+            f"take about {needed / 1e9:.1f} GB. Raise --cache-gb, with twice that free under "
+            "SSL_TRAINERS_CACHE."
+        )
+    return survey(source, listing, decoder, keep, largest)
+
+
+def _refuse_lost_bands(source: str, listing: Listing, found: Survey, is_deliberate: bool) -> None:
+    banded = [listing.names[row] for row, bands in found.reduced.items() if bands not in (1, 3)]
+    # Among other formats, a TIFF file that declares transparency means it.
+    if banded and not is_deliberate and 2 * found.formats["TIFF"] > sum(found.formats.values()):
+        raise UserError(
+            f"Some files of {source} have other channels than the grey or RGB of the "
+            f"rest: {first_few(banded)}. Remove them or, if that is transparency, give "
+            "--image-kind picture."
+        )
+
+
+def report_skipped(source: str, reasons: Mapping[str, str], total: int) -> None:
+    if not (skipped := len(reasons)):
+        return
+    summary = f"{skipped:,} of the {total:,} files in {source} cannot be read"
+    examples = first_few([f"{name} ({reason})" for name, reason in reasons.items()])
+    if skipped > min(total / 2, max(_TOLERATED_FILES, _TOLERATED_SHARE * total)):
+        raise UserError(
+            f"{summary}, which is too many to skip: {examples}. Repair or remove them; "
+            "'ssl-trainers inspect DATA --out DIR' lists them all."
+        )
+    log.warning(f"{summary}; skipping {examples}.")

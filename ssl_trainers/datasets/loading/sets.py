@@ -1,0 +1,77 @@
+"""An ImageSet from arrays or from surveyed files, once it is settled how they are read."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from ssl_trainers.datasets.decode.cutting import cut
+from ssl_trainers.datasets.decode.decoder import Decoder
+from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet, Pixels
+from ssl_trainers.datasets.loading.stream import CachedTiles, StreamedPixels
+from ssl_trainers.datasets.loading.survey import Survey
+from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
+from ssl_trainers.datasets.tiled import with_tiles
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import first_few
+
+
+def array_checksums(images: np.ndarray) -> np.ndarray:
+    return np.array([zlib.crc32(image.tobytes()) for image in images], np.uint32)
+
+
+def array_set(
+    source: str,
+    images: np.ndarray,
+    checksums: np.ndarray,
+    classes: Sequence[str],
+    size: Size,
+    reading: Reading,
+) -> ImageSet:
+    corners = [(0, 0)]
+    if images.shape[1:3] != size or reading.channels:
+        cuts = [cut(image, size, reading) for image in images]
+        corners = cuts[0].corners
+        images = np.stack([one.tile(number) for one in cuts for number in range(len(corners))])
+    rows = np.arange(len(checksums))
+    names = [str(row) for row in rows]
+    whole = ImageSet(
+        source, images, names, checksums, rows, *number_classes(classes), reading=reading
+    )
+    starts = len(corners) * np.arange(len(rows) + 1)
+    return with_tiles(whole, starts, np.tile(corners, (len(rows), 1)))
+
+
+def file_set(source: str, listing: Listing, decoder: Decoder, found: Survey) -> ImageSet:
+    rows = np.delete(np.arange(len(listing.names)), list(found.problems))
+    shape = len(found.corners), *decoder.shape
+    pixels: Pixels
+    if found.pixels is None:
+        pixels = StreamedPixels(listing, decoder, found)
+    elif shape[0] > len(listing.names):
+        pixels = CachedTiles(found.pixels, shape, decoder.dtype)
+    else:
+        pixels = np.memmap(found.pixels, decoder.dtype, "r", shape=shape)
+    whole = ImageSet(
+        *(source, pixels, listing.names, found.checksums, rows),
+        *number_classes([listing.classes[row] for row in rows.tolist()]),
+        skipped={listing.names[row]: reason for row, reason in found.problems.items()},
+        reading=decoder.reading,
+    )
+    return with_tiles(whole, found.starts, found.corners)
+
+
+def number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+    # Numbers in their own order, so that class 10 follows class 9.
+    classes = sorted(
+        set(per_image) - {NO_CLASS},
+        key=lambda name: (0, int(name), name) if name.isdecimal() else (1, 0, name),
+    )
+    spellings = Counter(name.casefold() for name in classes)
+    if twins := [name for name in classes if spellings[name.casefold()] > 1]:
+        log.warning(f"These differ only in letter case, yet count as classes: {first_few(twins)}.")
+    numbers = {NO_CLASS: UNLABELLED} | {name: number for number, name in enumerate(classes)}
+    return np.array([numbers[name] for name in per_image], np.int32), tuple(classes)

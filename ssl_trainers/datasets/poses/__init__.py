@@ -1,0 +1,1 @@
+"""People and their poses, from COCO's keypoint files."""

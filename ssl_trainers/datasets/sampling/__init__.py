@@ -1,0 +1,1 @@
+"""Samplers decide which examples are drawn at which step."""

@@ -1,0 +1,93 @@
+"""Which examples are drawn when. Every choice is a function of the seed."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import first_few
+
+FOLDS = 5
+
+Sampler = Callable[[int], np.ndarray]  # from the number of a batch to its positions in the set
+
+
+class Purpose(IntEnum):
+    """Keeps apart the random streams that share a seed. Stored runs depend on these numbers."""
+
+    ORDER = 1
+    KEYS = 2
+    WEIGHTS = 3
+    LABELS = 4
+    FOLDS = 5
+    EVALUATION = 6
+    LATENTS = 7
+    CLIPS = 8
+    IDENTITIES = 9
+    NOISE = 10
+    QUEUES = 11
+
+
+def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:
+    return np.random.default_rng([seed, purpose, *position])
+
+
+def batch_positions(count: int, batch_size: int, seed: int, draw: int) -> np.ndarray:
+    """Batch number `draw` of an endless series of shuffled passes. Every batch is full."""
+    passes, offsets = np.divmod(draw * batch_size + np.arange(batch_size), count)
+    return np.concatenate(
+        [shuffled(count, seed, int(one))[offsets[passes == one]] for one in np.unique(passes)]
+    )
+
+
+def example_keys(
+    seed: int, step: int, shape: tuple[int, ...], purpose: Purpose = Purpose.KEYS
+) -> np.ndarray:
+    return generator(seed, purpose, step).integers(2**32, size=shape, dtype=np.uint32)
+
+
+def random_subset(images: ImageSet, most: int, seed: int = 0) -> ImageSet:
+    chosen = generator(seed, Purpose.EVALUATION).permutation(len(images))[:most]
+    return images.subset(np.sort(chosen))
+
+
+def few_per_class(images: ImageSet, per_class: int | None, seed: int) -> ImageSet:
+    """At most `per_class` images of each class. A smaller draw is a part of every larger one."""
+    if per_class is None:
+        return images
+    counts = np.bincount(images.labels, minlength=len(images.classes))
+    if short := [f"{images.classes[c]} ({counts[c]})" for c in np.flatnonzero(counts < per_class)]:
+        log.warning(f"Some classes have fewer than {per_class} labels: {first_few(short)}.")
+    return images.subset(positions_per_class(images.labels, per_class, seed))
+
+
+def positions_per_class(labels: np.ndarray, per_class: int, seed: int) -> np.ndarray:
+    return np.flatnonzero(rank_within_class(labels, generator(seed, Purpose.LABELS)) < per_class)
+
+
+def split_by_share(images: ImageSet, share: float, seed: int) -> tuple[ImageSet, ImageSet]:
+    """The rest, and `share` of each class, rounded, but never all of it."""
+    ranks = rank_within_class(images.labels, generator(seed, Purpose.FOLDS))
+    sizes = np.bincount(images.labels)[images.labels]
+    held_out = ranks < np.minimum(np.rint(share * sizes), sizes - 1)
+    return images.subset(np.flatnonzero(~held_out)), images.subset(np.flatnonzero(held_out))
+
+
+@lru_cache(maxsize=4)
+def shuffled(count: int, seed: int, pass_number: int) -> np.ndarray:
+    return generator(seed, Purpose.ORDER, pass_number).permutation(count)
+
+
+def rank_within_class(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    order = np.lexsort((random.random(len(labels)), labels))
+    ranks = np.empty(len(labels), np.int64)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks
+
+
+def evenly_spaced(count: int, most: int) -> np.ndarray:
+    """Up to `most` positions, from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, most).astype(int))

@@ -1,0 +1,1 @@
+"""Sources list the examples in a folder, an archive, a manifest or an array."""

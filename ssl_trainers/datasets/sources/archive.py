@@ -1,0 +1,159 @@
+"""Zip files, tar files and WebDataset-style shards, read in place: no member is ever extracted."""
+
+import os
+import posixpath
+import re
+import stat
+import zipfile
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ssl_trainers.datasets.sources.class_names import classes_of
+from ssl_trainers.datasets.sources.clutter import Search, without_thumbnails
+from ssl_trainers.datasets.sources.listing import (
+    NO_CLASS,
+    Listing,
+    classes_from_folders,
+    digest,
+    file_stamp,
+    images_among,
+    refuse_mixed_splits,
+)
+from ssl_trainers.datasets.sources.members import Members, damaged, member_name, refuse_bomb
+from ssl_trainers.datasets.sources.tar import TAR_SUFFIXES, tar_members
+from ssl_trainers.utils.errors import UserError
+
+ARCHIVE_SUFFIXES = (".zip", *TAR_SUFFIXES)
+MAX_MEMBER_BYTES = 2_000_000_000
+_UTF8_NAME = 0x800  # a flag of a zip member
+_LONGEST_LINK = 4096  # bytes
+
+
+class _Image(NamedTuple):
+    name: str
+    archive: Members
+    member: str
+    label: str  # the text of the sample's .cls member, if it has one
+
+
+def find_archive(path: Path) -> tuple[Path, str] | None:
+    """The archive that `path` is or leads into, and the folder inside it ('' for all)."""
+    for candidate in (path, *path.parents):
+        if candidate.is_file() and candidate.name.lower().endswith(ARCHIVE_SUFFIXES):
+            return candidate, "/".join(path.relative_to(candidate).parts)
+    return None
+
+
+def list_archive(path: Path, inner: str) -> Listing:
+    source = posixpath.join(str(path), inner)
+    images = _examples(_open(path), inner)
+    names = [image.name for image in images]
+    by_folder = classes_from_folders(names, source, archive=not inner)
+    return _listing([path], inner, images, names, _labelled(images, source) or by_folder)
+
+
+def list_members(path: Path, inner: str, wanted: Callable[[str], bool]) -> Listing:
+    """The `wanted` files under the folder `inner`, wherever they lie, and without classes."""
+    archive = _open(path)
+    files = archive.under(inner, None)
+    names = sorted(filter(wanted, files))
+    images = [_Image(name, archive, files[name], NO_CLASS) for name in names]
+    return _listing([path], inner, images, names, [NO_CLASS] * len(names))
+
+
+def list_shards(paths: Sequence[Path]) -> Listing:
+    """List tar shards, in which `key.cls` holds the class of `key.jpg`."""
+    splits = {re.split(r"[-_.\d]", path.name)[0] for path in paths}
+    refuse_mixed_splits(splits, str(paths[0].parent), suffix="*.tar")
+    images = [image for path in paths for image in _examples(_open(path), "")]
+    classes = _labelled(images, paths[0].parent) or classes_from_folders(
+        [image.name for image in images], str(paths[0]), archive=True
+    )
+    names = [f"{image.archive.path.name}/{image.name}" for image in images]
+    return _listing(paths, "", images, names, classes)
+
+
+def _examples(archive: Members, inner: str) -> list[_Image]:
+    search = Search(posixpath.join(str(archive.path), inner).rstrip("/"))
+    files = archive.under(inner, search)
+    search.report()
+    labels = {
+        _sample_key(name): archive.labels[member]
+        for name, member in files.items()
+        if member in archive.labels
+    }
+    return [
+        _Image(name, archive, files[name], labels.get(_sample_key(name), NO_CLASS))
+        for name in without_thumbnails(images_among(files), search.source)
+    ]
+
+
+def _labelled(images: Sequence[_Image], source: object) -> list[str] | None:
+    labels = [image.label for image in images]
+    return classes_of(labels, source) if any(labels) else None
+
+
+def _listing(
+    paths: Sequence[Path], inner: str, images: list[_Image], names: list[str], classes: list[str]
+) -> Listing:
+    for image in images:
+        _refuse_large_member(
+            image.archive.path, image.name, image.archive.sizes.get(image.member, 0)
+        )
+    stamp = digest([*(file_stamp(path.resolve()) for path in paths), inner, *names])
+    return Listing(names, classes, lambda row: images[row].archive.read(images[row].member), stamp)
+
+
+def _open(path: Path) -> Members:
+    if not os.access(path, os.R_OK):
+        raise UserError(f"{path} cannot be read. Check that it is there, and allow reading it.")
+    return _zip_members(path) if path.name.lower().endswith(".zip") else tar_members(path)
+
+
+def _zip_members(path: Path) -> Members:
+    try:
+        archive = zipfile.ZipFile(path)
+    except zipfile.BadZipFile as error:
+        raise damaged(path, error) from None
+    refuse_bomb(path, sum(info.file_size for info in archive.infolist()))
+    found = {member_name(_zip_name(info)): info for info in archive.infolist()}
+
+    def read(name: str) -> bytes:
+        try:
+            return archive.read(found[name])
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+            raise OSError(str(error)) from error  # the member is damaged or encrypted
+
+    folders = {name for name, info in found.items() if info.filename.endswith(("/", "\\"))}
+    links = {}
+    for name, info in found.items():
+        if stat.S_ISLNK(info.external_attr >> 16) and info.file_size <= _LONGEST_LINK:
+            with suppress(OSError):  # then it stays a file, which cannot be read either
+                links[name] = os.fsdecode(read(name))
+    sizes = {n: info.file_size for n, info in found.items() if n not in folders and n not in links}
+    return Members(path, sizes, links, folders, read)
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """macOS writes UTF-8 without the flag that says so, and Python then reads code page 437."""
+    with suppress(UnicodeError):
+        if not info.flag_bits & _UTF8_NAME:
+            return info.filename.encode("cp437").decode()
+    return info.filename
+
+
+def _refuse_large_member(path: Path, name: str, size: int) -> None:
+    if size > MAX_MEMBER_BYTES:
+        raise UserError(
+            f"{name} in {path} is past the limit of {MAX_MEMBER_BYTES / 1e9:g} GB for a file in an "
+            "archive. Unpack it, and name the folder."
+        )
+
+
+def _sample_key(name: str) -> tuple[str, str]:
+    """WebDataset groups members by their path up to the first dot of the file name."""
+    folder, file = posixpath.split(name)
+    return folder, file.partition(".")[0]

@@ -1,0 +1,50 @@
+"""Labels as tables spell them: which texts are classes, and which say that there is none."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from ssl_trainers.datasets.sources.listing import NO_CLASS, class_name
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import first_few
+
+# R, pandas, NumPy, databases and spreadsheets write these. 'Na' and 'None' may well be classes.
+_MISSING = re.compile(
+    r"NA|(?i:n/a|n\.a\.)|-?nan|NaN|NAN|<NA>|<missing>|NULL|null|\\N|[-–—?]"
+    r"|#(N/A|NA|NV|NULL!|REF!|VALUE!|DIV/0!|NAME\?|NUM!)"
+)
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? ?%?")
+_WHOLE = re.compile(r"[-+]?\d+")
+
+
+def plain_label(text: str) -> str:
+    """Data frames write 7 as 7.0 once the column has an empty cell, and NumPy as 7.0e+00."""
+    if re.fullmatch(r"-?\d\.\d+e\+\d\d", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return class_name(re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.replace("−", "-")))
+
+
+def classes_of(labels: Sequence[str], source: object) -> list[str]:
+    """The labels, with no class where one says that it is missing."""
+    counts = Counter(labels)
+    missing = set(filter(_MISSING.fullmatch, counts))
+    others = counts.keys() - missing - {NO_CLASS, "-1", "None"}
+    if all(map(_NUMBER.fullmatch, others)) and others:
+        missing.add("None")
+    # −1 is a class where it is the opposite of 1, or one of several negative numbers.
+    if others not in ({"1"}, {"+1"}) and not any(re.fullmatch(r"-\d+", text) for text in others):
+        missing.add("-1")
+    if found := [f"'{text}' ({counts[text]:,})" for text in sorted(missing & counts.keys())]:
+        log.warning(
+            f"In {source}, examples labelled {first_few(found)} count as unlabelled. If that is "
+            "a class, give it another name."
+        )
+    return [NO_CLASS if label in missing else class_name(label) for label in labels]
+
+
+def a_fraction_among(classes: Sequence[str]) -> str | None:
+    """One that is not whole, if all are numbers: then they are quantities rather than classes."""
+    texts = [text for text in dict.fromkeys(classes) if text != NO_CLASS]
+    if not all(map(_NUMBER.fullmatch, texts)):
+        return None
+    return next((text for text in texts if not _WHOLE.fullmatch(text.rstrip(" %"))), None)

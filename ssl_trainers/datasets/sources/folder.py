@@ -1,0 +1,72 @@
+"""A folder, searched to any depth."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ssl_trainers.datasets.sources.clutter import Search, without_thumbnails
+from ssl_trainers.datasets.sources.listing import (
+    Listing,
+    classes_from_folders,
+    digest,
+    file_stamp,
+    images_among,
+)
+from ssl_trainers.utils.errors import UserError
+
+
+def list_folder(root: Path) -> Listing:
+    names = without_thumbnails(images_among(find_files(root)), str(root))
+    return list_files(root, names, classes_from_folders(names, str(root), archive=False))
+
+
+def find_files(root: Path) -> list[str]:
+    """Relative paths, sorted. What is left out is reported."""
+    names = sorted(_file_names(search := Search(str(root)), str(root), "", ()))
+    search.report()
+    return names
+
+
+def walk(root: Path) -> Iterator[str]:
+    """The same paths one at a time, and without a report."""
+    return _file_names(Search(str(root)), str(root), "", ())
+
+
+def missing_source(path: Path) -> UserError:
+    if path.is_symlink():
+        return UserError(f"{path} is a link to {path.readlink()}, which is not there. Repair it.")
+    return UserError(f"{path} does not exist. Check the path.")
+
+
+def list_files(root: Path, names: list[str], classes: list[str]) -> Listing:
+    base = root.resolve()
+    return Listing(
+        names,
+        classes,
+        read=lambda position: (base / names[position]).read_bytes(),
+        stamp=digest(file_stamp(os.path.join(base, name)) for name in names),
+        folder=base,
+    )
+
+
+def _file_names(
+    search: Search, folder: str, prefix: str, ancestors: tuple[str, ...]
+) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in ancestors:  # a link that leads back up
+        return
+    try:
+        with os.scandir(folder) as scanned:
+            entries = {entry.name: entry for entry in scanned}
+    except OSError as error:
+        raise UserError(
+            f"{folder} cannot be listed ({error.strerror}). Allow reading it."
+        ) from None
+    for name in search.wanted(prefix, entries, lambda name: Path(folder, name).read_bytes()):
+        if (entry := entries[name]).is_symlink() and not os.path.exists(entry):
+            search.note_broken_link(prefix + name, os.readlink(entry))
+            yield prefix + name
+        elif entry.is_dir():
+            yield from _file_names(search, entry.path, f"{prefix}{name}/", (*ancestors, real))
+        else:
+            yield prefix + name

@@ -1,0 +1,178 @@
+"""The text of a manifest as records under a header, whatever its separator and title."""
+
+import csv
+import difflib
+import io
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from ssl_trainers.datasets.sources.listing import is_array_name, is_image_name, is_video_name
+from ssl_trainers.utils.errors import UserError
+
+CLASS_HEADINGS = ("label", "class", "class name", "category", "identity", "pid", "target")
+_KNOWN_HEADING = re.compile(
+    rf"({'|'.join(CLASS_HEADINGS)}|((image|img|video|file)[ .]?)?(path|file|name)|image|video)s?"
+)
+_SEPARATORS = ",;\t|"
+_SAMPLED_LINES = 1000  # from which the separator is chosen
+
+Rows = dict[int, list[str]]  # by line number
+IsPath = Callable[[str], bool]
+
+
+class Table(NamedTuple):
+    records: Rows  # all of one width
+    headings: list[str]  # empty without a header, which may be narrower than the records
+    path_column: int
+
+
+def heading(cell: str) -> str:
+    return " ".join(cell.lower().replace("_", " ").split())
+
+
+def read_table(path: Path, *kinds: IsPath) -> Table:
+    """The paths are of the first of the `kinds` that the file has."""
+    rows = _read_rows(path)
+    for is_path in kinds:
+        if first := next((line for line, row in rows.items() if any(map(is_path, row))), None):
+            break
+    else:
+        kind, example = ("video", "1.mp4") if kinds[0] is is_video_name else ("image", "1.jpg")
+        raise UserError(f"{path} names no {kind} file. Give it rows such as 'cats/{example},cat'.")
+    records = {line: row for line, row in rows.items() if line >= first}
+    column = _path_column(path, records, is_path)
+    above = {line: row for line, row in rows.items() if line < first}
+    header, start = _header(above, records, column, first)
+    # Lists that were joined repeat their header.
+    records = {line: row for line, row in rows.items() if line >= start and row != header}
+    width = max(map(len, records.values()))
+    records = {line: row + [""] * (width - len(row)) for line, row in records.items()}
+    return Table(records, list(map(heading, header))[:width], column)
+
+
+def _header(above: Rows, records: Rows, column: int, first: int) -> tuple[list[str], int]:
+    """The header, and the line where records start: above the `first` path, if one is mistyped."""
+    if not above:
+        return [], first
+    paths = {_parts(_cell(row, column)) for row in records.values()}
+    folders, stems, endings = map(set, zip(*paths, strict=True))
+    values = {(n, cell) for row in records.values() for n, cell in enumerate(row) if n != column}
+
+    def has_path(row: list[str]) -> bool:
+        folder, stem, ending = _parts(_cell(row, column))
+        return bool(
+            (folder and folder in folders)
+            or ("0" in stem and (_is_word(folder) if folder else stem in stems))
+            or (ending.isalpha() and difflib.get_close_matches(ending, endings, 1))
+        )
+
+    def is_record(row: list[str]) -> bool:
+        filled = list(filter(None, row))
+        if filled == list(map(str, range(len(filled)))):
+            return False  # pandas numbers the columns that have no names
+        return has_path(row) or any(cell and (n, cell) in values for n, cell in enumerate(row))
+
+    # A title has one cell. pandas's header has an empty one above the row numbers.
+    wide = {
+        line: row
+        for line, row in above.items()
+        if sum(map(bool, row)) > 1 or (column > 0 and _cell(row, column))
+    }
+    headers = wide if wide or any(cell for _, cell in values) else above
+    if named := [line for line, row in headers.items() if _names(row) and not has_path(row)]:
+        return headers[named[-1]], named[-1] + 1
+    start = next((line for line, row in above.items() if is_record(row)), first)
+    return next((row for line, row in reversed(wide.items()) if line < start), []), start
+
+
+def _cell(row: list[str], column: int) -> str:
+    return row[column] if column < len(row) else ""
+
+
+def _is_word(text: str) -> bool:
+    """A title may have slashes too, in a date."""
+    return " " not in text and any(map(str.isalpha, text))
+
+
+def _names(row: list[str]) -> bool:
+    return any(_KNOWN_HEADING.fullmatch(heading(cell)) for cell in row)
+
+
+def _parts(name: str) -> tuple[str, str, str]:
+    """The folder, the file's stem with each number as 0, and its extension."""
+    folder, file = posixpath.split(name.replace("\\", "/").lower())
+    stem, ending = posixpath.splitext(file)
+    return folder, re.sub(r"\d+", "0", stem), ending[1:]
+
+
+def _path_column(path: Path, records: Rows, is_path: IsPath) -> int:
+    counts = Counter(
+        column for row in records.values() for column, cell in enumerate(row) if is_path(cell)
+    ).most_common(2)
+    if len(counts) == 2 and counts[0][1] == counts[1][1]:
+        columns = " and ".join(str(column + 1) for column, _ in counts)
+        raise UserError(f"{path} has image paths in columns {columns}. Keep one of them.")
+    return counts[0][0]
+
+
+def _is_file_name(cell: str) -> bool:
+    return is_image_name(cell) or is_video_name(cell) or is_array_name(cell)
+
+
+def _read_rows(path: Path) -> Rows:
+    """The rows that hold anything."""
+    try:
+        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    except OSError as error:
+        raise UserError(f"{path} cannot be read ({error.strerror}). Allow reading it.") from None
+    separators = "\t" * (path.suffix.lower() == ".tsv") + _SEPARATORS  # the first wins a tie
+    separator = max(separators, key=lambda one: _plausibility(lines, one))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, start = {}, 1
+    try:
+        for row in reader:
+            for cells in _each_line(lines[start : reader.line_num], separator):
+                is_note = len(row) > len(cells) == 1 and " " in cells[0]  # may mention a file
+                if any(map(_is_file_name, cells)) and not is_note:
+                    raise unclosed_quote(path, start)
+            rows[start], start = [cell.strip() for cell in row], reader.line_num + 1
+    except csv.Error:  # a cell is longer than 131,072 characters
+        raise unclosed_quote(path, start) from None
+    return {line: row for line, row in rows.items() if any(row)}
+
+
+def unclosed_quote(path: Path, line: int) -> UserError:
+    return UserError(
+        f"{path}, line {line}, opens a quote that takes in the rows after it. Close or remove it."
+    )
+
+
+def _each_line(lines: list[str], separator: str) -> Iterator[list[str]]:
+    """The cells of each line by itself, so that a stray quote spoils one line only."""
+    for line in lines:
+        with suppress(csv.Error):
+            (row,) = csv.reader([line], delimiter=separator, skipinitialspace=True)
+            yield [cell.strip().strip('"') for cell in row]
+
+
+def _plausibility(lines: list[str], separator: str) -> tuple[int, ...]:
+    """Rank a separator by the paths that it sets apart, and then by how cleanly it does so."""
+    sample = list(islice(_each_line(lines, separator), _SAMPLED_LINES))
+    rows = [row for row in sample if any(map(_is_file_name, row))]
+    several = sum(len(row) > 1 for row in rows)
+    cells = [cell for row in rows for cell in row]
+    return (
+        len(rows),
+        several if 2 * several > len(rows) else -several,  # if few split, it is part of a name
+        any(len(row) > 1 and _names(row) for row in sample[:10]),
+        -sum("\t" in cell for cell in cells),
+        -sum(not set(cell).isdisjoint(_SEPARATORS) for cell in filter(_is_file_name, cells)),
+    )

@@ -1,0 +1,1 @@
+"""The transfer of a run's features to a classifier, beside a random start."""

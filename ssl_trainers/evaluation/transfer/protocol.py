@@ -1,0 +1,95 @@
+"""The settings of a transfer, which hold alike for the pretrained and the random start."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from ssl_trainers.core.config.settings import flag, setting
+from ssl_trainers.evaluators.probes.splits import Trials
+from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.preprocess.views import USUAL_CROP
+from ssl_trainers.utils.errors import UserError
+
+_TRAINED = {"finetune", "augmented"}
+_APPLIES_TO = {
+    "layers": {"knn", "linear", "augmented"},
+    "pool": {"knn", "linear", "augmented"},
+    "neighbours": {"knn"},
+    "augment": {"augmented"},
+    "load_layers": {"finetune"},
+    "train_layers": {"finetune"},
+    **dict.fromkeys(("learning_rates", "steps", "epochs", "batch_size", "training"), _TRAINED),
+}
+
+
+class Protocol(Trials):
+    mode: Literal["knn", "linear", "finetune"] = setting("linear", "what is learned from labels")
+    image_size: tuple[int, ...] | None = setting(
+        None, "by default the run's, or 224", at_least=8, at_most=4096
+    )
+    crop: float | None = setting(
+        None,
+        f"share of each side that is tested; 1, or {USUAL_CROP} with --ten-crop or --augment",
+        above=0,
+        at_most=1,
+    )
+    ten_crop: bool = setting(False, "average over the centre, the corners and their mirror images")
+
+    layers: tuple[str, ...] = setting((FEATURES,), "knn, linear: any of conv1.., features; or all")
+    pool: bool = setting(True, "knn, linear: average each map down to about 1,000 values")
+    neighbours: int | None = setting(None, "knn: k; by default tuned", at_least=1)
+    augment: bool = setting(False, "linear: train by SGD on random crops and mirror images")
+
+    load_layers: int | None = setting(
+        None, "finetune: load the first N; by default all", at_least=1
+    )
+    train_layers: int | None = setting(
+        None, "finetune: train the last N; by default all", at_least=0
+    )
+    learning_rates: tuple[float, ...] = setting((), "finetune, --augment: rates to try", above=0)
+    steps: int | None = setting(None, "finetune, --augment: by default 300 to 2000", at_least=1)
+    epochs: float | None = setting(None, "finetune, --augment: instead of --steps", above=0)
+    batch_size: int | None = setting(
+        None, "finetune, --augment: by default 64, or 16 clips", at_least=1
+    )
+    training: tuple[str, ...] = setting((), "finetune, --augment: other settings, as mirror=false")
+
+    def __post_init__(self) -> None:
+        for name, kinds in _APPLIES_TO.items():
+            if getattr(self, name) != getattr(Protocol, name) and self.kind not in kinds:
+                needs_augment = self.kind == "linear" and kinds == _TRAINED
+                remedy = "Add --augment, or leave it out." if needs_augment else "Leave it out."
+                raise UserError(f"{flag(name)} has no effect with --mode {self.mode}. {remedy}")
+        if self.ten_crop and self.crop == 1:
+            raise UserError("--ten-crop needs a margin. Give a --crop below 1.")
+        if not self.layers:
+            raise UserError("--layers is empty. Name a layer, or all.")
+
+    def require_fit_for_videos(self) -> None:
+        for name in ("image_size", "crop", "ten_crop", "augment"):
+            if getattr(self, name):
+                raise UserError(
+                    f"{flag(name)} is for images; clips are cut as in the run. Drop it."
+                )
+
+    @property
+    def kind(self) -> str:
+        return "augmented" if self.mode == "linear" and self.augment else self.mode
+
+    @property
+    def trains_a_network(self) -> bool:
+        return self.kind in _TRAINED
+
+    @property
+    def test_crop(self) -> float:
+        return self.crop or (USUAL_CROP if self.ten_crop or self.augment else 1.0)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What one start achieved. Both `layer` and `chosen` were settled without the test images."""
+
+    predictions: dict[str, np.ndarray]  # a class per test image, by layer
+    layer: str
+    chosen: dict[str, Any] = field(default_factory=dict)

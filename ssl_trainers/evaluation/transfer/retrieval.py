@@ -1,0 +1,42 @@
+"""Top-k retrieval: how often a query's nearest in the gallery include one of its class."""
+
+from typing import Any
+
+import numpy as np
+
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.evaluation.transfer.frozen import FrozenProbes
+from ssl_trainers.metrics.geometry import unit_rows
+from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.utils.console import log
+
+TOP_K = (1, 5, 10, 20, 50)
+_QUERIES_AT_ONCE = 256
+
+
+def retrieve_both(
+    probes: FrozenProbes, queries: ImageSet, gallery: ImageSet, seed: int
+) -> tuple[dict[str, Any], np.ndarray]:
+    """The results of the run and of a random start, and the run's ranking."""
+    log.info(f"Retrieving for {len(queries):,} queries among {len(gallery):,} {gallery.noun}")
+    pretrained, baseline = (
+        rank(*(probes.features(images, start)[FEATURES] for images in (queries, gallery)))
+        for start in (None, seed)
+    )
+    return {
+        "retrieval": top_k(gallery.labels[pretrained], queries.labels),
+        "baseline_retrieval": top_k(gallery.labels[baseline], queries.labels),
+    }, pretrained
+
+
+def rank(queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:
+    """[Q, up to 50]: positions in the gallery, by falling cosine similarity."""
+    gallery = unit_rows(gallery)
+    blocks = np.split(queries, range(_QUERIES_AT_ONCE, len(queries), _QUERIES_AT_ONCE))
+    orders = (np.argsort(-block @ gallery.T, axis=1, kind="stable") for block in blocks)
+    return np.concatenate([order[:, : max(TOP_K)].copy() for order in orders])
+
+
+def top_k(retrieved_labels: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    hits = retrieved_labels == labels[:, None]
+    return {f"top_{k}": float(hits[:, :k].any(axis=1).mean()) for k in TOP_K}

@@ -1,0 +1,277 @@
+"""Fine-tuning and augmented probes: runs of their own, with a rate chosen on held-out labels."""
+
+import dataclasses
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from ssl_trainers.core.config.image_settings import IMAGE_SETTINGS
+from ssl_trainers.core.config.method import ARCHITECTURE, architecture
+from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.state.run_folder import RunFolder, Sources
+from ssl_trainers.core.training import launch
+from ssl_trainers.core.training.launch import Plan
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.labels.folds import FOLDS, groups_of, stratified_folds
+from ssl_trainers.datasets.sampling.draws import random_subset
+from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
+from ssl_trainers.evaluation.measure import class_probabilities
+from ssl_trainers.evaluation.transfer.protocol import Attempt, Protocol
+from ssl_trainers.evaluation.transfer.random_start import RandomStarts
+from ssl_trainers.evaluators.probes.classifiers import example_weights
+from ssl_trainers.evaluators.probes.splits import Split
+from ssl_trainers.trainers.registry import find_method
+from ssl_trainers.trainers.runs.stored import LoadedRun, StoredRun
+from ssl_trainers.trainers.video.base import CLIP_SETTINGS
+from ssl_trainers.utils.console import log, quietly
+from ssl_trainers.utils.errors import TrainingDiverged, UserError
+from ssl_trainers.utils.files import atomic_path
+from ssl_trainers.utils.keys import content_key
+from ssl_trainers.utils.memo import memoised
+
+_RATES = {"finetune": (3e-4, 1e-3, 3e-3, 1e-2), "augmented": (0.003, 0.01, 0.03, 0.1)}
+_IMPORTED_RATES = (1e-5, 1e-4, 1e-3, 1e-2)  # wider: well-trained weights want gentle steps
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 2000
+_SEARCH_SHARE = 1 / 4  # of the final run's length
+# Any sooner, batch-norm statistics still hold their starting values, which wrongs the random start.
+_FEWEST_SEARCH_STEPS = 200
+_MOST_HELD_OUT = 2000
+
+
+class TrainedProbes:
+    """The first seed's runs on all the labels are `out`, or `out`/probe, and `out`/baseline."""
+
+    def __init__(
+        self,
+        source: StoredRun,
+        protocol: Protocol,
+        unlabelled: ImageSet,
+        sources: Sources,
+        out: Path,
+    ) -> None:
+        """`unlabelled` gives the frozen layers of a random start their batch-norm statistics."""
+        self._unlabelled = unlabelled
+        self._source, self._protocol, self._sources, self._out = source, protocol, sources, out
+        usual = _IMPORTED_RATES if source.is_imported and protocol.mode == "finetune" else None
+        self._rates = protocol.learning_rates or usual or _RATES[protocol.kind]
+
+    def require_free(self, split: Split) -> None:
+        """Refuse another transfer's folder before any search."""
+        for plan in (self._plan(split, untrained) for untrained in (False, True)):
+            plan.run.require_run_or_empty()
+            _set_aside_if_uncalibrated(plan)
+            if plan.run.exists():
+                launch.agreed_with_run(_at_rate(plan, plan.run.read().settings["learning_rate"]))
+
+    def attempt(self, split: Split, untrained: bool) -> Attempt:
+        """Of a fold's run, only the predictions are kept."""
+        plan = self._plan(split, untrained)
+        if untrained and plan.config.init:
+            self._write_random_start(Path(plan.config.init), split.seed)
+        if split.fold is None:
+            _set_aside_if_uncalibrated(plan)
+            return self._train_and_test(plan, split)
+        sets = [images.info().fingerprint for images in (split.known, split.tested)]
+        key = content_key(config=plan.config, rates=self._rates, protocol=self._protocol, sets=sets)
+        former = former_key(
+            FormerRepr(plan.config), self._rates, FormerRepr(self._protocol, "Protocol"), *sets
+        )
+        run = RunFolder(self._out / ".folds" / key)
+
+        def train_fold() -> list[Any]:
+            with quietly():
+                found = self._train_and_test(dataclasses.replace(plan, run=run), split)
+            log.info(f"  fold {split.fold}: at a rate of {found.chosen['learning_rate']:g}")
+            lists = {layer: values.tolist() for layer, values in found.predictions.items()}
+            return [lists, found.layer, found.chosen]
+
+        memo = run.path.with_suffix(".json")
+        lists, layer, chosen = memoised(memo, train_fold, memo.with_stem(former))
+        shutil.rmtree(run.path, ignore_errors=True)
+        return Attempt({name: np.array(values) for name, values in lists.items()}, layer, chosen)
+
+    def _write_random_start(self, path: Path, seed: int) -> None:
+        if not path.exists():
+            weights = RandomStarts(self._source.load(), self._unlabelled)(seed)
+            with atomic_path(path) as scratch:
+                save_file({n: v for n, v in weights.items() if n.startswith("backbone/")}, scratch)
+
+    def _train_and_test(self, plan: Plan, split: Split) -> Attempt:
+        protocol = self._protocol
+        with launch.writing(plan):
+            rate, layer = _remembered_search(plan, split.known, self._rates, protocol)
+            probabilities = _fit(_at_rate(plan, rate), split.known, split.tested, protocol.ten_crop)
+        predictions = {name: values.argmax(axis=1) for name, values in probabilities.items()}
+        return Attempt(predictions, layer or list(predictions)[-1], {"learning_rate": rate})
+
+    def _plan(self, split: Split, untrained: bool) -> Plan:
+        """The two starts differ in --init alone."""
+        source, protocol = self._source, self._protocol
+        fine_tuning = protocol.mode == "finetune"
+        classifier = "video-supervised" if source.takes_videos else "supervised"
+        method, trainer_class = find_method(classifier if fine_tuning else "linear-probe")
+        inherited = (*ARCHITECTURE, *IMAGE_SETTINGS, "preset", "options")
+        inherited += CLIP_SETTINGS if source.takes_videos else ()
+        settings = {
+            **{name: getattr(source.config, name) for name in inherited},
+            "image_size": split.known.size,
+            "seed": split.seed,
+            "class_weights": protocol.class_weights,
+            **_length(protocol, len(split.known), trainer_class.config_class.batch_size),
+        }
+        if not source.takes_videos:
+            settings["test_crop"] = protocol.test_crop
+        loaded = ["backbone"]
+        if fine_tuning:
+            loaded, trained = _scopes(source, protocol)
+            settings |= {"train_scopes": trained, "labels_per_class": protocol.labels_per_class}
+            if not source.takes_videos:
+                settings["head"] = (
+                    "flatten" if source.config.model.startswith("alexnet") else "mean"
+                )
+        else:
+            settings |= {"layers": protocol.layers, "pool": protocol.pool}
+        reserved = {*settings, "learning_rate", "init", "minutes"} - {"head", "preset"}
+        overrides = _overrides(protocol, reserved)
+        config = trainer_class.config_class.parse(settings | overrides)
+        if config.asked_colour_changes and "preset" not in overrides:  # they outrank the run's
+            config = config.replace(preset=config.preset_with_colour)
+        if not untrained:
+            config = config.replace(init=source.as_init, init_scopes=tuple(loaded))
+        elif not fine_tuning or config.train_scopes:  # frozen layers cannot learn their statistics
+            network = architecture(config)
+            key = content_key(network=network, seed=split.seed, images=self._unlabelled.info())
+            start = self._out.absolute() / ".random-starts" / f"{key}.safetensors"
+            config = config.replace(init=str(start), init_scopes=("backbone",))
+        folder = self._out / (f"seed{split.seed}" if split.seed != protocol.seed else "")
+        folder /= "baseline" if untrained else "" if fine_tuning else "probe"
+        runtime = Runtime(**vars(source.compute), towers=1)
+        return Plan(RunFolder(folder), method, trainer_class, config, runtime, self._sources)
+
+
+def _remembered_search(
+    plan: Plan, training: ImageSet, rates: tuple[float, ...], protocol: Protocol
+) -> tuple[float, str]:
+    labels, groups = training.info().fingerprint, protocol.group_by
+    key = content_key(config=plan.config, rates=rates, labels=labels, group_by=groups)
+    former = former_key(FormerRepr(plan.config), rates, labels, groups)
+    rate, layer = memoised(
+        plan.run.path / f".search-{key}.json",
+        lambda: _search(plan, training, rates, several_layers=len(protocol.layers) > 1),
+        plan.run.path / f".search-{former}.json",
+    )
+    return rate, layer
+
+
+def _set_aside_if_uncalibrated(plan: Plan) -> None:
+    """An earlier release froze its baseline with no statistics. That run is kept, but not used."""
+    is_baseline = plan.run.path.name == "baseline" and plan.run.exists()
+    if is_baseline and plan.config.init and _is_frozen_at_random(plan.run.read().settings):
+        plan.run.path.rename(plan.run.path.with_name("baseline-without-statistics"))
+
+
+def _is_frozen_at_random(settings: dict[str, Any]) -> bool:
+    return not settings["init"] and bool(settings["train_scopes"] or "layers" in settings)
+
+
+def _search(
+    plan: Plan, images: ImageSet, rates: tuple[float, ...], several_layers: bool
+) -> tuple[float, str]:
+    """The best rate and layer of short runs on four fifths of the labels."""
+    folds = stratified_folds(images.labels, FOLDS, plan.config.seed, groups_of(images))
+    if not folds or (len(rates) == 1 and not several_layers):
+        return rates[(len(rates) - 1) // 2], ""
+    training, held_out = (images.subset(positions) for positions in folds[0])
+    held_out = random_subset(held_out, _MOST_HELD_OUT)
+    full = plan.config.steps or 0
+    steps = max(math.ceil(_SEARCH_SHARE * full), min(full, _FEWEST_SEARCH_STEPS))
+    weights = example_weights(held_out.labels, getattr(plan.config, "class_weights", False))
+    scores = {}
+    for rate in rates:
+        with _trial(_at_rate(plan, rate), steps) as trial:
+            try:
+                probabilities = _fit(trial, training, held_out)
+            except TrainingDiverged:
+                continue
+        for layer, values in probabilities.items():
+            # Few labels often tie on accuracy; the probability of the true class settles it.
+            hits = values.argmax(axis=1) == held_out.labels
+            of_truth = values[np.arange(len(hits)), held_out.labels]
+            scores[rate, layer] = np.mean(weights * hits), np.mean(weights * of_truth)
+        best = max(score[0] for (tried, _), score in scores.items() if tried == rate)
+        log.info(f"  learning rate {rate:g}: {best:.3f} on {len(held_out):,} held-out labels")
+    if not scores:
+        raise TrainingDiverged("Training diverged at every rate. Give lower --learning-rates.")
+    return max(scores, key=lambda choice: scores[choice])
+
+
+@contextmanager
+def _trial(plan: Plan, steps: int) -> Iterator[Plan]:
+    with tempfile.TemporaryDirectory(prefix="ssl-trainers-") as folder, quietly():
+        runtime = plan.runtime.replace(checkpoint_every=steps, summary_every=steps)
+        config = plan.config.replace(steps=steps)
+        yield dataclasses.replace(plan, run=RunFolder(folder), config=config, runtime=runtime)
+
+
+def _fit(
+    plan: Plan, training: ImageSet, test: ImageSet, ten_crop: bool = False
+) -> dict[str, np.ndarray]:
+    plan = launch.agreed_with_run(plan)
+    trainer, engine = launch.make_trainer(plan, training), plan.runtime.start()
+    networks = launch.train(plan, trainer, training, engine)
+    return class_probabilities(
+        LoadedRun.at(plan.run.checkpoint(), engine, networks), test, ten_crop
+    )
+
+
+def _at_rate(plan: Plan, rate: float) -> Plan:
+    return dataclasses.replace(plan, config=plan.config.replace(learning_rate=rate))
+
+
+def _length(protocol: Protocol, examples: int, usual_batch: int) -> dict[str, int]:
+    if protocol.steps and protocol.epochs:
+        raise UserError("--steps and --epochs each set the length of training. Give one.")
+    batch_size = protocol.batch_size or usual_batch
+    steps = math.ceil((protocol.epochs or _EPOCHS) * examples / batch_size)
+    if not protocol.epochs:
+        steps = protocol.steps or min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
+    return {"batch_size": batch_size, "steps": steps}
+
+
+def _scopes(source: StoredRun, protocol: Protocol) -> tuple[list[str], list[str]]:
+    """What is loaded, and what is trained; no scope means everything."""
+    layers = [f"backbone/{layer}" for layer in source.layers[:-1]]
+    if max(protocol.load_layers or 0, protocol.train_layers or 0) > len(layers):
+        raise UserError(
+            f"The backbone has {len(layers)} layers. Lower --load-layers or --train-layers."
+        )
+    loaded = layers[: protocol.load_layers]
+    # A video network's hidden layers go with its last convolution.
+    has_neck = any(name.startswith("neck/") for name in source.variable_names)
+    neck = ["neck"] if has_neck else []
+    with_neck = loaded + neck if loaded == layers else loaded
+    if protocol.train_layers is None:
+        return with_neck, []
+    if frozen_random := layers[len(loaded) : len(layers) - protocol.train_layers]:
+        log.warning(f"{', '.join(frozen_random)}: neither loaded nor trained, so left random.")
+    return with_neck, [*layers[len(layers) - protocol.train_layers :], *neck, "head"]
+
+
+def _overrides(protocol: Protocol, reserved: set[str]) -> dict[str, Any]:
+    overrides = {}
+    for entry in protocol.training:
+        name, equals, value = entry.partition("=")
+        name = name.replace("-", "_")
+        if not equals:
+            raise UserError(f"--training takes entries such as mirror=false, not '{entry}'.")
+        if name in reserved:
+            raise UserError(f"transfer sets '{name}' itself. Leave it out of --training.")
+        overrides[name] = value
+    return overrides

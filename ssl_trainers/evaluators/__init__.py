@@ -1,0 +1,1 @@
+"""Evaluators measure a run, both while it trains and afterwards."""

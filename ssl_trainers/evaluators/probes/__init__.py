@@ -1,0 +1,1 @@
+"""Probes are simple classifiers on fixed features."""

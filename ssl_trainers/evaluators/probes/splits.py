@@ -1,0 +1,188 @@
+"""Which labels teach a classifier and which test it: repeats, folds and groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ssl_trainers.core.config.settings import Settings, setting
+from ssl_trainers.datasets.checks.overlap import warn_of_overlap
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.labels.folds import (
+    FOLDS,
+    can_have_groups,
+    groups_of,
+    stratified_folds,
+    with_groups,
+)
+from ssl_trainers.datasets.sampling.draws import few_per_class
+from ssl_trainers.metrics.classification import Verdicts
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import UserError, first_few
+
+
+class Trials(Settings):
+    labels_per_class: int | None = setting(None, "use so many of each class", at_least=1)
+    seed: int = setting(0, "decides the labels drawn, the folds and the random start", at_least=0)
+    repeats: int = setting(1, "do it all with so many seeds, for a mean", at_least=1, at_most=100)
+    folds: int = setting(FOLDS, "of the cross-validation, without --val-data", at_least=2)
+    group_by: str | None = setting(
+        None, "a manifest's column, such as patient: no group is both learned from and tested on"
+    )
+    class_weights: bool = setting(False, "let each class count alike, in learning and in tuning")
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.repeats)
+
+    @property
+    def measure(self) -> str:
+        return "balanced_accuracy" if self.class_weights else "accuracy"
+
+
+class Split(NamedTuple):
+    known: ImageSet
+    tested: ImageSet
+    seed: int = 0
+    fold: int | None = None  # as --held-out-fold counts
+
+
+@dataclass(frozen=True)
+class LabelledSets:
+    labelled: ImageSet
+    validation: ImageSet | None
+    test: ImageSet | None
+    trials: Trials
+
+    @classmethod
+    def of(
+        cls, labelled: ImageSet, validation: ImageSet | None, test: ImageSet | None, trials: Trials
+    ) -> "LabelledSets":
+        known = with_groups(labelled.labelled(), trials.group_by)
+        held_out = (one and _apart_from(known, one, trials.group_by) for one in (validation, test))
+        return cls(known, next(held_out), next(held_out), trials)
+
+    def splits(self, enough: int | None = None) -> list[Split]:
+        """With no validation set, folds: all, or those that test `enough` and every class."""
+        if self.validation:
+            return self.whole(self.validation)
+        return [split for seed in self.trials.seeds for split in self._folds(seed, enough)]
+
+    def whole(self, tested: ImageSet) -> list[Split]:
+        per_class = self.trials.labels_per_class
+        return [
+            Split(few_per_class(self.labelled, per_class, seed), tested, seed)
+            for seed in self.trials.seeds
+        ]
+
+    def warn_of_leaks(self, pretraining: ImageSet | None) -> list[str]:
+        """Returns the warnings. Cross-validated labels are expected among the unlabelled images."""
+        warnings = [] if self.validation else warn_of_overlap(self.labelled, self.labelled)
+        for tested in filter(None, (self.validation, self.test)):
+            if tested is self.test and self.validation:
+                warnings += warn_of_overlap(self.validation, tested, "validation")
+            warnings += warn_of_overlap(self.labelled, tested)
+            if pretraining and pretraining.source != self.labelled.source:
+                warnings += warn_of_overlap(pretraining, tested, "pretraining")
+        return warnings
+
+    def warn_of_untested(self, splits: Sequence[Split]) -> list[str]:
+        """Name the classes that `splits`, or the test set, leave out. Returns the warnings."""
+        tested = [[split.tested for split in splits], *([[self.test]] if self.test else [])]
+        return [warning for sets in tested for warning in warn_of_untested(sets)]
+
+    def _folds(self, seed: int, enough: int | None) -> list[Split]:
+        images, trials, splits = self.labelled, self.trials, list[Split]()
+        folds = stratified_folds(images.labels, trials.folds, seed, groups_of(images))
+        if not folds:
+            lack = f"one '{trials.group_by}'" if trials.group_by else "one example of each class"
+            raise UserError(
+                f"{images.source} has {lack}, so nothing can be held out. Label more, or give "
+                "another set to test on, as --val-data."
+            )
+        tested = images.labels[:0]
+        for fold, (known, held_out) in enumerate(folds, 1):
+            labels = images.labels[held_out]
+            if enough is None or len(tested) < enough or not np.isin(labels, tested).all():
+                tested = np.concatenate([tested, labels])
+                few = few_per_class(images.subset(known), trials.labels_per_class, seed)
+                splits.append(Split(few, images.subset(held_out), seed, fold))
+        if unseen := {
+            images.classes[label]
+            for split in splits
+            for label in np.setdiff1d(split.tested.labels, split.known.labels)
+        }:
+            log.warning(
+                f"These lie in one fold, which cannot learn them: {first_few(sorted(unseen))}."
+            )
+        return splits
+
+
+def verdicts_of(splits: Sequence[Split], predictions: Sequence[np.ndarray]) -> Verdicts:
+    tested = [split.tested for split in splits]
+    units = [one.rows if one.groups is None else one.groups[one.rows] for one in tested]
+    return Verdicts(
+        np.concatenate([one.labels for one in tested]),
+        np.concatenate(predictions),
+        np.unique(np.concatenate(units), return_inverse=True)[1],
+        np.repeat([split.seed - splits[0].seed for split in splits], list(map(len, tested))),
+        is_cross_validated=splits[0].fold is not None,
+    )
+
+
+def verdicts_on(images: ImageSet, predictions: np.ndarray, column: str | None) -> Verdicts:
+    """The verdicts of one test of a classifier. Its units are the groups of its --group-by."""
+    try:
+        images = with_groups(images, column)
+    except UserError as error:  # the figures themselves need no groups
+        log.warning(f"The intervals count {images.noun}, not each {column}. {error}")
+    return verdicts_of([Split(images, images)], [predictions])
+
+
+def warn_of_untested(tested: Sequence[ImageSet]) -> list[str]:
+    """Name the classes that none of these sets holds. Returns the warning too."""
+    if not (untested := _untested(tested)):
+        return []
+    log.warning(
+        warning := f"No tested example of {tested[0].source} is of {first_few(untested)}, so "
+        f"balanced accuracy and macro-F1 say nothing of {len(untested):,} of the "
+        f"{len(tested[0].classes):,} classes. Label more examples of each."
+    )
+    return [warning]
+
+
+def described(splits: Sequence[Split], trials: Trials) -> str:
+    first = [split for split in splits if split.seed == splits[0].seed]
+    labels = round(np.mean([len(split.known) for split in first]))
+    tested = f"{sum(len(split.tested) for split in first):,} {first[0].known.noun}"
+    how = " by cross-validation" * bool(first[0].fold)
+    groups = f", with each {trials.group_by} on one side" * bool(trials.group_by)
+    repeats = f", as a mean over {trials.repeats} seeds" * (trials.repeats > 1)
+    untested = _untested([split.tested for split in first])
+    gaps = f", with no test of {first_few(untested)}" * bool(untested)
+    return f"from {labels:,} labels, tested on {tested}{how}{groups}{repeats}{gaps}"
+
+
+def _untested(sets: Sequence[ImageSet]) -> list[str]:
+    found = set(np.concatenate([images.labels for images in sets]).tolist())
+    return [name for label, name in enumerate(sets[0].classes) if label not in found]
+
+
+def _apart_from(known: ImageSet, held_out: ImageSet, column: str | None) -> ImageSet:
+    held_out = held_out.labelled_like(known.classes)
+    if column is None:
+        return held_out
+    if not can_have_groups(held_out, column):
+        log.warning(
+            f"{held_out.source} names no {column}, so it may share some with {known.source}."
+        )
+        return held_out
+    held_out = with_groups(held_out, column)
+    ours, theirs = (np.asarray(groups_of(one)) for one in (known, held_out))
+    if shared := np.intersect1d(ours, theirs).tolist():
+        raise UserError(
+            f"{known.source} and {held_out.source} share the {column} {first_few(shared)}. Move "
+            "each to one side, or name one manifest alone, to cross-validate."
+        )
+    return held_out

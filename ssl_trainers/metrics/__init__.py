@@ -1,0 +1,1 @@
+"""Metrics are functions of NumPy arrays: accuracy, intervals, mAP, FID and others."""

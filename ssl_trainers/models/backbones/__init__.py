@@ -1,0 +1,1 @@
+"""Backbones map images or clips to feature maps."""

@@ -1,0 +1,110 @@
+"""He et al., "Deep Residual Learning for Image Recognition", CVPR 2016."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+
+from ssl_trainers.models.catalog import RESNETS
+from ssl_trainers.models.layers import BatchNorm, conv_block, scaled
+from ssl_trainers.utils.deferred import Tensor
+
+_BOTTLENECK_EXPANSION = 4
+
+
+def resnet_stages(name: str, width: float, variant: str | None) -> list[keras.Layer]:
+    """`torchvision` halves the map in the first unit of a stage, and `slim` in the last of the
+    stage before. `small` is the former with a stem of one 3x3 convolution: no stride, no pool.
+    `posefix` is the former with that paper's batch norm.
+    """
+    depths, bottleneck = RESNETS[name]
+    conv = partial(_conv, variant=variant)
+    channels = scaled(64, width)
+    stages = [conv("conv1", channels, *((3, 1) if variant == "small" else (7, 2)))]
+    for index, units in enumerate(depths):
+        x = inputs = keras.Input((None, None, channels))
+        if index == 0 and variant == "slim":
+            x = keras.layers.MaxPooling2D(3, 2, "same")(x)
+        elif index == 0 and variant != "small":  # after a ReLU, zeros pad a maximum as -inf would
+            x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
+        for unit in range(units):
+            is_first, is_last = index > 0 and unit == 0, index < 3 and unit == units - 1
+            stride = 2 if (is_last if variant == "slim" else is_first) else 1
+            filters = scaled(64 * 2**index, width)
+            projects = is_first or (bottleneck and unit == 0)
+            x = _unit(x, f"unit{unit + 1}", filters, stride, conv, bottleneck, projects)
+        stages.append(keras.Model(inputs, x, name=f"conv{index + 2}"))
+        channels = x.shape[-1]
+    return stages
+
+
+def resnet20_stages(width: float) -> list[keras.Layer]:
+    """The paper's network for CIFAR-10, whose shortcuts have no weights."""
+    channels = scaled(16, width)
+    stages = [_conv("conv1", channels, 3)]
+    for index in range(3):
+        x = inputs = keras.Input((None, None, channels))
+        channels = scaled(16 * 2**index, width)
+        for unit in range(3):
+            stride = 2 if index > 0 and unit == 0 else 1
+            x = _unit(
+                x, f"unit{unit + 1}", channels, stride, _conv, bottleneck=False, projects=False
+            )
+        stages.append(keras.Model(inputs, x, name=f"conv{index + 2}"))
+    return stages
+
+
+def norm_of(variant: str | None) -> Callable[..., keras.Layer]:
+    momentum, epsilon = (0.99, 1e-9) if variant == "posefix" else (0.9, 1e-5)
+    return partial(BatchNorm, momentum=momentum, epsilon=epsilon)
+
+
+def _unit(
+    x: Tensor,
+    name: str,
+    filters: int,
+    stride: int,
+    conv: Callable[..., Any],
+    bottleneck: bool,
+    projects: bool,
+) -> Tensor:
+    shortcut = inputs = keras.Input(x.shape[1:])
+    if bottleneck:
+        branch = conv("a", filters, 1)(inputs)
+        branch = conv("b", filters, 3, stride)(branch)
+        branch = conv("c", filters * _BOTTLENECK_EXPANSION, 1, relu=False)(branch)
+    else:
+        branch = conv("a", filters, 3, stride)(inputs)
+        branch = conv("b", filters, 3, relu=False)(branch)
+    if projects:
+        shortcut = conv("shortcut", branch.shape[-1], 1, stride, relu=False)(inputs)
+    elif stride > 1:  # every other cell
+        shortcut = keras.layers.MaxPooling2D(1, stride, "same")(inputs)
+    if added := branch.shape[-1] - shortcut.shape[-1]:
+        shortcut = keras.ops.pad(shortcut, ((0, 0), (0, 0), (0, 0), (0, added)))
+    outputs = keras.layers.ReLU()(keras.layers.Add()([branch, shortcut]))
+    return keras.Model(inputs, outputs, name=name)(x)
+
+
+def _conv(
+    name: str,
+    filters: int,
+    kernel: int,
+    stride: int = 1,
+    relu: bool = True,
+    variant: str | None = None,
+) -> keras.Layer:
+    # With a stride, "same" pads the end more than the start; torchvision pads both alike.
+    explicit = stride > 1 and kernel > 1
+    return conv_block(
+        name,
+        filters,
+        kernel,
+        stride,
+        slope=0.0 if relu else None,
+        norm=norm_of(variant),
+        before=(keras.layers.ZeroPadding2D(kernel // 2),) if explicit else (),
+        padding="valid" if explicit else "same",
+        kernel_initializer=keras.initializers.VarianceScaling(2.0, "fan_out"),
+    )

@@ -1,0 +1,1 @@
+"""The fixed networks whose features FID and KID are computed on."""

@@ -1,0 +1,1 @@
+"""Heads map a backbone's features to what a loss takes."""

@@ -1,0 +1,49 @@
+"""WSCI's autoencoder of features, whose latent space is that of the classes' attributes."""
+
+import keras
+from keras import ops
+
+from ssl_trainers.utils.deferred import Tensor
+
+
+def feature_encoder(features: int, attributes: int, deviation: float | None) -> keras.Model:
+    """To the mean μ and the log-variance v."""
+    x = keras.Input((features,), dtype="float32")
+    hidden = _dense("hidden", (features + attributes) // 2, deviation, "relu")(x)
+    outputs = [_dense(name, attributes, deviation)(hidden) for name in ("mean", "log_variance")]
+    return keras.Model(x, outputs, name="encoder")
+
+
+def feature_decoder(features: int, attributes: int, deviation: float | None) -> keras.Model:
+    hidden = _dense("hidden", (features + attributes) // 2, deviation, "relu")
+    layers = [
+        keras.Input((attributes,), dtype="float32"),
+        hidden,
+        _dense("features", features, deviation),
+    ]
+    return keras.Sequential(layers, name="decoder")
+
+
+class AttributeClassifier(keras.layers.Layer):
+    """z·A. The matrix is state that never changes, so that a run needs its file no longer."""
+
+    def __init__(self, attributes: int, classes: int) -> None:
+        super().__init__(name="attributes", dtype="float32")
+        self.matrix = self.add_weight(
+            (attributes, classes), "zeros", trainable=False, name="matrix"
+        )
+        self.built = True
+
+    def call(self, z: Tensor) -> Tensor:
+        return ops.matmul(z, self.matrix)
+
+
+def _dense(
+    name: str, units: int, deviation: float | None, activation: str | None = None
+) -> keras.Layer:
+    initializer = (
+        keras.initializers.TruncatedNormal(stddev=deviation) if deviation else "glorot_uniform"
+    )
+    return keras.layers.Dense(
+        units, activation, kernel_initializer=initializer, dtype="float32", name=name
+    )

@@ -1,0 +1,70 @@
+"""Jenni and Favaro, "On Stabilizing Generative Adversarial Training with Noise", CVPR 2019.
+
+The discriminator sees each image clean and with learned noise ε = N(z). That widens the supports of
+both distributions, and leaves the optimum where it was.
+
+    L_D = ½[R(x) + R(x+ε)] + ½[F(g) + F(g+ε)]
+    L_G = ½[R(g) + R(g+ε)]
+    L_N = −½[R(x+ε) + F(g+ε)] + λ·mean(ε²)
+"""
+
+from ssl_trainers import models
+from ssl_trainers.core.config.settings import setting
+from ssl_trainers.core.method.batch import Batch, Montage, Outcome
+from ssl_trainers.core.method.parts import Part
+from ssl_trainers.trainers.gan.gan import GRID, Adversarial, GANConfig, discriminator_scalars
+from ssl_trainers.utils.deferred import Tensor, ops
+
+LARGEST_NOISE = 2.0  # from black to white
+
+
+class DFGANConfig(GANConfig):
+    noise_penalty: float = setting(1.0, "λ, the price of the noise's mean square", at_least=0)
+    noise_width: float = setting(0.0625, "multiplies the noise generator's channels", above=0)
+    independent_noise: bool = setting(False, "draw another z for the noise than for the image")
+
+
+class DFGAN(Adversarial[DFGANConfig]):
+    """A GAN that is steadied by learned noise on real and generated images."""
+
+    def build_model(self) -> list[Part]:
+        config = self.config
+        self.N = models.generator("noise", config.latent_size, self.shape, config.noise_width)
+        return [*super().build_model(), self.opposing_part("noise", self.N)]
+
+    def compute_losses(self, batch: Batch) -> Outcome:
+        random, game = batch.random, self.game
+        z = self.latents(random)
+        g = self.G(z, training=True)
+        noise_z = self.latents(random) if self.config.independent_noise else z
+        epsilon = LARGEST_NOISE * self.N(noise_z, training=True)
+
+        # A loss on both halves at once is the mean of the losses on each.
+        fakes = _noisy_then_clean(self.augmented(g, random), epsilon)
+        on_fake = self.D(fakes, real=False)
+        if batch.phase == "generator":
+            loss_g = game.generator(on_fake)
+            return Outcome({"generator": loss_g}, {"losses/generator_fake_loss": loss_g})
+
+        x = self.real_images(batch)
+        reals = _noisy_then_clean(self.augmented(x, random), epsilon)
+        on_real = self.D(reals, real=True)
+        real, fake = game.real(on_real), game.fake(on_fake)
+        count = x.shape[0]
+        for_noise = {
+            "losses/noise_real_loss": -game.real(on_real[:count]) / 2,
+            "losses/noise_fake_loss": -game.fake(on_fake[:count]) / 2,
+            "losses/mse_eps_loss": self.config.noise_penalty * ops.mean(ops.square(epsilon)),
+        }
+        shown = {"train": x, "fake": g, "train_noisy": reals[:count], "fake_noisy": fakes[:count]}
+        return Outcome(
+            {"discriminator": real + fake, "noise": sum(for_noise.values())},
+            discriminator_scalars(real, fake) | for_noise,
+            {f"imgs/{name}": Montage(images, *GRID) for name, images in shown.items()},
+            {"real_scores": on_real, "fake_scores": on_fake, "noise": epsilon},
+        )
+
+
+def _noisy_then_clean(images: Tensor, epsilon: Tensor) -> Tensor:
+    """As one batch, so that both share their batch-norm statistics."""
+    return ops.concatenate([images + epsilon, images])

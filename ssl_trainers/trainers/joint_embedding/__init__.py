@@ -1,0 +1,1 @@
+"""Methods that embed distorted views of an image close together."""

@@ -1,0 +1,83 @@
+"""The images that `metric` trains on, with their keypoints, masks and look-alikes."""
+
+import math
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssl_trainers.core.config.method import architecture
+from ssl_trainers.core.config.own_data import own_data
+from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.embeddings import read_embeddings
+from ssl_trainers.datasets.image_set import ImageSet, Pixels
+from ssl_trainers.datasets.labels.annotations import keypoints_for, masks_for
+from ssl_trainers.datasets.loading.images import default_size, native_shape, open_images
+from ssl_trainers.datasets.sampling.identities import IdentitySet, hard_pools
+from ssl_trainers.datasets.sources.listing import digest
+from ssl_trainers.trainers.metric.config import MetricConfig
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.files import PathLike
+
+_LONGEST = 3  # times the short side, by default
+
+
+def open_identities(
+    config: MetricConfig, source: PathLike, multiple: int, **options: Any
+) -> IdentitySet:
+    source = own_data(source, config)
+    reading = replace(config.reading, fit=config.image_fit or "scale")
+    size = config.size or _default_size(
+        config, native_shape(source, options["image_root"]), multiple
+    )
+    images = with_identities(
+        open_images(source, config.stored_size(size), reading=reading, **options)
+    )
+    annotations: dict[str, Pixels] = {}
+    checksums = []
+    if config.keypoints:
+        annotations["keypoints"] = keypoints = keypoints_for(images, Path(config.keypoints))
+        checksums.append(zlib.crc32(keypoints.tobytes()))
+    if config.masks:
+        masks = masks_for(images, config.masks, options["cache_gb"])
+        annotations["masks"] = masks.pixels
+        checksums.append(zlib.crc32(masks.checksums.tobytes()))
+    annotated = replace(images, annotations=annotations)
+    return IdentitySet(**vars(annotated), input_size=size, annotations_digest=digest(checksums))
+
+
+def with_identities(images: ImageSet) -> ImageSet:
+    if len(images.classes) < 2:
+        raise UserError(
+            f"{images.source} has {'one identity' if images.classes else 'no identities'}, and two "
+            "are needed. Put each in a folder of its own, or give a manifest of identity,path rows."
+        )
+    return images.labelled()
+
+
+def ready_to_sample(config: MetricConfig, images: IdentitySet) -> IdentitySet:
+    if lone := [images.classes[n] for n in np.flatnonzero(np.bincount(images.labels) == 1)]:
+        log.warning(
+            f"{len(lone):,} identities have one image, which is paired with changed copies of "
+            f"itself: {first_few(lone)}."
+        )
+    if not config.train_embeddings:
+        return images
+    if len(images.classes) < (p := config.batch_size // config.k):
+        raise UserError(
+            f"A batch from the hard pool has {p} different identities, and {images.source} has "
+            f"{len(images.classes)}. Lower --batch-p."
+        )
+    vectors = read_embeddings(config.train_embeddings).of(images)
+    return replace(images, pools=hard_pools(vectors, images.labels, config.hard_pool_size))
+
+
+def _default_size(config: MetricConfig, typical: tuple[int, ...], multiple: int) -> Size:
+    """The usual short side, but in the images' own proportions: people are tall."""
+    short = max(default_size(typical[:2])[0], architecture(config).least_side)
+    ratios = (round(4 * min(side / min(typical[:2]), _LONGEST)) / 4 for side in typical[:2])
+    height, width = (math.ceil(short * ratio / multiple) * multiple for ratio in ratios)
+    return height, width

@@ -1,0 +1,1 @@
+"""The refinement of human poses."""

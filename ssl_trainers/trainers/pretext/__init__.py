@@ -1,0 +1,1 @@
+"""Methods that learn features by solving a made-up task."""

@@ -1,0 +1,1 @@
+"""Runs of the trainers: planned, trained, and opened again."""

@@ -1,0 +1,80 @@
+"""Off-the-shelf weights, in the place of a run."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from ssl_trainers.core.config.method import Config
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.method.base import Trainer
+from ssl_trainers.core.method.batch import Batch, Outcome
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.method.parts import Part
+from ssl_trainers.core.state.init_sources import names_weights, open_init, stored_form
+from ssl_trainers.core.state.run_folder import Record, Sources
+from ssl_trainers.core.state.warm_start import warm_start
+from ssl_trainers.trainers.runs.stored import LoadedRun, StoredRun
+from ssl_trainers.utils.console import log, quietly
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.files import PathLike
+
+_USUAL_SIDE, _INCEPTION_SIDE = 224, 299
+
+
+class _Backbone(Trainer[Config]):
+    def build_model(self) -> list[Part]:
+        return [Part("backbone", [self.build_backbone()], optimizer=None)]
+
+    def compute_losses(self, batch: Batch) -> Outcome:
+        return Outcome({})
+
+
+class ImportedRun(StoredRun):
+    """`data` settles what a run would have stored: the channels, and the levels of measurements."""
+
+    is_imported = True
+
+    def __init__(
+        self, name: str, compute: Compute, data: Sources, settings: Mapping[str, Any]
+    ) -> None:
+        self.name = self.as_init = stored_form(name)
+        weights = open_init(self.name)
+        self.step, self.variable_names = 0, weights.names
+        self._choose_engine(compute, None)
+        side = _INCEPTION_SIDE if weights.settings["model"] == "inception-v3" else _USUAL_SIDE
+        config = Config.parse(
+            {**weights.settings, "image_size": side, "init": self.name, **settings}
+        )
+        options = {"image_root": data.image_root, "cache_gb": compute.cache_gb}
+        info = _Backbone.open_data(config, data.data, None, **options).info()
+        if info.levels and not config.image_levels:
+            levels = " ".join(f"{level:.9g}" for level in info.levels)
+            log.info(f"To read other sets like {data.data}, give --image-levels {levels}")
+        self.config = config.resolved(info)
+        self.record = Record(name, self.config.as_dict(), {}, data, info, 0)
+        self.trainer = _Backbone(self.config, info)
+
+    def load(self) -> LoadedRun:
+        engine = self.compute.start()
+        log.info(f"{self.name}; {engine.description}")
+        networks = Networks(self.trainer, self.compute.precision_on(engine, self.record.data))
+        with quietly():
+            return LoadedRun(
+                engine, networks, warm_start(networks.initial_weights(0), self.trainer)
+            )
+
+
+def open_run_or_weights(
+    run: PathLike,
+    compute: Compute,
+    checkpoint: int | PathLike | None,
+    data: Sources,
+    reading: Mapping[str, Any],
+    image_size: Any = None,
+) -> StoredRun:
+    if not (isinstance(run, str) or os.path.exists(run)) or not names_weights(os.fspath(run)):
+        return StoredRun(run, compute, checkpoint, reading)
+    if checkpoint is not None:
+        raise UserError(f"{run} is not a run, so it has no --checkpoint. Leave that out.")
+    size = {"image_size": image_size} if image_size else {}
+    return ImportedRun(os.fspath(run), compute, data, {**reading, **size})

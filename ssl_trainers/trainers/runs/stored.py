@@ -1,0 +1,122 @@
+"""A run opened for reading. It may still be training."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ssl_trainers.core.config.method import architecture
+from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.method.base import Trainer
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.state.checkpoints import Checkpoint, evaluated_weights
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.engines.startup import choose_backend, prepare
+from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.trainers.registry import find_method
+from ssl_trainers.trainers.supervised.base import Classifier
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.files import PathLike
+
+
+@dataclass(frozen=True)
+class LoadedRun:
+    engine: Engine
+    networks: Networks
+    weights: Arrays
+    step: int = 0
+
+    @classmethod
+    def at(cls, checkpoint: Checkpoint, engine: Engine, networks: Networks) -> "LoadedRun":
+        return cls(
+            engine, networks, evaluated_weights(checkpoint, networks.variables), checkpoint.step
+        )
+
+
+class StoredRun:
+    """Everything short of `load` works without an engine. `reading` overrides image settings."""
+
+    is_imported = False
+
+    def __init__(
+        self,
+        path: PathLike,
+        compute: Compute,
+        checkpoint: int | PathLike | None,
+        reading: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.folder = RunFolder(path)
+        self.record = self.folder.read()
+        self.checkpoint = self.folder.checkpoint(checkpoint)
+        if not isinstance(checkpoint, Checkpoint):  # else whoever opened it has warned
+            self.folder.warn_if_unfinished(self.checkpoint.step if checkpoint is None else None)
+        self.name, self.step = os.path.abspath(path), self.checkpoint.step
+        self.as_init = str(self.checkpoint.path.resolve())
+        self.variable_names: Collection[str] = self.checkpoint.names
+        self._choose_engine(compute, self.record.runtime.get("backend"))
+        _, trainer_class = find_method(self.record.method)
+        stored = trainer_class.config_class.parse(self.record.settings)
+        self.trainer: Trainer[Any] = trainer_class(stored, self.record.data)
+        self.config = (
+            type(stored).parse(self.record.settings | dict(reading)) if reading else stored
+        )
+
+    @property
+    def takes_videos(self) -> bool:
+        return self.record.data.frame_rate is not None
+
+    @property
+    def is_classifier(self) -> bool:
+        return isinstance(self.trainer, Classifier)
+
+    @property
+    def layers(self) -> list[str]:
+        return [*architecture(self.config).layers, FEATURES]
+
+    def require_layer(self, layer: str, setting: str, others: Sequence[str] = ()) -> None:
+        if layer not in (known := [*self.layers, *others]):
+            raise UserError(f"{setting} '{layer}' is no layer. Choose from {', '.join(known)}.")
+
+    def feature_layer(self, asked: str | None) -> str:
+        """By default the method's own embedding, or else `features`."""
+        layer = asked or (*self.trainer.own_layers, FEATURES)[0]
+        self.require_layer(layer, "--layer", self.trainer.own_layers)
+        return layer
+
+    def input_size(self, asked: Size | None) -> Size:
+        if asked and self.takes_videos:
+            raise UserError("--image-size is for images; clips are cut as in the run. Drop it.")
+        return asked or (self.record.data.height, self.record.data.width)
+
+    def require_classifier(self) -> None:
+        if not self.is_classifier:
+            raise UserError(
+                f"{self.name} is a run of {self.record.method}, which knows no classes. Name what "
+                "'transfer --mode finetune' or 'train supervised' wrote."
+            )
+
+    def open_data(
+        self, source: PathLike, image_root: PathLike | None, size: Size | None = None
+    ) -> ImageSet:
+        """In the shape that the run was trained on, unless another size is asked for."""
+        data = self.record.data
+        like = replace(data, height=size[0], width=size[1]) if size else data
+        options = {"image_root": image_root, "cache_gb": self.compute.cache_gb}
+        images = self.trainer.open_data(self.config, source, like, **options)
+        self.config = self.config.with_reading_of(images.reading)  # later sets are read alike
+        return images
+
+    def load(self) -> LoadedRun:
+        engine = self.compute.start()
+        log.info(f"Step {self.step:,} of {self.folder.path}; {engine.description}")
+        networks = Networks(self.trainer, self.compute.precision_on(engine, self.record.data))
+        return LoadedRun.at(self.checkpoint, engine, networks)
+
+    def _choose_engine(self, compute: Compute, preferred: str | None) -> None:
+        backend = choose_backend(compute.backend, preferred)
+        self.compute = compute.replace(backend=backend)
+        prepare(backend)  # a user's method may import Keras

@@ -1,0 +1,64 @@
+"""What the methods that learn the examples' own classes share."""
+
+from abc import abstractmethod
+
+from ssl_trainers.core.config.method import Config
+from ssl_trainers.core.config.settings import setting
+from ssl_trainers.core.method.base import ConfigT, Trainer
+from ssl_trainers.core.method.batch import Batch
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.datasets.labels.folds import FOLDS, with_groups, without_fold
+from ssl_trainers.datasets.labels.noise import with_label_noise
+from ssl_trainers.datasets.sampling.draws import few_per_class
+from ssl_trainers.losses.classification import balancing_weights, correct, cross_entropy
+from ssl_trainers.utils.deferred import Tensor
+
+
+class LabelsConfig(Config):
+    labels_per_class: int | None = setting(None, "train on so many of each class", at_least=1)
+    held_out_fold: int | None = setting(None, "leave out this one of the --folds", at_least=1)
+    folds: int = setting(FOLDS, "into which each class is divided for that", at_least=2)
+    group_by: str | None = setting(None, "a manifest's column, whose groups no fold divides")
+    label_noise: float = setting(
+        0.0, "give this share of each class a wrong label, as a test", at_least=0, at_most=1
+    )
+
+    def chosen_from(self, images: ImageSet) -> ImageSet:
+        labelled = with_groups(images.labelled(), self.group_by)
+        kept = without_fold(labelled, self.held_out_fold, self.folds, self.seed)
+        few = few_per_class(kept, self.labels_per_class, self.seed)
+        return with_label_noise(few, self.label_noise, self.seed)
+
+
+class ClassWeightsConfig(Config):
+    class_weights: bool = setting(False, "weigh the loss so that every class counts alike")
+
+    def classification_loss(self, logits: Tensor, labels: Tensor, data: DataInfo) -> Tensor:
+        weights = balancing_weights(data.class_counts) if self.class_weights else None
+        return cross_entropy(logits, labels, weights)
+
+
+class Classifier(Trainer[ConfigT]):
+    needs_labels = True
+
+    @classmethod
+    def select_examples(cls, config: ConfigT, images: ImageSet) -> ImageSet:
+        return config.chosen_from(images) if isinstance(config, LabelsConfig) else images.labelled()
+
+    @abstractmethod
+    def classify(self, batch: Batch) -> dict[str, Tensor]:
+        """Class probabilities for a crop of any size, by the layer that each head reads."""
+
+    def probabilities(self, batch: Batch) -> Tensor:
+        """For whole examples, by the last head."""
+        *_, last = self.classify(self.cropped_for_test(batch)).values()
+        return last
+
+    def cropped_for_test(self, batch: Batch) -> Batch:
+        return batch
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        return {"accuracy": correct(self.probabilities(batch), batch.labels)}
+
+    def outputs(self, batch: Batch) -> dict[str, Tensor]:
+        return {"labels/probabilities": self.probabilities(batch)}

@@ -1,0 +1,95 @@
+"""An ordinary classifier. With --init and --train-scopes, this is also fine-tuning."""
+
+from dataclasses import replace
+from typing import Literal
+
+from ssl_trainers import models
+from ssl_trainers.core.config.settings import setting
+from ssl_trainers.core.method.batch import Batch, Montage, Outcome
+from ssl_trainers.core.method.parts import Part
+from ssl_trainers.losses import correct
+from ssl_trainers.preprocess.augment import padded_crop, random_mirror
+from ssl_trainers.preprocess.views import central_crop, fixed_views, resize
+from ssl_trainers.trainers.shared import (
+    AugmentedConfig,
+    EpochDecayConfig,
+    last_layer,
+    standard_head,
+)
+from ssl_trainers.trainers.supervised.base import Classifier, ClassWeightsConfig, LabelsConfig
+from ssl_trainers.utils.deferred import Tensor, ops
+from ssl_trainers.utils.errors import UserError
+
+
+class SupervisedConfig(EpochDecayConfig, LabelsConfig, ClassWeightsConfig, AugmentedConfig):
+    learning_rate: float = 3e-3
+    warmup: float = 0.05
+    weight_decay: float = 1e-4
+    min_crop_area: float = 0.6
+    head: Literal["standard", "mean", "flatten"] = setting(
+        "standard", "the backbone's usual head, or one dense layer on its mean or its whole map"
+    )
+    test_crop: float = setting(1.0, "central share of each side that is tested", above=0, at_most=1)
+    dropout: float = setting(
+        0.0, "share of the head's inputs that are dropped", at_least=0, below=1
+    )
+    padded_crop: int | None = setting(
+        None, "augment by crops of this side after padding, and by wide contrast", at_least=8
+    )
+
+
+class Supervised(Classifier[SupervisedConfig]):
+    """Learn the images' own classes."""
+
+    def build_model(self) -> list[Part]:
+        config, classes = self.config, len(self.data.classes)
+        self.size = self.data.height, self.data.width
+        if side := config.padded_crop:
+            if side > min(self.size):
+                raise UserError(f"--padded-crop is larger than the images' {min(self.size)} px.")
+            self.size = side, side
+        self.build_backbone()
+        if config.head == "standard":
+            self.head = standard_head(self, "head", self.size, classes)
+        else:
+            shape = self.map_shapes(*self.size)[last_layer(config)]
+            flatten = config.head == "flatten"
+            self.head = models.classifier_head("head", shape, classes, flatten=flatten)
+        return [self.main_part("classifier", self.backbone, self.head)]
+
+    def compute_losses(self, batch: Batch) -> Outcome:
+        config, x = self.config, self.augmented(batch)
+        maps = self.backbone(x, training=True)
+        h = maps[last_layer(config)]
+        if config.dropout:
+            is_mean = self.head.input_shape[1] is None  # which is then what is dropped
+            h = ops.mean(h, axis=(1, 2), keepdims=True) if is_mean else h
+            h = batch.random.dropout(h, config.dropout)
+        logits = self.head(h, training=True)
+        loss = self.loss(logits, batch)
+        accuracy = ops.mean(correct(logits, batch.labels))
+        return Outcome(
+            {"classifier": loss},
+            {"losses/softmax_loss": loss, "accuracy/train_accuracy": accuracy},
+            {"imgs/train": Montage(x)},
+            maps,
+            {"labels": batch.labels, "predictions": ops.argmax(logits, axis=-1)},
+        )
+
+    def loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        return self.config.classification_loss(logits, batch.labels, self.data)
+
+    def augmented(self, batch: Batch) -> Tensor:
+        if not self.config.padded_crop:
+            return self.config.augment(batch.images, batch.random)
+        x = self.config.reorient(padded_crop(batch.images, batch.random, self.size), batch.random)
+        return random_mirror(x, batch.random) if self.config.mirror else x
+
+    def cropped_for_test(self, batch: Batch) -> Batch:
+        (centre,) = fixed_views(batch.images.shape[1:3], self.config.test_crop)
+        return replace(batch, images=centre.cut(batch.images))
+
+    def classify(self, batch: Batch) -> dict[str, Tensor]:
+        layer, whole = last_layer(self.config), (self.data.height, self.data.width)
+        x = central_crop(resize(batch.images, whole), self.size)  # all, but for --padded-crop
+        return {layer: ops.softmax(self.head(self.backbone(x)[layer]))}

@@ -1,0 +1,1 @@
+"""Methods on video clips."""

@@ -1,0 +1,57 @@
+"""A classifier of videos. With --init, this is fine-tuning of all but a new last layer."""
+
+import numpy as np
+
+from ssl_trainers.core.config.settings import setting
+from ssl_trainers.core.method.batch import Batch, Montage, Outcome
+from ssl_trainers.core.method.parts import Part
+from ssl_trainers.engines.base import Arrays
+from ssl_trainers.losses import correct
+from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.trainers.supervised.base import Classifier, ClassWeightsConfig, LabelsConfig
+from ssl_trainers.trainers.video.base import SHOWN_CLIPS, VideoConfig, VideoTrainer
+from ssl_trainers.utils.deferred import Tensor, ops
+
+_SHOWN_FRAMES = 8
+
+
+class VideoSupervisedConfig(VideoConfig, LabelsConfig, ClassWeightsConfig):
+    batch_size: int = 16
+    test_mirror: bool = setting(False, "also test the mirror image of each clip")
+
+
+class VideoSupervised(VideoTrainer[VideoSupervisedConfig], Classifier[VideoSupervisedConfig]):
+    """Learn the videos' own classes."""
+
+    def build_model(self) -> list[Part]:
+        return [self.build_classifier("head", len(self.data.classes))]
+
+    def compute_losses(self, batch: Batch) -> Outcome:
+        clips = self.augmented(batch.images[:, None], batch.random)
+        logits, maps = self.logits(clips, training=True)
+        loss = self.config.classification_loss(logits, batch.labels, self.data)
+        accuracy = ops.mean(correct(logits, batch.labels))
+        shown = {"imgs/frames_train": batch.images, "imgs/frames_train_augmented": clips}
+        times = np.arange(
+            0, self.config.frames, max(1, self.config.frames // _SHOWN_FRAMES), dtype=np.int32
+        )
+        return Outcome(
+            {"classifier": loss},
+            {"losses/softmax_cross_entropy": loss, "accuracy/train_accuracy": accuracy},
+            {tag: Montage(ops.take(x, times, axis=1), 1, SHOWN_CLIPS) for tag, x in shown.items()},
+            maps,
+            {"vids_train": clips, "labels_train": batch.labels},
+        )
+
+    def measure(self, batch: Batch) -> dict[str, Tensor]:
+        truth = ops.one_hot(batch.labels, len(self.data.classes))
+        return {"probabilities": self.probabilities(batch), "truth": truth}
+
+    def overall_figures(self, measured: Arrays) -> dict[str, float]:
+        """A video is judged once, by the mean of its clips' probabilities."""
+        hits = measured["probabilities"].argmax(axis=1) == measured["truth"].argmax(axis=1)
+        return {"accuracy": float(hits.mean())}
+
+    def classify(self, batch: Batch) -> dict[str, Tensor]:
+        views = [self.centred(batch.images, bool(n)) for n in range(1 + self.config.test_mirror)]
+        return {FEATURES: sum(ops.softmax(self.logits(view)[0]) for view in views) / len(views)}

@@ -1,0 +1,54 @@
+"""What a layer may ask of the tower that it runs on. Engines supply faster and wider answers."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from ssl_trainers.utils.deferred import Tensor, ops
+
+
+class Tower:
+    """On its own: the only tower there is."""
+
+    count = 1
+    index: Tensor = 0  # among all towers of all workers
+    trains_on_cpu = False
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of `values` over all towers; differentiable."""
+        return values
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """The `rows` of all towers, in the order of the global batch; differentiable."""
+        if self.count == 1:
+            return rows
+        own_place = ops.reshape(ops.one_hot(self.index, self.count), (-1,) + (1,) * rows.ndim)
+        return ops.reshape(self.mean(self.count * own_place * rows), (-1, *rows.shape[1:]))
+
+    def batch_norm(
+        self, x: Tensor, scale: Tensor, offset: Tensor, epsilon: float, across_towers: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Normalise by the batch's statistics. Also returns its mean and biased variance."""
+        pool = self.mean if across_towers else lambda values: values
+        axes = tuple(range(x.ndim - 1))
+        exact = ops.cast(x, "float32")
+        mean = pool(ops.mean(exact, axes))
+        centred = exact - mean
+        variance = pool(ops.mean(ops.square(centred), axes))
+        normalised = centred * (scale * ops.rsqrt(variance + epsilon)) + offset
+        return ops.cast(normalised, x.dtype), mean, variance
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+_current: ContextVar[Tower] = ContextVar("tower")
+
+
+def current_tower() -> Tower:
+    return _current.get(Tower())

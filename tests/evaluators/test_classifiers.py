@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from ssl_trainers.evaluators.probes import classifiers
+from ssl_trainers.metrics import classification as scores
+
+rng = np.random.default_rng(0)
+LABELS = np.arange(90) % 3
+FEATURES = (rng.normal(size=(90, 6)) + 2 * np.eye(6)[LABELS]).astype("f4")
+
+
+def test_neighbours_vote_as_in_a_loop():
+    (predict,) = classifiers.nearest_neighbours(FEATURES[:60], LABELS[:60], [5])
+    for query, found in zip(FEATURES[60:], predict(FEATURES[60:]), strict=True):
+        cosines = [query @ f / np.linalg.norm(query) / np.linalg.norm(f) for f in FEATURES[:60]]
+        votes = np.zeros(3)
+        for row in np.argsort(cosines)[-5:]:
+            votes[LABELS[row]] += np.exp(cosines[row] / 0.07)
+        np.testing.assert_allclose(found, votes / votes.sum(), atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [12, 200])
+def test_logistic_regression_agrees_with_scikit_learn(width):
+    features = (FEATURES @ rng.normal(size=(6, width)) + 0.1 * rng.normal(size=(90, width))).astype(
+        "f4"
+    )
+    variances = features.var(axis=0, dtype=float)
+    standardised = (features - features.mean(axis=0)) / np.sqrt(variances + variances.mean() / 9)
+    penalties = [1, 1e-1, 1e-2]
+    predictors = classifiers.logistic_regression(features, LABELS, penalties)
+    for penalty, predict in zip(penalties, predictors, strict=True):
+        model = LogisticRegression(C=1 / (90 * penalty), tol=1e-9, max_iter=10**4)
+        expected = model.fit(standardised, LABELS).predict_proba(standardised)
+        np.testing.assert_allclose(predict(features), expected, atol=1e-2)
+
+
+def test_the_linear_probe_ignores_scale_and_dead_features():
+    def probabilities(features):
+        fit = classifiers.logistic_regression
+        return classifiers.fit_tuned(fit, classifiers.PENALTIES, features, LABELS, 0).predict(
+            features
+        )
+
+    plain = probabilities(FEATURES)
+    assert (plain.argmax(axis=1) == LABELS).mean() > 0.8
+    rescaled = np.concatenate([1e-4 * FEATURES, np.zeros((90, 1), "f4")], axis=1)
+    np.testing.assert_allclose(probabilities(rescaled), plain, atol=1e-2)
+
+
+def test_features_that_are_seldom_active_do_not_drown_the_others():
+    random = np.random.default_rng(1)
+    rare = np.exp(random.normal(-9, 3, (90, 500))).clip(0, 0.1).astype("f4")
+    features = np.concatenate([FEATURES, rare], axis=1)
+    (predict,) = classifiers.logistic_regression(features[:15], LABELS[:15], [0.1])
+    assert (predict(features[15:]).argmax(axis=1) == LABELS[15:]).mean() > 0.7
+
+
+def test_tuning_sees_through_memorised_labels():
+    noise = rng.normal(size=(90, 200)).astype("f4")
+    fitted = classifiers.fit_tuned(classifiers.logistic_regression, [1e-4], noise, LABELS, 0)
+    assert (fitted.predict(noise).argmax(axis=1) == LABELS).all()
+    assert fitted.held_out_accuracy < 0.55
+
+
+def test_one_label_per_class_needs_no_tuning():
+    fit, settings = classifiers.nearest_neighbours, classifiers.NEIGHBOURS
+    fitted = classifiers.fit_tuned(fit, settings, FEATURES[:3], LABELS[:3], 0)
+    assert fitted.held_out_accuracy is None
+    assert fitted.predict(FEATURES[:3]).argmax(axis=1).tolist() == [0, 1, 2]
+
+
+def test_the_gain_interval_covers_the_truth_95_times_in_100():
+    difficulty = rng.random((2000, 150))
+    ours, theirs = difficulty < 0.6, difficulty + rng.uniform(-0.2, 0.2, difficulty.shape) < 0.5
+    first, second = (
+        [scores.Verdicts.of(np.ones(150, int), 1 * hits) for hits in side]
+        for side in (ours, theirs)
+    )
+    intervals = np.array(
+        [a.gain_over(b, "accuracy")[1] for a, b in zip(first, second, strict=True)]
+    )
+    assert np.mean((intervals[:, 0] < 0.1) & (intervals[:, 1] > 0.1)) == pytest.approx(
+        0.95, abs=0.02
+    )
+
+
+def test_scores_per_class():
+    labels, predictions = np.array([0, 0, 2, 2]), np.array([0, 1, 2, 2])
+    found = scores.classification_scores(scores.Verdicts.of(labels, predictions), "abc")
+    assert (found["accuracy"], found["per_class_accuracy"]) == (0.75, {"a": 0.5, "c": 1})
+    assert found["untested_classes"] == ["b"]

@@ -1,0 +1,117 @@
+from dataclasses import replace
+from functools import cache
+from itertools import count
+
+import pytest
+
+from ssl_trainers import SGD, Outcome, Part, UserError, WeightDecay, train
+from ssl_trainers.cli.main import main
+from ssl_trainers.conformance import CHECKS, Conformance
+from ssl_trainers.trainers.registry import METHODS
+from ssl_trainers.utils.deferred import keras, ops
+from tests.toys import Line, colours, dense
+
+pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
+
+
+@pytest.fixture(scope="module")
+def suite_for(tmp_path_factory):
+    return cache(lambda method: Conformance(method, tmp_path_factory.mktemp(method)))
+
+
+def case(method, check):
+    """SimCLR's loss spans towers, so it stands for all methods in a quick run."""
+    is_slow = check not in ("trains", "montages") and method != "simclr"
+    return pytest.param(method, check, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize(("method", "check"), [case(m, check) for m in METHODS for check in CHECKS])
+def test_registered_method(suite_for, method, check):
+    if (verdict := suite_for(method).check(check)) != "passed":
+        pytest.skip(verdict)
+
+
+class Summing(Line):
+    def compute_losses(self, batch):
+        return Outcome({"line": ops.sum(ops.square(self.line(colours(batch)) - 1))})
+
+
+class Forgetful(Line):
+    builds = count(1)
+
+    def compute_losses(self, batch):
+        return Outcome(
+            {"line": ops.mean(ops.square(self.line(colours(batch)) - next(self.builds)))}
+        )
+
+
+class Idle(Line):
+    def compute_losses(self, batch):
+        return Outcome({"line": ops.mean(batch.images)})
+
+
+class OnlyDecays(Idle):
+    def build_model(self):
+        return [Part("line", [dense("line")], SGD(0.1), decay=WeightDecay(0.1, "loss", ("*",)))]
+
+
+class Detached(Line):
+    def build_model(self):
+        self.line, self.target = dense("line"), dense("target")
+        return [Part("line", [self.line, self.target], SGD(0.1), decay=WeightDecay(0.1))]
+
+    def compute_losses(self, batch):
+        target = ops.stop_gradient(self.target(colours(batch)))
+        return Outcome({"line": ops.mean(ops.square(self.line(colours(batch)) - target))})
+
+
+@pytest.mark.parametrize(
+    ("method", "check", "complaint"),
+    [
+        (Summing, "towers", "updates differ"),
+        (Forgetful, "resumes", "other bits"),
+        (Idle, "trains", "did not change"),
+        (OnlyDecays, "trains", "no gradient.*: line"),
+        (Detached, "trains", "no gradient.*: target"),
+        (Idle, "montages", "no Montage"),
+    ],
+)
+def test_a_faulty_method_is_caught(tmp_path, method, check, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        Conformance(method, tmp_path).check(check)
+
+
+def test_a_method_trains_though_all_its_variables_decay(tmp_path):
+    assert (
+        Conformance(Line, tmp_path, weight_decay=0.1, decay_filter=["*"]).check("trains")
+        == "passed"
+    )
+
+
+def test_one_check_is_not_conformance(capsys):
+    assert main(["check", "tests.toys.Line", "--checks", "trains"]) == 0
+    printed = capsys.readouterr().out
+    assert "passed 1 of the 7 checks" in printed
+    assert "resumes: not run" in printed
+    assert "conforms" not in printed
+
+
+class Zooming(Line):
+    def build_model(self):
+        self.zoom = keras.layers.RandomZoom(0.5)
+        return super().build_model()
+
+    def compute_losses(self, batch):
+        return super().compute_losses(replace(batch, images=self.zoom(batch.images, training=True)))
+
+
+class ZoomingTeacher(Zooming):
+    def compute_losses(self, batch):
+        with batch.as_teacher():
+            return super().compute_losses(batch)
+
+
+@pytest.mark.parametrize("method", [Zooming, ZoomingTeacher])
+def test_a_random_layer_outside_the_parts_is_refused(data, tmp_path, method):
+    with pytest.raises(UserError, match=r"state that no part holds.*batch\.random"):
+        train(method, data / "train", tmp_path / "run", steps=2)
