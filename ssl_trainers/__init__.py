@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from ssl_trainers.conformance import check as check
     from ssl_trainers.core.config.method import Config as Config
     from ssl_trainers.core.config.settings import setting as setting
-    from ssl_trainers.core.method.base import Trainer as Trainer
     from ssl_trainers.core.method.batch import Batch as Batch
     from ssl_trainers.core.method.batch import Montage as Montage
     from ssl_trainers.core.method.batch import Outcome as Outcome
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
     from ssl_trainers.core.training.hooks import Status as Status
     from ssl_trainers.datasets.decode.ranges import convert_range as convert_range
     from ssl_trainers.models.layers import BatchNorm as BatchNorm
+    from ssl_trainers.trainers.base import Trainer as Trainer
     from ssl_trainers.utils.errors import Interrupted as Interrupted
     from ssl_trainers.utils.errors import TrainingDiverged as TrainingDiverged
     from ssl_trainers.utils.errors import UserError as UserError
@@ -78,7 +78,7 @@ _MODULES = {
     "Phase": "core.method.parts",
     "WeightDecay": "core.method.parts",
     "setting": "core.config.settings",
-    "Trainer": "core.method.base",
+    "Trainer": "trainers.base",
     "BatchNorm": "models.layers",
     "Interrupted": "utils.errors",
     "TrainingDiverged": "utils.errors",

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ssl_trainers.core.method.base import Trainer
-from ssl_trainers.core.training.launch import Plan
 from ssl_trainers.core.training.monitors import Monitor
 from ssl_trainers.datasets.checks.overlap import warn_of_overlap
 from ssl_trainers.datasets.image_set import ImageSet
@@ -17,9 +15,11 @@ from ssl_trainers.evaluation.tracking import SampleMonitor
 from ssl_trainers.evaluation.watching import FeatureMonitor, Watched
 from ssl_trainers.report.feature_space import illustrate, scatter
 from ssl_trainers.report.skeletons import SkeletonMonitor
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.gan.gan import Adversarial
 from ssl_trainers.trainers.metric.metric import Metric
 from ssl_trainers.trainers.posefix.posefix import PoseFix
+from ssl_trainers.trainers.runs.launch import Plan
 from ssl_trainers.trainers.supervised.bilevel import Bilevel
 from ssl_trainers.trainers.supervised.supervised import Supervised
 from ssl_trainers.utils.console import log

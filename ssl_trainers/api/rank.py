@@ -12,7 +12,6 @@ from ssl_trainers.api.outputs import absolute, results_folder
 from ssl_trainers.core.config.settings import Settings, setting
 from ssl_trainers.datasets.embeddings import Embeddings, read_embeddings
 from ssl_trainers.datasets.sources.listing import NO_CLASS
-from ssl_trainers.losses.distances import MetricName
 from ssl_trainers.metrics.excluders import (
     CAMERA_EXCLUDERS,
     ExcluderName,
@@ -20,7 +19,7 @@ from ssl_trainers.metrics.excluders import (
     identities_and_cameras,
     numbered,
 )
-from ssl_trainers.metrics.ranking import Ranking, cluster_agreement, rank_gallery
+from ssl_trainers.metrics.ranking import MetricName, Ranking, cluster_agreement, rank_gallery
 from ssl_trainers.report.plots.neighbours import plot_matches
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few

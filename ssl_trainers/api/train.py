@@ -23,8 +23,6 @@ from ssl_trainers.core.state.init_sources import open_init, stored_form
 from ssl_trainers.core.state.layering import layered
 from ssl_trainers.core.state.resumed_data import as_at_start
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
-from ssl_trainers.core.training import launch
-from ssl_trainers.core.training.launch import Plan
 from ssl_trainers.datasets.cache.entries import hold
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.sampling.draws import random_subset
@@ -35,7 +33,9 @@ from ssl_trainers.evaluation.suspects import find_suspects
 from ssl_trainers.report.suspects import write_suspects
 from ssl_trainers.trainers.gan.gan import Adversarial
 from ssl_trainers.trainers.registry import Method, find_method
+from ssl_trainers.trainers.runs import launch
 from ssl_trainers.trainers.runs.following import wait_for_start
+from ssl_trainers.trainers.runs.launch import Plan
 from ssl_trainers.trainers.runs.stored import LoadedRun
 from ssl_trainers.trainers.supervised.bilevel import Bilevel
 from ssl_trainers.trainers.supervised.wsci import WSCI

@@ -10,9 +10,9 @@ import numpy as np
 from ssl_trainers.datasets.decode.display import Display
 from ssl_trainers.datasets.decode.levels import normalised
 from ssl_trainers.datasets.decode.reading import PICTURES, Fit, Reading
-from ssl_trainers.datasets.sources.listing import digest
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.keys import digest
 
 UNLABELLED = -1
 

@@ -8,7 +8,7 @@ import dataclasses
 from typing import Any
 
 from ssl_trainers.core.config.method import Config
-from ssl_trainers.datasets.sources.listing import digest
+from ssl_trainers.utils.keys import digest
 
 _CONFIG = (
     "image_kind image_fit image_channels image_levels image_range image_key label_key model width "

@@ -1,12 +1,11 @@
 """The distances between all rows of a batch, and which of them share an identity."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ssl_trainers.metrics.ranking import MetricName
 from ssl_trainers.utils.deferred import Tensor, ops
-
-MetricName = Literal["euclidean", "sqeuclidean", "cityblock", "cosine"]
 
 
 def distances(x: Tensor, metric: MetricName, epsilon: float = 1e-12) -> Tensor:

@@ -1,14 +1,14 @@
 """Rank a gallery for each query, a block of queries at a time, and score the order."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ssl_trainers.losses.distances import MetricName
 from ssl_trainers.metrics.excluders import Excluder
 from ssl_trainers.metrics.geometry import unit_rows
 
+MetricName = Literal["euclidean", "sqeuclidean", "cityblock", "cosine"]
 RECALL_AT = (1, 2, 4, 8, 16)
 KEPT_MATCHES, CMC_RANKS = 10, 100
 _DISTANCES_AT_ONCE = 1 << 22

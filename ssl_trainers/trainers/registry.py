@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ssl_trainers.core.method.base import Trainer
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.gan.dfgan import DFGAN
 from ssl_trainers.trainers.gan.gan import GAN
 from ssl_trainers.trainers.joint_embedding.byol import BYOL

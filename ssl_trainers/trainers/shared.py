@@ -5,10 +5,10 @@ from typing import Any, Literal
 from ssl_trainers import models
 from ssl_trainers.core.config.method import Config, architecture
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.optimization.schedules import Schedule, ScheduleName, drops, staircase
 from ssl_trainers.preprocess.augment import colour_jitter, random_mirror, random_resized_crop
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError
 

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -28,3 +28,11 @@ def _canonical(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value  # NumPy's arrays and scalars
+
+
+def digest(texts: Iterable[object]) -> str:
+    """Hash a sequence of names and numbers, such as the files of a listing."""
+    summary = hashlib.sha256()
+    for text in texts:
+        summary.update(str(text).encode("utf-8", "surrogateescape") + b"\0")
+    return summary.hexdigest()[:32]

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from ssl_trainers.core.method.base import Trainer
+from ssl_trainers.core.method.base import BaseTrainer
 
 RANK_TAG, SPREAD_TAG = "features/effective_rank", "features/spread"
 EMBEDDING_SPREAD_TAG = "embedding/spread"
@@ -17,7 +16,7 @@ _BARELY, _WHOLLY = 0.03, 0.98  # shares of the way from chance to a perfect scor
 Lines = Sequence[Mapping[str, float]]
 
 
-def diagnose(lines: Lines, trainer: "Trainer[Any]", total: int) -> dict[str, str]:
+def diagnose(lines: Lines, trainer: BaseTrainer[Any], total: int) -> dict[str, str]:
     """Warnings, by their kind."""
     step = int(lines[-1]["step"]) if lines else 0
     if step < _SETTLED:

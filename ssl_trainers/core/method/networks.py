@@ -4,11 +4,12 @@ import random
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ssl_trainers import models
+from ssl_trainers.core.method.base import BaseTrainer
 from ssl_trainers.core.method.parts import Part, in_scopes
 from ssl_trainers.core.method.variables import (
     initial_value,
@@ -19,9 +20,6 @@ from ssl_trainers.core.method.variables import (
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.utils.deferred import Tensor, keras
 from ssl_trainers.utils.errors import UserError, first_few
-
-if TYPE_CHECKING:
-    from ssl_trainers.core.method.base import Trainer
 
 
 def slot_name(slot: str, name: str) -> str:
@@ -39,7 +37,7 @@ def teacher_name(name: str) -> str:
 class Networks:
     """Variables are named `network/layer/.../variable`."""
 
-    def __init__(self, trainer: "Trainer[Any]", precision: str = "float32") -> None:
+    def __init__(self, trainer: BaseTrainer[Any], precision: str = "float32") -> None:
         self.trainer = trainer
         with _building(trainer.config.seed, precision):
             self.parts = {part.name: part for part in trainer.build_model()}

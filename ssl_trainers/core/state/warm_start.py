@@ -1,11 +1,12 @@
 """Start a run from the weights of another, or from imported ones, by name."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.settings import flag
+from ssl_trainers.core.method.base import BaseTrainer
 from ssl_trainers.core.method.networks import Networks, require_matches, scopes_of
 from ssl_trainers.core.method.parts import in_scopes
 from ssl_trainers.core.state.checkpoints import Checkpoint
@@ -15,11 +16,8 @@ from ssl_trainers.models.catalog import treats_channels_alike
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 
-if TYPE_CHECKING:
-    from ssl_trainers.core.method.base import Trainer
 
-
-def warm_start(weights: Arrays, trainer: "Trainer[Any]") -> Arrays:
+def warm_start(weights: Arrays, trainer: BaseTrainer[Any]) -> Arrays:
     """`weights`, with those replaced that --init has and its filters let through."""
     config = trainer.config
     if not config.init:
@@ -90,7 +88,7 @@ def _for_channels(kernel: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.einsum("hwko,kc->hwco", kernel, belongs / belongs.sum(axis=1, keepdims=True))
 
 
-def _require_its_architecture(source: InitSource, trainer: "Trainer[Any]") -> None:
+def _require_its_architecture(source: InitSource, trainer: BaseTrainer[Any]) -> None:
     """Variants share their shapes, so the wrong one would load, and give wrong features."""
     ours = architecture(trainer.config)
     is_deliberate = ours.resnet_variant == "posefix"  # its authors start it from slim's weights

@@ -26,7 +26,7 @@ class Feed:
         self, images: ImageSet, step: TrainingStep, engine: Engine, runtime: Runtime
     ) -> None:
         self.sampler = step.networks.trainer.sampler(images)
-        self._images, self._step, self._engine = images, step, engine
+        self._images, self.step, self._engine = images, step, engine
         self._config = step.networks.trainer.config
         self._batches = int(step.batch_of_phase[-1]) + 1
         self.examples_per_step = self._batches * self._config.batch_size
@@ -96,9 +96,9 @@ class Feed:
         config, towers = self._config, self._engine.local_towers
         draws = range(step * self._batches, (step + 1) * self._batches)
         positions = self._own_share(np.stack([self.sampler(draw) for draw in draws]))
-        keys = example_keys(config.seed, step, (len(self._step.phases), config.batch_size))
+        keys = example_keys(config.seed, step, (len(self.step.phases), config.batch_size))
         shape = self._batches, config.batch_size
-        multipliers = [part.schedule(step, total) for part in self._step.parts]
+        multipliers = [part.schedule(step, total) for part in self.step.parts]
         return {
             "rows": positions.astype(np.int32),
             "labels": self._images.labels[positions],

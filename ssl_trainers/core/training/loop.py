@@ -3,53 +3,36 @@
 import dataclasses
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.method.base import BaseTrainer
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.checkpoints import KEPT, tower_name
-from ssl_trainers.core.state.run_folder import Record, RunFolder
 from ssl_trainers.core.state.warm_start import retrained_checkpoint, warm_start
 from ssl_trainers.core.training.cadence import Cadence, Chore
 from ssl_trainers.core.training.feed import Feed
-from ssl_trainers.core.training.hooks import Hook, HookCalls
+from ssl_trainers.core.training.hooks import HookCalls
+from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.monitors import Criterion, Moment, Monitor
 from ssl_trainers.core.training.precomputing import precomputed
 from ssl_trainers.core.training.reporter import Reporter
 from ssl_trainers.core.training.signals import StopRequest
 from ssl_trainers.core.training.step import TrainingStep
-from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.engines.base import Arrays
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import Interrupted, TrainingDiverged, UserError, first_few
 from ssl_trainers.utils.plug_ins import copy_sources, is_dotted
-
-if TYPE_CHECKING:
-    from ssl_trainers.core.method.base import Trainer
 
 _MOST_UNSAVED_SECONDS = 600
 _TIMING_SHARE, _LONGEST_TIMING = 0.04, 10.0  # of --minutes; seconds
 
 
-@dataclass(frozen=True)
-class Job:
-    run: RunFolder
-    record: Record
-    images: ImageSet
-    engine: Engine
-    runtime: Runtime
-    precision: str
-    monitors: Sequence[Monitor] = ()
-    hooks: Sequence[Hook] = ()
-
-
 class Loop:
-    def __init__(self, trainer: "Trainer[Any]", job: Job) -> None:
+    def __init__(self, trainer: BaseTrainer[Any], job: Job) -> None:
         self.job, self.engine, self.config = job, job.engine, trainer.config
         self.is_chief = job.engine.cluster.is_chief
         self.networks = Networks(trainer, job.precision)
@@ -89,7 +72,7 @@ class Loop:
             stop = stack.enter_context(StopRequest())
             stack.enter_context(closing(calls))
             self.reporter = stack.enter_context(
-                Reporter(self.job.run if self.is_chief else None, self, cadence)
+                Reporter(self.job, self.feed, cadence, self.step, self.seconds, self.diverged)
             )
             stack.enter_context(self._saving_after_errors())
             for steps, inputs in calls:

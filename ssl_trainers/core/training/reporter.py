@@ -1,9 +1,8 @@
 """Checks and logs the results of each call, one call late, so that the device never waits."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,36 +13,42 @@ from ssl_trainers.core.logs.summaries import Summaries
 from ssl_trainers.core.method.batch import Montage
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.training.cadence import Cadence
+from ssl_trainers.core.training.feed import Feed
+from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.step import total_tag
 from ssl_trainers.engines.base import Arrays, Pending
 from ssl_trainers.utils.console import log
-
-if TYPE_CHECKING:
-    from ssl_trainers.core.training.loop import Loop
+from ssl_trainers.utils.errors import TrainingDiverged
 
 
 class Reporter:
-    """Without a `run` to write to, as on workers other than the chief, it only checks."""
+    """The chief writes the logs. On other workers, the reporter only checks."""
 
-    def __init__(self, run: RunFolder | None, loop: "Loop", cadence: Cadence) -> None:
-        self._run, self._loop, self._cadence = run, loop, cadence
-        self._step = loop.training_step
+    def __init__(
+        self,
+        job: Job,
+        feed: Feed,
+        cadence: Cadence,
+        step: int,
+        seconds: float,
+        diverged: Callable[[str], TrainingDiverged],
+    ) -> None:
+        """The run has already taken `step` steps, in `seconds`."""
+        self._run = run = job.run if job.engine.cluster.is_chief else None
+        self._feed, self._step, self._cadence, self._diverged = feed, feed.step, cadence, diverged
         self._open = ExitStack()
-        self._summaries = run and self._open.enter_context(
-            closing(Summaries(run, loop.step, loop.job.images))
+        opened = self._open.enter_context
+        self._summaries = run and opened(closing(Summaries(run, step, job.images)))
+        self._records = run and opened(
+            closing(DetailedLogs(run.path, job.images, feed.sampler, cadence.total))
         )
-        self._records = run and self._open.enter_context(
-            closing(DetailedLogs(run.path, loop.job.images, loop.feed.sampler, cadence.total))
-        )
-        self._progress = self._open.enter_context(
-            ProgressDisplay(loop.step, cadence.total, visible=run is not None)
-        )
+        self._progress = opened(ProgressDisplay(step, cadence.total, visible=run is not None))
         self.newest: Mapping[str, float] = {}  # the scalars of the last step that was settled
         self._warned: set[str] = set()
         self._waiting: tuple[range, Pending] | None = None
         self._extra_scalars: dict[str, float] = {}
-        self._origin = time.perf_counter() - loop.seconds
-        self._last_logged = (loop.step, self.seconds)
+        self._origin = time.perf_counter() - seconds
+        self._last_logged = (step, self.seconds)
         self._step_seconds = 0.0
 
     def __enter__(self) -> "Reporter":
@@ -116,7 +121,7 @@ class Reporter:
             if not np.isfinite(value) and tag.startswith(("losses/", "total/"))
         ]
         if broken:
-            raise self._loop.diverged(f"A loss is not finite at step {step}: {', '.join(broken)}")
+            raise self._diverged(f"A loss is not finite at step {step}: {', '.join(broken)}")
 
     def _time(self, step: int) -> None:
         earlier_step, earlier_seconds = self._last_logged
@@ -125,7 +130,7 @@ class Reporter:
             self._step_seconds = (self.seconds - earlier_seconds) / (step - earlier_step)
 
     def _log(self, step: int, scalars: dict[str, float]) -> None:
-        feed = self._loop.feed
+        feed = self._feed
         speed = feed.examples_per_step / self._step_seconds
         self._progress.report(step, self._losses(scalars), speed, self._step_seconds)
         values = {
@@ -144,7 +149,7 @@ class Reporter:
         return {part.name: scalars[tag] for part in parts if (tag := total_tag(part)) in scalars}
 
     def _diagnose(self, run: RunFolder) -> None:
-        trainer, total = self._loop.networks.trainer, self._cadence.total
+        trainer, total = self._step.networks.trainer, self._cadence.total
         for kind, warning in diagnose(run.metrics(), trainer, total).items():
             if kind not in self._warned:
                 self._warned.add(kind)

@@ -12,9 +12,9 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from ssl_trainers.datasets.cache.eviction import CONTENTS, SCRATCH, CacheUser, limit_in_bytes
-from ssl_trainers.datasets.sources.listing import digest
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import DISK_FULL, PathLike
+from ssl_trainers.utils.keys import digest
 
 _LAYOUT = 2  # raise it when entries, or the pixels that a file decodes to, change
 

@@ -16,9 +16,10 @@ from ssl_trainers.datasets.poses.coco import read_annotations
 from ssl_trainers.datasets.poses.skeletons import COCO
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
 from ssl_trainers.datasets.sources.dispatch import list_source
-from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing, digest
+from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.keys import digest
 
 FOREGROUND = 100.5  # of 255; a mask's greater values
 _EXAMINED_MASKS = 64

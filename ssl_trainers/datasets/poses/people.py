@@ -16,10 +16,11 @@ from ssl_trainers.datasets.loading.images import open_listing
 from ssl_trainers.datasets.poses.coco import Annotations, Pose, extent
 from ssl_trainers.datasets.poses.matching import match, usable_people
 from ssl_trainers.datasets.poses.skeletons import Skeleton
-from ssl_trainers.datasets.sources.listing import NO_CLASS, digest
+from ssl_trainers.datasets.sources.listing import NO_CLASS
 from ssl_trainers.datasets.sources.manifest import list_named
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike
+from ssl_trainers.utils.keys import digest
 
 WIDEST_ZOOM = 1.3  # of augmented crops
 MOST_NEIGHBOURS = 6

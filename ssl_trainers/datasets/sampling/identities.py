@@ -8,7 +8,7 @@ import numpy as np
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.sampling.draws import Purpose, generator
-from ssl_trainers.datasets.sources.listing import digest
+from ssl_trainers.utils.keys import digest
 
 _PASS, _BATCH = 0, 1  # two streams under one purpose
 

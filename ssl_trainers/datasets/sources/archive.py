@@ -17,7 +17,6 @@ from ssl_trainers.datasets.sources.listing import (
     NO_CLASS,
     Listing,
     classes_from_folders,
-    digest,
     file_stamp,
     images_among,
     refuse_mixed_splits,
@@ -25,6 +24,7 @@ from ssl_trainers.datasets.sources.listing import (
 from ssl_trainers.datasets.sources.members import Members, damaged, member_name, refuse_bomb
 from ssl_trainers.datasets.sources.tar import TAR_SUFFIXES, tar_members
 from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.keys import digest
 
 ARCHIVE_SUFFIXES = (".zip", *TAR_SUFFIXES)
 MAX_MEMBER_BYTES = 2_000_000_000

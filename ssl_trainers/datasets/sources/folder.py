@@ -8,11 +8,11 @@ from ssl_trainers.datasets.sources.clutter import Search, without_thumbnails
 from ssl_trainers.datasets.sources.listing import (
     Listing,
     classes_from_folders,
-    digest,
     file_stamp,
     images_among,
 )
 from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.keys import digest
 
 
 def list_folder(root: Path) -> Listing:

@@ -23,9 +23,10 @@ from ssl_trainers.datasets.cache.eviction import ARRAYS
 from ssl_trainers.datasets.decode.pillow import as_viewed
 from ssl_trainers.datasets.sources.arrays import class_names, images_and_classes, require_array
 from ssl_trainers.datasets.sources.class_names import classes_of
-from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing, digest
+from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
 from ssl_trainers.utils.console import with_progress
 from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.keys import digest
 
 INDEX = "index_"
 _ITEMS = "data.items"

@@ -1,6 +1,5 @@
 """What every source of image files comes down to: names, classes and a way to read bytes."""
 
-import hashlib
 import io
 import posixpath
 import re
@@ -84,13 +83,6 @@ def images_among(names: Iterable[str]) -> list[str]:
 
 def is_video_name(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
-
-
-def digest(texts: Iterable[object]) -> str:
-    summary = hashlib.sha256()
-    for text in texts:
-        summary.update(str(text).encode("utf-8", "surrogateescape") + b"\0")
-    return summary.hexdigest()[:32]
 
 
 def file_stamp(path: str | Path) -> str:

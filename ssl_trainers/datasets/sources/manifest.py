@@ -13,7 +13,6 @@ from ssl_trainers.datasets.sources.folder import list_files
 from ssl_trainers.datasets.sources.listing import (
     NO_CLASS,
     Listing,
-    digest,
     is_array_name,
     is_image_name,
     is_video_name,
@@ -29,6 +28,7 @@ from ssl_trainers.datasets.sources.table import (
 )
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.keys import digest
 
 MANIFEST_SUFFIXES = (".csv", ".tsv")
 _MAY_BE_QUANTITIES = ("label", "target")

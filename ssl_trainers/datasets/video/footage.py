@@ -15,13 +15,13 @@ import numpy as np
 from ssl_trainers.datasets.cache.entries import cached_entry, entry_path
 from ssl_trainers.datasets.decode.decoder import Shape
 from ssl_trainers.datasets.decode.pillow import may_pass
-from ssl_trainers.datasets.sources.listing import digest, file_stamp
+from ssl_trainers.datasets.sources.listing import file_stamp
 from ssl_trainers.datasets.video.decode import MARK, UnreadableVideo, open_video
 from ssl_trainers.datasets.video.sources import VideoListing
 from ssl_trainers.utils.console import log, with_progress
 from ssl_trainers.utils.cores import usable_cores
 from ssl_trainers.utils.errors import DataChanged
-from ssl_trainers.utils.keys import content_key
+from ssl_trainers.utils.keys import content_key, digest
 
 _LONGEST_SKIP = 64  # frames; past a longer gap, seeking is cheaper than decoding on
 _VERSION = 2  # raise it when the notes, or the frames that a video decodes to, change

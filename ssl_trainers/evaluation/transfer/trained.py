@@ -16,8 +16,6 @@ from ssl_trainers.core.config.image_settings import IMAGE_SETTINGS
 from ssl_trainers.core.config.method import ARCHITECTURE, architecture
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
-from ssl_trainers.core.training import launch
-from ssl_trainers.core.training.launch import Plan
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.labels.folds import FOLDS, groups_of, stratified_folds
 from ssl_trainers.datasets.sampling.draws import random_subset
@@ -28,6 +26,8 @@ from ssl_trainers.evaluation.transfer.random_start import RandomStarts
 from ssl_trainers.evaluators.probes.classifiers import example_weights
 from ssl_trainers.evaluators.probes.splits import Split
 from ssl_trainers.trainers.registry import find_method
+from ssl_trainers.trainers.runs import launch
+from ssl_trainers.trainers.runs.launch import Plan
 from ssl_trainers.trainers.runs.stored import LoadedRun, StoredRun
 from ssl_trainers.trainers.video.base import CLIP_SETTINGS
 from ssl_trainers.utils.console import log, quietly

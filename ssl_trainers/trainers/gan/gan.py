@@ -13,7 +13,6 @@ from typing import Any, ClassVar, Self, TypeVar
 from ssl_trainers import models
 from ssl_trainers.core.config.method import Config
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part, Phase
 from ssl_trainers.core.optimization.schedules import ScheduleName
@@ -23,6 +22,7 @@ from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.preprocess.augment import random_mirror
 from ssl_trainers.preprocess.differentiable import differentiable_augment
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.shared import last_layer
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError

@@ -9,13 +9,13 @@ from ssl_trainers import models
 from ssl_trainers.core.config.method import Config, OptimizerName, architecture
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.logs.diagnosis import EMBEDDING_SPREAD_TAG
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.losses.joint_embedding import spread, views_match
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.distortions import distort_colours, random_boxes, solarize
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 

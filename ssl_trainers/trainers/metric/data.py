@@ -16,11 +16,11 @@ from ssl_trainers.datasets.image_set import ImageSet, Pixels
 from ssl_trainers.datasets.labels.annotations import keypoints_for, masks_for
 from ssl_trainers.datasets.loading.images import default_size, native_shape, open_images
 from ssl_trainers.datasets.sampling.identities import IdentitySet, hard_pools
-from ssl_trainers.datasets.sources.listing import digest
 from ssl_trainers.trainers.metric.config import MetricConfig
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.files import PathLike
+from ssl_trainers.utils.keys import digest
 
 _LONGEST = 3  # times the short side, by default
 

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 from ssl_trainers import models
 from ssl_trainers.core.config.method import architecture
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
@@ -21,6 +20,7 @@ from ssl_trainers.preprocess.reidentification import heavy_augment
 from ssl_trainers.preprocess.resample import grid_means
 from ssl_trainers.preprocess.views import resize
 from ssl_trainers.preprocess.warps import Warp
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.metric import data as metric_data
 from ssl_trainers.trainers.metric.config import MetricConfig
 from ssl_trainers.trainers.metric.objective import Objective

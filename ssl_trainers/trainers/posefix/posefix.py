@@ -14,7 +14,6 @@ import numpy as np
 from ssl_trainers import models
 from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
@@ -32,6 +31,7 @@ from ssl_trainers.preprocess.poses import (
     squared_offsets,
 )
 from ssl_trainers.preprocess.views import central_crop
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.shared import EpochDecayConfig
 from ssl_trainers.utils.deferred import Tensor, keras, ops
 from ssl_trainers.utils.errors import UserError

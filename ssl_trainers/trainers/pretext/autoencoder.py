@@ -6,12 +6,12 @@ from typing import Literal
 
 from ssl_trainers import models
 from ssl_trainers.core.config.method import Config, architecture
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.core.optimization.schedules import ScheduleName
 from ssl_trainers.losses import mean_squared_error
 from ssl_trainers.models.catalog import DINOV2, BackboneName
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.shared import AugmentedConfig, last_layer
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError

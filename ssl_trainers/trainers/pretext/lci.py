@@ -15,7 +15,6 @@ import numpy as np
 from ssl_trainers import models
 from ssl_trainers.core.config.method import Config
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.core.optimization.optimizers import Adam
@@ -31,6 +30,7 @@ from ssl_trainers.preprocess.transformations import (
     random_warp,
     tilt_and_crop,
 )
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.shared import last_layer, require_up, standard_head
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError

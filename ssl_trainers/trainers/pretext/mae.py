@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ssl_trainers import models
 from ssl_trainers.core.config.method import Config, OptimizerName, architecture
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.datasets.image_set import DataInfo
@@ -17,6 +16,7 @@ from ssl_trainers.models.catalog import TransformerName
 from ssl_trainers.preprocess.distortions import random_boxes
 from ssl_trainers.preprocess.patches import patchify, unpatchify
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 

@@ -3,13 +3,13 @@ Rotations", ICLR 2018. To tell which way up an object is, a network must recogni
 """
 
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.losses import correct, cross_entropy
 from ssl_trainers.preprocess.augment import random_crop
 from ssl_trainers.preprocess.transformations import quarter_turn, turn_each
 from ssl_trainers.preprocess.views import central_crop, crop_size
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.shared import AugmentedConfig, last_layer, require_up, standard_head
 from ssl_trainers.utils.deferred import Tensor, ops
 

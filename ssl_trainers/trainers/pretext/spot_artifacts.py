@@ -15,7 +15,6 @@ import numpy as np
 from ssl_trainers import models
 from ssl_trainers.core.config.method import ARCHITECTURE, architecture
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part, in_scopes
 from ssl_trainers.datasets.image_set import DataInfo
@@ -23,6 +22,7 @@ from ssl_trainers.losses import correct, cross_entropy, mean_squared_error, sigm
 from ssl_trainers.models.catalog import Architecture, BackboneName, InputScaling, ResNetVariant
 from ssl_trainers.preprocess.damage import damage, enlarge
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.pretext.autoencoder import ERROR_WEIGHT, ArtifactsRecipe, require_padded
 from ssl_trainers.trainers.shared import last_layer
 from ssl_trainers.utils.deferred import Tensor, keras, ops

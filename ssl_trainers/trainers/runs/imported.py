@@ -6,13 +6,13 @@ from typing import Any
 
 from ssl_trainers.core.config.method import Config
 from ssl_trainers.core.config.runtime import Compute
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.core.state.init_sources import names_weights, open_init, stored_form
 from ssl_trainers.core.state.run_folder import Record, Sources
 from ssl_trainers.core.state.warm_start import warm_start
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.runs.stored import LoadedRun, StoredRun
 from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.errors import UserError

@@ -7,7 +7,6 @@ from typing import Any
 
 from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.runtime import Compute
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.checkpoints import Checkpoint, evaluated_weights
 from ssl_trainers.core.state.run_folder import RunFolder
@@ -16,6 +15,7 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.registry import find_method
 from ssl_trainers.trainers.supervised.base import Classifier
 from ssl_trainers.utils.console import log

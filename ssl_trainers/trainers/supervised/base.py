@@ -4,13 +4,14 @@ from abc import abstractmethod
 
 from ssl_trainers.core.config.method import Config
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.base import ConfigT, Trainer
+from ssl_trainers.core.method.base import ConfigT
 from ssl_trainers.core.method.batch import Batch
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.labels.folds import FOLDS, with_groups, without_fold
 from ssl_trainers.datasets.labels.noise import with_label_noise
 from ssl_trainers.datasets.sampling.draws import few_per_class
 from ssl_trainers.losses.classification import balancing_weights, correct, cross_entropy
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.deferred import Tensor
 
 

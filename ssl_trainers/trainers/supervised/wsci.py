@@ -13,7 +13,6 @@ import numpy as np
 from ssl_trainers import models
 from ssl_trainers.core.config.method import DEFAULT_STEPS
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.base import GENTLY
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.core.method.variables import named_layers
@@ -27,6 +26,7 @@ from ssl_trainers.losses.noisy_labels import inlier_weights, log_likelihood
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.resample import smooth_resize
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
+from ssl_trainers.trainers.base import GENTLY
 from ssl_trainers.trainers.shared import EpochDecayConfig
 from ssl_trainers.trainers.supervised.base import Classifier, LabelsConfig
 from ssl_trainers.utils.deferred import Tensor, ops

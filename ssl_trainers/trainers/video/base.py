@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self, TypeVar
 from ssl_trainers import models
 from ssl_trainers.core.config.method import Config, architecture
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.datasets.video.loading import CLIP_FRAMES, LARGEST_DEFAULT_SIDE, open_videos
@@ -14,6 +13,7 @@ from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.models.catalog import FEATURES, VideoBackboneName
 from ssl_trainers.preprocess.clips import centre_clip_crop, jitter_frames, random_clip_crop
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike

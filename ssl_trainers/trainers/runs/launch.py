@@ -10,16 +10,16 @@ from ssl_trainers.core.config.method import Config, architecture
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import flag
 from ssl_trainers.core.logs.progress import logging_to
-from ssl_trainers.core.method.base import Trainer
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.migrations import with_former_defaults
 from ssl_trainers.core.state.run_folder import Record, RunFolder, Sources, package_versions
 from ssl_trainers.core.training.hooks import build_hooks
-from ssl_trainers.core.training.loop import Job
+from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.monitors import Monitor
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.engines.cluster import Cluster
+from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import TrainingDiverged, UserError, WorkerLost
 from ssl_trainers.utils.files import explaining_full_disk
