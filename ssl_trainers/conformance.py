@@ -26,10 +26,8 @@ from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets import made_up
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.engines.startup import choose_backend, prepare
-from ssl_trainers.trainers.posefix.posefix import PoseFix
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.stored import StoredRun
-from ssl_trainers.trainers.video.base import VideoTrainer
 from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.errors import UserError, first_few
 
@@ -93,9 +91,9 @@ class Conformance:
         random = np.random.default_rng(0)
         images = made_up.blocky_images(random, channels)
         self.data = made_up.write_arrays(images, folder / "data.npz")
-        if issubclass(trainer_class, VideoTrainer):
+        if trainer_class.data_spec_class.kind == "videos":
             self.data = made_up.write_panning_shots(images[:9], folder / "videos")
-        elif issubclass(trainer_class, PoseFix):
+        elif trainer_class.data_spec_class.kind == "people":
             self.data = made_up.write_pairs_of_people(images[:5], random, folder / "people")
 
     def check(self, name: str) -> str:
@@ -208,7 +206,7 @@ class Conformance:
 
     def _check_channels(self) -> None:
         """It also trains on, and shows, measurements with one channel and with five."""
-        if issubclass(self._class, VideoTrainer | PoseFix):
+        if self._class.data_spec_class.kind != "images":
             raise _Inapplicable("videos and people are read as RGB")
         for count in (1, 5):
             suite = Conformance(

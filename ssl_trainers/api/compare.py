@@ -27,7 +27,6 @@ from ssl_trainers.evaluators.probes.splits import Split
 from ssl_trainers.trainers.posefix.posefix import PoseFix
 from ssl_trainers.trainers.registry import METHODS, Method, find_method
 from ssl_trainers.trainers.supervised.wsci import WSCI
-from ssl_trainers.trainers.video.base import VideoConfig, VideoTrainer
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.files import PathLike, write_json
@@ -67,11 +66,11 @@ def compare(
     folder = results_folder(out, "compare", [data, val_data, labelled_data, test_data, image_root])
     paths = [as_source(one, reading) for one in (data, val_data, labelled_data, test_data)]
     sources = Sources(paths[0], paths[1], absolute(image_root), paths[2])
-    is_video = any(issubclass(method, VideoTrainer) for method in contenders.values())
+    is_video = any(method.data_spec_class.kind == "videos" for method in contenders.values())
     supervised = METHODS[_SUPERVISED[is_video]]
     config = supervised.config_class.parse(reading | {"image_size": comparison.image_size})
     options = {"image_root": sources.image_root, "cache_gb": runtime.cache_gb}
-    images = supervised.open_data(config, sources.data, None, **options)
+    images = supervised.data_spec(config).open(sources.data, None, **options)
 
     @cache
     def open_data(path: str) -> ImageSet:
@@ -79,7 +78,7 @@ def compare(
         return (
             images
             if path == sources.data
-            else supervised.open_data(alike, path, images.info(), **options)
+            else supervised.data_spec(alike).open(path, images.info(), **options)
         )
 
     labels = _labels(sources, paths[3], open_data)
@@ -115,11 +114,11 @@ def _contenders(
         raise UserError("--methods names nothing to compare; supervised is added by itself.")
     if unfit := [name for name, method in found.items() if issubclass(method, PoseFix | WSCI)]:
         raise UserError(f"{unfit[0]} learns no features to compare. Take it out of --methods.")
-    kinds = {issubclass(method, VideoTrainer) for method in found.values()}
+    kinds = {method.data_spec_class.kind == "videos" for method in found.values()}
     if len(kinds) > 1:
         raise UserError("--methods mixes methods for images and for videos. Give one kind.")
     if comparison.model:
-        config_class = VideoConfig if any(kinds) else METHODS["supervised"].config_class
+        config_class = METHODS[_SUPERVISED[any(kinds)]].config_class
         config_class.fields()["model"].parse(comparison.model)
     return found
 

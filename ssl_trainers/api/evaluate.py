@@ -111,7 +111,7 @@ class _Evaluator:
         if self._keeps_outputs and isinstance(source.trainer, Adversarial):
             raise UserError("A generator has no outputs for given examples. Use 'sample'.")
         opened = source.open_data(as_source(data, vars(source.config)), image_root)
-        self._images = source.trainer.measured_examples(opened)
+        self._images = source.data_spec.evaluation_examples(opened, source.record.data)
         self._most = source.config.replace(debug=options.debug).most_examples
         if self._most and self._most < len(self._images):
             self._images = random_subset(self._images, self._most)

@@ -15,7 +15,6 @@ from ssl_trainers.evaluation.generation import Sampler, require_generator
 from ssl_trainers.exports import subjects
 from ssl_trainers.exports.formats import Format, require_possible, written
 from ssl_trainers.trainers.gan.gan import Adversarial
-from ssl_trainers.trainers.posefix.posefix import PoseFix
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.deferred import ops
@@ -101,7 +100,7 @@ def export(
 
 
 def _subject(source: StoredRun, options: Exporting) -> tuple[str, subjects.Subject]:
-    if isinstance(source.trainer, PoseFix):
+    if source.data_spec.kind == "people":
         raise UserError(
             "posefix needs its crops and heat maps, and cannot be exported. Use 'refine'."
         )

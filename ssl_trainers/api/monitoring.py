@@ -44,7 +44,11 @@ class Monitoring:
             validation = open_data(sources.val_data, root=sources.val_image_root)
         is_given = sources.val_data and not isinstance(trainer, PoseFix)
         self.warnings = warn_of_overlap(training, validation) if is_given and validation else []
-        self.held_out = None if validation is None else trainer.measured_examples(validation)
+        self.held_out = (
+            None
+            if validation is None
+            else plan.data_spec.evaluation_examples(validation, trainer.data)
+        )
         self._learns_features = not isinstance(trainer, PoseFix) and not trainer.precomputation()
         if not self._learns_features:
             self._labelled = []

@@ -169,7 +169,7 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
         trainer = launch.make_trainer(plan, images)
         # A pretext task may cut its examples in its own way; a classifier only leaves some out.
         watched = images if trainer.needs_labels else opened
-        set_aside = plan.trainer_class.held_out_examples(plan.config, opened)
+        set_aside = plan.data_spec.held_out_examples(opened)
         open_like = partial(_open, replace(plan, config=trainer.config), like=trainer.data)
         monitoring = Monitoring(plan, trainer, watched, set_aside, open_like)
         engine = plan.runtime.start(plan.cluster)
@@ -197,7 +197,7 @@ def _carry_out(plan: Plan) -> dict[str, Any]:
 
 def _open_training_set(plan: Plan) -> tuple[ImageSet, ImageSet]:
     opened = _open(plan, plan.sources.data)
-    return opened, _for_trial(plan, plan.trainer_class.select_examples(plan.config, opened))
+    return opened, _for_trial(plan, plan.data_spec.training_examples(opened))
 
 
 def _open(
@@ -205,7 +205,7 @@ def _open(
 ) -> ImageSet:
     hold(source)  # data that was given from Python lives in the cache
     options = {"image_root": root or plan.sources.image_root, "cache_gb": plan.runtime.cache_gb}
-    images = plan.trainer_class.open_data(plan.config, source, like, **options)
+    images = plan.data_spec.open(source, like, **options)
     return _for_trial(plan, images.showing(plan.runtime.show_channels))
 
 

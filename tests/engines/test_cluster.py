@@ -11,9 +11,11 @@ import pytest
 from ssl_trainers import UserError, train
 from ssl_trainers.conformance import require_same_update
 from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.training.feed import Feed
+from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.step import TrainingStep
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.engines.cluster import Cluster, find_cluster
@@ -104,13 +106,15 @@ def test_losing_a_worker_loses_nothing(workers, tmp_path):
 def test_a_worker_reads_only_its_share(data, engine, monkeypatch):
     images = open_images(data / "train", cache_gb=0)
     step = TrainingStep(Networks(Line(LineConfig(), images.info())), images.white)
-    whole = Feed(images, step, engine, Runtime()).inputs(range(3, 4), 9)
+    sampler = DataSpec(step.networks.trainer.config).sampler(images)
+    job = Job(None, None, images, sampler, engine, Runtime(), "float32")
+    whole = Feed(job, step).inputs(range(3, 4), 9)
     decoded = []
     decode = images.pixels._decode
     monkeypatch.setattr(images.pixels, "_decode", lambda row: decoded.append(row) or decode(row))
     monkeypatch.setattr(engine, "towers", 2)
     monkeypatch.setattr(engine, "first_tower", 1)
-    share = Feed(images, step, engine, Runtime()).inputs(range(3, 4), 9)
+    share = Feed(job, step).inputs(range(3, 4), 9)
     assert len(decoded) == 4
     np.testing.assert_array_equal(share["images"], whole["images"][:, :, :, :, 4:])
     np.testing.assert_array_equal(share["keys"], whole["keys"][..., 4:])

@@ -139,7 +139,8 @@ def test_the_power_iteration_advances_on_the_real_pass_alone():
 
 
 def test_sizes_and_augmentation_follow_the_data():
-    assert [GAN.default_side(None, side) for side in (16, 28, 40, 48, 64)] == [16, 32, 32, 64, 64]
+    spec = GAN.data_spec(GAN.config_class())
+    assert [spec.default_side(side) for side in (16, 28, 40, 48, 64)] == [16, 32, 32, 64, 64]
     small, large = (GANConfig().resolved(DataInfo(n, 64, 128, 3)) for n in (3000, 50_000))
     assert (small.augment, large.augment, small.halvings) == (True, False, 4)
     with pytest.raises(UserError, match="powers of two"):

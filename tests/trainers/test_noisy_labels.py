@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from ssl_trainers import Outcome, UserError, compare, evaluate, resume, train
+from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.trainers.supervised.bilevel import Bilevel
 from ssl_trainers.utils.deferred import keras, ops
 from tests.helpers import (
@@ -19,13 +20,17 @@ from tests.helpers import (
 )
 
 
-class GivenGradients(Bilevel):
-    """Group i's gradient is the first two values of image i."""
-
+class RepeatedImages(DataSpec):
     def sampler(self, images):
         return lambda draw: np.arange(self.config.groups).repeat(
             self.config.batch_size // self.config.groups
         )
+
+
+class GivenGradients(Bilevel):
+    """Group i's gradient is the first two values of image i."""
+
+    data_spec_class = RepeatedImages
 
     def build_model(self):
         dense = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones", name="dense")

@@ -7,12 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.method.batch import ANNOTATIONS
+from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.step import TrainingStep
-from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import Purpose, example_keys
-from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.engines.base import Arrays
 from ssl_trainers.utils.errors import UserError
 
 _RESIDENT_BYTES = 4e9
@@ -22,10 +21,8 @@ _CALLS_AHEAD = 2
 
 
 class Feed:
-    def __init__(
-        self, images: ImageSet, step: TrainingStep, engine: Engine, runtime: Runtime
-    ) -> None:
-        self.sampler = step.networks.trainer.sampler(images)
+    def __init__(self, job: Job, step: TrainingStep) -> None:
+        images, engine, runtime, self.sampler = job.images, job.engine, job.runtime, job.sampler
         self._images, self.step, self._engine = images, step, engine
         self._config = step.networks.trainer.config
         self._batches = int(step.batch_of_phase[-1]) + 1

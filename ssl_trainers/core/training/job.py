@@ -8,6 +8,7 @@ from ssl_trainers.core.state.run_folder import Record, RunFolder
 from ssl_trainers.core.training.hooks import Hook
 from ssl_trainers.core.training.monitors import Monitor
 from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.sampling.draws import Sampler
 from ssl_trainers.engines.base import Engine
 
 
@@ -16,6 +17,7 @@ class Job:
     run: RunFolder
     record: Record
     images: ImageSet
+    sampler: Sampler
     engine: Engine
     runtime: Runtime
     precision: str

@@ -37,7 +37,7 @@ class Loop:
         self.is_chief = job.engine.cluster.is_chief
         self.networks = Networks(trainer, job.precision)
         self.training_step = TrainingStep(self.networks, job.images.white)
-        self.feed = Feed(job.images, self.training_step, job.engine, job.runtime)
+        self.feed = Feed(job, self.training_step)
         self.program = job.engine.program(
             self.training_step, self.feed.steps_per_call, self.feed.resident()
         )

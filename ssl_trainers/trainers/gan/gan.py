@@ -14,6 +14,7 @@ from ssl_trainers import models
 from ssl_trainers.core.config.method import Config
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
+from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.parts import Part, Phase
 from ssl_trainers.core.optimization.schedules import ScheduleName
 from ssl_trainers.datasets.image_set import DataInfo
@@ -58,9 +59,15 @@ class GANConfig(Config):
 GANConfigT = TypeVar("GANConfigT", bound=GANConfig)
 
 
+class PowerOfTwoSides(DataSpec[GANConfig]):
+    def default_side(self, typical: int) -> int:
+        return 1 << round(math.log2(typical))
+
+
 class Adversarial(Trainer[GANConfigT]):
     """The networks and the turns of a GAN. Subclasses write the losses."""
 
+    data_spec_class = PowerOfTwoSides
     trial_settings: ClassVar[Mapping[str, Any]] = {"image_size": 8, "score_images": 0}
 
     def __init__(self, config: GANConfigT, data: DataInfo) -> None:
@@ -72,10 +79,6 @@ class Adversarial(Trainer[GANConfigT]):
             )
         self.game = GAMES[config.loss]
         self.shape = data.height, data.width, data.channels
-
-    @classmethod
-    def default_side(cls, config: GANConfigT, typical: int) -> int:
-        return 1 << round(math.log2(typical))
 
     def build_model(self) -> list[Part]:
         config = self.config

@@ -10,12 +10,14 @@ import numpy as np
 
 from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.own_data import own_data
+from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.datasets.embeddings import read_embeddings
-from ssl_trainers.datasets.image_set import ImageSet, Pixels
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet, Pixels
 from ssl_trainers.datasets.labels.annotations import keypoints_for, masks_for
 from ssl_trainers.datasets.loading.images import default_size, native_shape, open_images
-from ssl_trainers.datasets.sampling.identities import IdentitySet, hard_pools
+from ssl_trainers.datasets.sampling.draws import Sampler, split_by_share
+from ssl_trainers.datasets.sampling.identities import IdentitySet, PKSampler, hard_pools
 from ssl_trainers.trainers.metric.config import MetricConfig
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
@@ -25,7 +27,36 @@ from ssl_trainers.utils.keys import digest
 _LONGEST = 3  # times the short side, by default
 
 
-def open_identities(
+class Identities(DataSpec[MetricConfig]):
+    """A batch holds K images of each of P identities."""
+
+    def open(self, source: PathLike, like: DataInfo | None, **options: Any) -> ImageSet:
+        if like:
+            return super().open(source, like, **options)
+        return _open_identities(self.config, source, self.side_multiple, **options)
+
+    def training_examples(self, images: ImageSet) -> ImageSet:
+        kept, _ = split_by_share(images, self.config.validation_share, self.config.seed)
+        assert isinstance(kept, IdentitySet)
+        return _ready_to_sample(self.config, kept)
+
+    def held_out_examples(self, images: ImageSet) -> ImageSet | None:
+        _, held_out = split_by_share(images, self.config.validation_share, self.config.seed)
+        if self.config.validation_share and not held_out:
+            raise UserError("--validation-share rounds to no image of any identity. Raise it.")
+        return held_out or None
+
+    def evaluation_examples(self, images: ImageSet, trained_on: DataInfo) -> ImageSet:
+        return _with_identities(images)  # Training need not have seen them.
+
+    def sampler(self, images: ImageSet) -> Sampler:
+        assert isinstance(images, IdentitySet)
+        config = self.config
+        p = config.batch_size // config.k
+        return PKSampler(images.labels, p, config.k, config.seed, images.pools)
+
+
+def _open_identities(
     config: MetricConfig, source: PathLike, multiple: int, **options: Any
 ) -> IdentitySet:
     source = own_data(source, config)
@@ -33,7 +64,7 @@ def open_identities(
     size = config.size or _default_size(
         config, native_shape(source, options["image_root"]), multiple
     )
-    images = with_identities(
+    images = _with_identities(
         open_images(source, config.stored_size(size), reading=reading, **options)
     )
     annotations: dict[str, Pixels] = {}
@@ -49,7 +80,7 @@ def open_identities(
     return IdentitySet(**vars(annotated), input_size=size, annotations_digest=digest(checksums))
 
 
-def with_identities(images: ImageSet) -> ImageSet:
+def _with_identities(images: ImageSet) -> ImageSet:
     if len(images.classes) < 2:
         raise UserError(
             f"{images.source} has {'one identity' if images.classes else 'no identities'}, and two "
@@ -58,7 +89,7 @@ def with_identities(images: ImageSet) -> ImageSet:
     return images.labelled()
 
 
-def ready_to_sample(config: MetricConfig, images: IdentitySet) -> IdentitySet:
+def _ready_to_sample(config: MetricConfig, images: IdentitySet) -> IdentitySet:
     if lone := [images.classes[n] for n in np.flatnonzero(np.bincount(images.labels) == 1)]:
         log.warning(
             f"{len(lone):,} identities have one image, which is paired with changed copies of "

@@ -10,9 +10,7 @@ from ssl_trainers import models
 from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
-from ssl_trainers.datasets.image_set import DataInfo, ImageSet
-from ssl_trainers.datasets.sampling.draws import Sampler, split_by_share
-from ssl_trainers.datasets.sampling.identities import IdentitySet, PKSampler
+from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.losses.distances import unit_length
 from ssl_trainers.preprocess import warps
 from ssl_trainers.preprocess.random import Random
@@ -21,14 +19,13 @@ from ssl_trainers.preprocess.resample import grid_means
 from ssl_trainers.preprocess.views import resize
 from ssl_trainers.preprocess.warps import Warp
 from ssl_trainers.trainers.base import Trainer
-from ssl_trainers.trainers.metric import data as metric_data
 from ssl_trainers.trainers.metric.config import MetricConfig
+from ssl_trainers.trainers.metric.data import Identities
 from ssl_trainers.trainers.metric.objective import Objective
 from ssl_trainers.trainers.metric.side_tasks import RECONSTRUCTION_MULTIPLE, Seen, side_tasks
 from ssl_trainers.trainers.shared import last_layer
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
-from ssl_trainers.utils.files import PathLike
 
 EMB, EMB_RAW = "emb", "emb_raw"
 _BRANCHES = 4
@@ -45,6 +42,7 @@ _SCALE, _DEGREES, _SHIFT, _SHEAR = 0.2, 15, 0.1, 0.2  # at --warp 1
 class Metric(Trainer[MetricConfig]):
     """Embed the images of an identity close together, and far from all others."""
 
+    data_spec_class = Identities
     needs_labels = True
     own_layers = (EMB, EMB_RAW)
     trial_settings: ClassVar[Mapping[str, Any]] = {"batch_k": 2, "embedding_dim": 8}
@@ -67,36 +65,6 @@ class Metric(Trainer[MetricConfig]):
         cls, stored: Mapping[str, Any], given: Mapping[str, Any]
     ) -> dict[str, Any]:
         return super().inherited_settings(stored, given) | _FROM_TRAINED_WEIGHTS
-
-    @classmethod
-    def open_data(
-        cls, config: MetricConfig, source: PathLike, like: DataInfo | None, **options: Any
-    ) -> ImageSet:
-        if like:
-            return super().open_data(config, source, like, **options)
-        return metric_data.open_identities(config, source, cls.side_multiple(config), **options)
-
-    @classmethod
-    def select_examples(cls, config: MetricConfig, images: ImageSet) -> ImageSet:
-        kept, _ = split_by_share(images, config.validation_share, config.seed)
-        assert isinstance(kept, IdentitySet)
-        return metric_data.ready_to_sample(config, kept)
-
-    @classmethod
-    def held_out_examples(cls, config: MetricConfig, images: ImageSet) -> ImageSet | None:
-        _, held_out = split_by_share(images, config.validation_share, config.seed)
-        if config.validation_share and not held_out:
-            raise UserError("--validation-share rounds to no image of any identity. Raise it.")
-        return held_out or None
-
-    def measured_examples(self, images: ImageSet) -> ImageSet:
-        return metric_data.with_identities(images)  # which training need not have seen
-
-    def sampler(self, images: ImageSet) -> Sampler:
-        assert isinstance(images, IdentitySet)
-        config = self.config
-        p = config.batch_size // config.k
-        return PKSampler(images.labels, p, config.k, config.seed, images.pools)
 
     def build_model(self) -> list[Part]:
         config = self.config

@@ -15,6 +15,7 @@ from ssl_trainers import models
 from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Outcome
+from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.poses.coco import read_annotations, read_results
@@ -85,20 +86,13 @@ class PoseFixConfig(EpochDecayConfig):
         return Skeleton.parse(self.joints or skeleton_text(self.skeleton))
 
 
-class PoseFix(Trainer[PoseFixConfig]):
-    """Correct the poses of any estimator, from COCO's keypoint annotations."""
+class People(DataSpec[PoseFixConfig]):
+    """An example is the crop of one person, from COCO's keypoint annotations."""
 
-    trial_settings: ClassVar[Mapping[str, Any]] = {"model": "convnet4", "image_size": [24, 16]}
+    kind = "people"
 
-    @classmethod
-    def side_multiple(cls, config: PoseFixConfig) -> int:
-        return architecture(config).stride
-
-    @classmethod
-    def open_data(
-        cls, config: PoseFixConfig, source: PathLike, like: DataInfo | None, **options: Any
-    ) -> ImageSet:
-        skeleton = config.make_skeleton()
+    def open(self, source: PathLike, like: DataInfo | None, **options: Any) -> ImageSet:
+        config, skeleton = self.config, self.config.make_skeleton()
         annotations, estimates = read_annotations(Path(source), len(skeleton)), []
         if config.estimates and like is None:  # they belong to the training set
             estimates = read_results(Path(config.estimates), len(skeleton))
@@ -108,6 +102,17 @@ class PoseFix(Trainer[PoseFixConfig]):
                 )
         cutter = Cutter(annotations, skeleton, config.size or _SMALL_CROP, **options)
         return cutter.annotated_people(estimates)
+
+
+class PoseFix(Trainer[PoseFixConfig]):
+    """Correct the poses of any estimator, from COCO's keypoint annotations."""
+
+    data_spec_class = People
+    trial_settings: ClassVar[Mapping[str, Any]] = {"model": "convnet4", "image_size": [24, 16]}
+
+    @classmethod
+    def side_multiple(cls, config: PoseFixConfig) -> int:
+        return architecture(config).stride
 
     @cached_property
     def skeleton(self) -> Skeleton:

@@ -7,6 +7,7 @@ from typing import Any
 from ssl_trainers.core.config.method import Config
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.method.batch import Batch, Outcome
+from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.core.state.init_sources import names_weights, open_init, stored_form
@@ -46,7 +47,7 @@ class ImportedRun(StoredRun):
             {**weights.settings, "image_size": side, "init": self.name, **settings}
         )
         options = {"image_root": data.image_root, "cache_gb": compute.cache_gb}
-        info = _Backbone.open_data(config, data.data, None, **options).info()
+        info = DataSpec(config).open(data.data, None, **options).info()
         if info.levels and not config.image_levels:
             levels = " ".join(f"{level:.9g}" for level in info.levels)
             log.info(f"To read other sets like {data.data}, give --image-levels {levels}")

@@ -10,6 +10,7 @@ from ssl_trainers.core.config.method import Config, architecture
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import flag
 from ssl_trainers.core.logs.progress import logging_to
+from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.migrations import with_former_defaults
 from ssl_trainers.core.state.run_folder import Record, RunFolder, Sources, package_versions
@@ -39,6 +40,10 @@ class Plan:
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
     steps: int | None = None  # a new length for a run that exists
     hooks: Sequence[Any] = ()  # given as objects, which no run can store
+
+    @property
+    def data_spec(self) -> DataSpec[Any]:
+        return self.trainer_class.data_spec(self.config)
 
 
 @contextmanager
@@ -96,7 +101,7 @@ def agreed_with_run(plan: Plan) -> Plan:
 def make_trainer(plan: Plan, images: ImageSet) -> Trainer[Any]:
     data = images.info()
     config = plan.config.resolved(data)
-    multiple = plan.trainer_class.side_multiple(config)
+    multiple = plan.trainer_class.data_spec(config).side_multiple
     if data.height % multiple or data.width % multiple:
         raise UserError(
             f"{plan.method} with {config.model} needs sides divisible by {multiple}, not "
@@ -139,7 +144,8 @@ def train(
     record = _record(plan, trainer, runtime)
     hooks = build_hooks([*runtime.hooks, *plan.hooks], trainer.config)
     with engine.explaining_failures():
-        job = Job(plan.run, record, images, engine, runtime, precision, monitors, hooks)
+        sampler = trainer.data_spec(trainer.config).sampler(images)
+        job = Job(plan.run, record, images, sampler, engine, runtime, precision, monitors, hooks)
         return trainer.train_model(job)
 
 
@@ -177,9 +183,9 @@ def _check_batch(plan: Plan, towers: int) -> None:
     factors = {
         "towers": towers,
         "passes (--accumulate)": config.passes,
-        f"examples that {plan.method} takes together": plan.trainer_class.batch_multiple(config),
+        f"examples that {plan.method} takes together": plan.data_spec.batch_multiple,
     }
-    multiple = towers * config.passes * plan.trainer_class.batch_multiple(config)
+    multiple = towers * config.passes * plan.data_spec.batch_multiple
     if config.batch_size % multiple:
         reason = " times ".join(f"{count} {what}" for what, count in factors.items() if count > 1)
         raise UserError(f"--batch-size must be a multiple of {multiple}, for {reason}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.checkpoints import Checkpoint, evaluated_weights
 from ssl_trainers.core.state.run_folder import RunFolder
@@ -66,8 +67,12 @@ class StoredRun:
         )
 
     @property
+    def data_spec(self) -> DataSpec[Any]:
+        return self.trainer.data_spec(self.config)
+
+    @property
     def takes_videos(self) -> bool:
-        return self.record.data.frame_rate is not None
+        return self.data_spec.kind == "videos"
 
     @property
     def is_classifier(self) -> bool:
@@ -106,7 +111,7 @@ class StoredRun:
         data = self.record.data
         like = replace(data, height=size[0], width=size[1]) if size else data
         options = {"image_root": image_root, "cache_gb": self.compute.cache_gb}
-        images = self.trainer.open_data(self.config, source, like, **options)
+        images = self.data_spec.open(source, like, **options)
         self.config = self.config.with_reading_of(images.reading)  # later sets are read alike
         return images
 

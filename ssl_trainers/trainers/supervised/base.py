@@ -6,6 +6,7 @@ from ssl_trainers.core.config.method import Config
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.base import ConfigT
 from ssl_trainers.core.method.batch import Batch
+from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.labels.folds import FOLDS, with_groups, without_fold
 from ssl_trainers.datasets.labels.noise import with_label_noise
@@ -31,6 +32,11 @@ class LabelsConfig(Config):
         return with_label_noise(few, self.label_noise, self.seed)
 
 
+class ChosenLabels(DataSpec[LabelsConfig]):
+    def training_examples(self, images: ImageSet) -> ImageSet:
+        return self.config.chosen_from(images)
+
+
 class ClassWeightsConfig(Config):
     class_weights: bool = setting(False, "weigh the loss so that every class counts alike")
 
@@ -41,10 +47,6 @@ class ClassWeightsConfig(Config):
 
 class Classifier(Trainer[ConfigT]):
     needs_labels = True
-
-    @classmethod
-    def select_examples(cls, config: ConfigT, images: ImageSet) -> ImageSet:
-        return config.chosen_from(images) if isinstance(config, LabelsConfig) else images.labelled()
 
     @abstractmethod
     def classify(self, batch: Batch) -> dict[str, Tensor]:

@@ -16,6 +16,7 @@ from ssl_trainers.datasets.sampling.groups import StratifiedGroups
 from ssl_trainers.engines.base import Tensors
 from ssl_trainers.losses.classification import balancing_weights
 from ssl_trainers.losses.noisy_labels import agreement, generalised_cross_entropy
+from ssl_trainers.trainers.supervised.base import ChosenLabels
 from ssl_trainers.trainers.supervised.supervised import Supervised, SupervisedConfig
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.deferred import Tensor, ops
@@ -49,13 +50,8 @@ class BilevelConfig(SupervisedConfig):
         return self.groups
 
 
-class Bilevel(Supervised):
-    """Learn the images' classes although many labels are wrong, and list those that look it."""
-
+class AgreeingGroups(ChosenLabels):
     config: BilevelConfig
-    config_class = BilevelConfig
-    weighs_groups = True
-    trial_settings: ClassVar[Mapping[str, Any]] = {"groups": 4}
 
     def sampler(self, images: ImageSet) -> Sampler:
         k, counts = self.config.groups, np.bincount(images.labels)
@@ -65,6 +61,16 @@ class Bilevel(Supervised):
                 f"images and agree too easily: {first_few(few)}."
             )
         return StratifiedGroups(images.labels, k, self.config.batch_size // k, self.config.seed)
+
+
+class Bilevel(Supervised):
+    """Learn the images' classes although many labels are wrong, and list those that look it."""
+
+    config: BilevelConfig
+    config_class = BilevelConfig
+    data_spec_class = AgreeingGroups
+    weighs_groups = True
+    trial_settings: ClassVar[Mapping[str, Any]] = {"groups": 4}
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
         """q rises from 0, because an untrained network would disbelieve the right labels too."""

@@ -16,7 +16,12 @@ from ssl_trainers.trainers.shared import (
     last_layer,
     standard_head,
 )
-from ssl_trainers.trainers.supervised.base import Classifier, ClassWeightsConfig, LabelsConfig
+from ssl_trainers.trainers.supervised.base import (
+    ChosenLabels,
+    Classifier,
+    ClassWeightsConfig,
+    LabelsConfig,
+)
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
@@ -40,6 +45,8 @@ class SupervisedConfig(EpochDecayConfig, LabelsConfig, ClassWeightsConfig, Augme
 
 class Supervised(Classifier[SupervisedConfig]):
     """Learn the images' own classes."""
+
+    data_spec_class = ChosenLabels
 
     def build_model(self) -> list[Part]:
         config, classes = self.config, len(self.data.classes)

@@ -28,7 +28,7 @@ from ssl_trainers.preprocess.resample import smooth_resize
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
 from ssl_trainers.trainers.base import GENTLY
 from ssl_trainers.trainers.shared import EpochDecayConfig
-from ssl_trainers.trainers.supervised.base import Classifier, LabelsConfig
+from ssl_trainers.trainers.supervised.base import ChosenLabels, Classifier, LabelsConfig
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
@@ -89,16 +89,18 @@ class WSCIConfig(EpochDecayConfig, LabelsConfig):
         return np.eye(len(data.classes), dtype=np.float32)
 
 
+class PretrainedSides(ChosenLabels):
+    def default_side(self, typical: int) -> int:
+        if not self.config.input_scaling:
+            return super().default_side(typical)
+        return _INCEPTION_SIDE if self.config.model == "inception-v3" else _IMPORTED_SIDE
+
+
 class WSCI(Classifier[WSCIConfig]):
     """Classify by class attributes on a trained backbone, and weigh foreign images down."""
 
+    data_spec_class = PretrainedSides
     trial_settings: ClassVar[Mapping[str, Any]] = {"init": None}
-
-    @classmethod
-    def default_side(cls, config: WSCIConfig, typical: int) -> int:
-        if not config.input_scaling:
-            return super().default_side(config, typical)
-        return _INCEPTION_SIDE if config.model == "inception-v3" else _IMPORTED_SIDE
 
     @classmethod
     def inherited_settings(

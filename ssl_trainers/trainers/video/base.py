@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self, TypeVar
 from ssl_trainers import models
 from ssl_trainers.core.config.method import Config, architecture
 from ssl_trainers.core.config.settings import setting
+from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.datasets.video.loading import CLIP_FRAMES, LARGEST_DEFAULT_SIDE, open_videos
@@ -63,6 +64,15 @@ class VideoConfig(Config):
 VideoConfigT = TypeVar("VideoConfigT", bound=VideoConfig)
 
 
+class Videos(DataSpec[VideoConfigT]):
+    kind = "videos"
+
+    def open(self, source: PathLike, like: DataInfo | None, **options: Any) -> VideoSet:
+        size = (like.height, like.width) if like else self.config.size
+        rate = (like or self.config).frame_rate
+        return open_videos(source, size, frames=self.config.frames, frame_rate=rate, **options)
+
+
 class VideoTrainer(Trainer[VideoConfigT]):
     trial_settings: ClassVar[Mapping[str, Any]] = {"frames": 8}
 
@@ -71,17 +81,6 @@ class VideoTrainer(Trainer[VideoConfigT]):
         self.side = round(config.crop * min(data.height, data.width))
         if self.side < _SMALLEST_CROP:
             raise UserError(f"Clips of {self.side} px are too small. Raise --image-size or --crop.")
-
-    @classmethod
-    def open_data(
-        cls, config: VideoConfigT, source: PathLike, like: DataInfo | None, **options: Any
-    ) -> VideoSet:
-        size, rate = (
-            ((like.height, like.width), like.frame_rate)
-            if like
-            else (config.size, config.frame_rate)
-        )
-        return open_videos(source, size, frames=config.frames, frame_rate=rate, **options)
 
     @classmethod
     def inherited_settings(

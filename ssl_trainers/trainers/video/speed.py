@@ -12,12 +12,12 @@ import numpy as np
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
-from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.video.clips import TransformedClips
 from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.losses import correct, cross_entropy
-from ssl_trainers.trainers.video.base import SHOWN_CLIPS, VideoConfig, VideoTrainer
+from ssl_trainers.trainers.video.base import SHOWN_CLIPS, VideoConfig, Videos, VideoTrainer
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
@@ -46,16 +46,20 @@ class VideoSpeedConfig(VideoConfig):
         return tuple(kind for kind in TAGS if getattr(self, kind, True))
 
 
+class TransformedVideos(Videos[VideoSpeedConfig]):
+    def training_examples(self, images: ImageSet) -> VideoSet:
+        assert isinstance(images, VideoSet)
+        config = self.config
+        return images.cut_by(TransformedClips(config.frames, config.speeds, config.kinds))
+
+    def evaluation_examples(self, images: ImageSet, trained_on: DataInfo) -> VideoSet:
+        return self.training_examples(images)
+
+
 class VideoSpeed(VideoTrainer[VideoSpeedConfig]):
     """Tell a clip's speed, and whether it was reversed, shuffled or warped in time."""
 
-    @classmethod
-    def select_examples(cls, config: VideoSpeedConfig, images: ImageSet) -> VideoSet:
-        assert isinstance(images, VideoSet)
-        return images.cut_by(TransformedClips(config.frames, config.speeds, config.kinds))
-
-    def measured_examples(self, images: ImageSet) -> VideoSet:
-        return self.select_examples(self.config, images)
+    data_spec_class = TransformedVideos
 
     def chance_levels(self) -> dict[str, float]:
         kinds, speeds = len(self.config.kinds), self.config.speeds

@@ -5,11 +5,12 @@ import numpy as np
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
+from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.losses import correct
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.trainers.supervised.base import Classifier, ClassWeightsConfig, LabelsConfig
-from ssl_trainers.trainers.video.base import SHOWN_CLIPS, VideoConfig, VideoTrainer
+from ssl_trainers.trainers.video.base import SHOWN_CLIPS, VideoConfig, Videos, VideoTrainer
 from ssl_trainers.utils.deferred import Tensor, ops
 
 _SHOWN_FRAMES = 8
@@ -20,8 +21,15 @@ class VideoSupervisedConfig(VideoConfig, LabelsConfig, ClassWeightsConfig):
     test_mirror: bool = setting(False, "also test the mirror image of each clip")
 
 
+class LabelledVideos(Videos[VideoSupervisedConfig]):
+    def training_examples(self, images: ImageSet) -> ImageSet:
+        return self.config.chosen_from(images)
+
+
 class VideoSupervised(VideoTrainer[VideoSupervisedConfig], Classifier[VideoSupervisedConfig]):
     """Learn the videos' own classes."""
+
+    data_spec_class = LabelledVideos
 
     def build_model(self) -> list[Part]:
         return [self.build_classifier("head", len(self.data.classes))]

@@ -1,0 +1,57 @@
+"""A data spec says what a method needs of its data: the kind, the size, and which examples."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, Generic, Literal
+
+from ssl_trainers.core.config.method import architecture
+from ssl_trainers.core.config.own_data import own_data
+from ssl_trainers.core.method.base import ConfigT
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.datasets.sampling.draws import Sampler, batch_positions
+from ssl_trainers.models.catalog import DINOV2
+from ssl_trainers.utils.files import PathLike
+
+_LEAST_DINOV2_SIDE = 112  # eight patches
+
+
+@dataclass
+class DataSpec(Generic[ConfigT]):
+    """This one serves square images. A trainer names a subclass as its `data_spec_class`."""
+
+    kind: ClassVar[Literal["images", "videos", "people"]] = "images"
+
+    config: ConfigT
+    needs_labels: bool = False
+    side_multiple: int = 1  # divides the sides of the images
+    batch_multiple: int = 1  # divides one tower's batch
+
+    def default_side(self, typical: int) -> int:
+        """Choose the side to train at without --image-size, for images of about this one."""
+        config = self.config
+        least = _LEAST_DINOV2_SIDE if config.model in DINOV2 else architecture(config).least_side
+        return math.ceil(max(typical, least) / self.side_multiple) * self.side_multiple
+
+    def open(self, source: PathLike, like: DataInfo | None, **options: Any) -> ImageSet:
+        """Open a set in the shape of `like`, if any. `options` are `image_root` and `cache_gb`."""
+        source, options["reading"] = own_data(source, self.config), self.config.reading
+        if like:
+            return open_images(source, (like.height, like.width), channels=like.channels, **options)
+        return open_images(source, self.config.size, choose_side=self.default_side, **options)
+
+    def training_examples(self, images: ImageSet) -> ImageSet:
+        return images.labelled() if self.needs_labels else images.each_tile()
+
+    def held_out_examples(self, images: ImageSet) -> ImageSet | None:
+        """Return the part of the training data that is set aside for validation."""
+        return None
+
+    def evaluation_examples(self, images: ImageSet, trained_on: DataInfo) -> ImageSet:
+        """Prepare a validation or test set for the method's evaluators."""
+        return images.labelled_like(trained_on.classes) if self.needs_labels else images.each_tile()
+
+    def sampler(self, images: ImageSet) -> Sampler:
+        """By default, batches are cut from an endless series of shuffled passes."""
+        return partial(batch_positions, len(images), self.config.batch_size, self.config.seed)
