@@ -22,11 +22,11 @@ from measuring import pace
 from PIL import Image
 
 from ssl_trainers import train
-from ssl_trainers.conformance import CHECKS, Conformance
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.training.loop import Loop
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.engines.startup import BACKENDS
+from ssl_trainers.testing.conformance import CHECKS, Conformance
 from ssl_trainers.trainers.joint_embedding.base import JointEmbedding
 from ssl_trainers.trainers.registry import METHODS
 from ssl_trainers.utils.console import quietly

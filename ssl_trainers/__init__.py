@@ -10,6 +10,7 @@ from ssl_trainers.utils.deferred import import_on_demand
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from ssl_trainers.api.check import check as check
     from ssl_trainers.api.compare import compare as compare
     from ssl_trainers.api.demo import demo as demo
     from ssl_trainers.api.embed import embed as embed
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from ssl_trainers.api.train import resume as resume
     from ssl_trainers.api.train import train as train
     from ssl_trainers.api.transfer import transfer as transfer
-    from ssl_trainers.conformance import check as check
     from ssl_trainers.core.config.method import Config as Config
     from ssl_trainers.core.config.settings import setting as setting
     from ssl_trainers.core.method.batch import Batch as Batch
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from ssl_trainers.utils.errors import WorkerLost as WorkerLost
 
 _MODULES = {
-    "check": "conformance",
+    "check": "api.check",
     "compare": "api.compare",
     "convert_range": "datasets.decode.ranges",
     "demo": "api.demo",

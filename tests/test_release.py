@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import ssl_trainers
-from ssl_trainers.api.entrants import Comparison
 from ssl_trainers.api.evaluate import Evaluation
 from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.evaluation.compare.entrants import Comparison
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.transfer.protocol import Protocol
 from ssl_trainers.trainers.registry import find_method

@@ -8,10 +8,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ssl_trainers.api.entrants import Comparison, Entrants, Labels
-from ssl_trainers.api.outputs import absolute, results_folder
+from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.api.report import write_report
-from ssl_trainers.api.rounds import Contest
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Runtime
@@ -20,16 +18,16 @@ from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
+from ssl_trainers.evaluation.compare.entrants import Comparison, Entrants, Labels
+from ssl_trainers.evaluation.compare.rounds import Contest
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.transfer.ledger import note_test_use
 from ssl_trainers.evaluators.probes.classifiers import ENOUGH_HELD_OUT
 from ssl_trainers.evaluators.probes.splits import Split
-from ssl_trainers.trainers.posefix.posefix import PoseFix
 from ssl_trainers.trainers.registry import METHODS, Method, find_method
-from ssl_trainers.trainers.supervised.wsci import WSCI
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
-from ssl_trainers.utils.files import PathLike, write_json
+from ssl_trainers.utils.files import PathLike, absolute, write_json
 from ssl_trainers.utils.keys import content_key
 from ssl_trainers.utils.memo import memoised
 
@@ -112,7 +110,7 @@ def _contenders(
     found = {name: method for name, method in found.items() if name not in _SUPERVISED}
     if not (found or given):
         raise UserError("--methods names nothing to compare; supervised is added by itself.")
-    if unfit := [name for name, method in found.items() if issubclass(method, PoseFix | WSCI)]:
+    if unfit := [name for name, method in found.items() if not method.learns_features]:
         raise UserError(f"{unfit[0]} learns no features to compare. Take it out of --methods.")
     kinds = {method.data_spec_class.kind == "videos" for method in found.values()}
     if len(kinds) > 1:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.api.outputs import absolute, results_file
+from ssl_trainers.api.outputs import results_file
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.method import Config, as_size
 from ssl_trainers.core.config.own_data import Data, as_source, own_data
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import divide, refuse_unknown
+from ssl_trainers.core.method.features import feature_extractor
 from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.datasets.embeddings import FORMAT_VERSION
@@ -22,15 +23,15 @@ from ssl_trainers.datasets.image_set import UNLABELLED
 from ssl_trainers.datasets.loading.images import native_shape, open_images
 from ssl_trainers.datasets.sources.listing import NO_CLASS
 from ssl_trainers.evaluation.augmented import Embedding
-from ssl_trainers.evaluation.extractors import names_extractor, open_extractor
-from ssl_trainers.evaluation.features import feature_extractor
+from ssl_trainers.evaluation.extractors import open_extractor
+from ssl_trainers.evaluators.generation.extractors import names_extractor
 from ssl_trainers.preprocess.views import pre_crop_size
 from ssl_trainers.trainers.metric.config import MetricConfig
 from ssl_trainers.trainers.runs.imported import open_run_or_weights
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
-from ssl_trainers.utils.files import PathLike
+from ssl_trainers.utils.files import PathLike, absolute
 
 
 def embed(
@@ -119,7 +120,9 @@ class _Job:
     def batches(self) -> Iterator[list[np.ndarray]]:
         """The vectors of each view."""
         loaded, is_video = self.source.load(), self.source.takes_videos
-        extract = feature_extractor(loaded, [self.layer], batch_size=self.options.batch_size)
+        extract = feature_extractor(
+            loaded.engine, loaded.networks, [self.layer], batch_size=self.options.batch_size
+        )
         streams = [
             extract.batches(loaded.weights, self.images, None if is_video else view, quiet=n > 0)
             for n, view in enumerate(self.views.values())

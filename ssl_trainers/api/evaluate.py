@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,16 @@ from typing import Any
 import numpy as np
 
 from ssl_trainers.api.outputs import results_folder
-from ssl_trainers.api.score import score
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, setting
 from ssl_trainers.core.logs.board import Board
 from ssl_trainers.core.state.checkpoints import Checkpoint
+from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
-from ssl_trainers.evaluation.measure import class_probabilities, measure, require_ten_crop
 from ssl_trainers.evaluation.model_outputs import (
     INCOMPLETE,
     Callback,
@@ -27,12 +27,9 @@ from ssl_trainers.evaluation.model_outputs import (
     marked_until_done,
     write_outputs,
 )
-from ssl_trainers.evaluators.plots.confusion import plot_confusion
-from ssl_trainers.evaluators.probes.splits import verdicts_on, warn_of_untested
-from ssl_trainers.metrics.classification import classification_scores
-from ssl_trainers.trainers.gan.gan import Adversarial
+from ssl_trainers.evaluators.base import Request, named_evaluators
 from ssl_trainers.trainers.runs.following import checkpoints_of, wait_for_start
-from ssl_trainers.trainers.runs.stored import LoadedRun, StoredRun
+from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike, json_in, write_json, write_png, write_text
@@ -47,6 +44,7 @@ class Evaluation(Settings):
     )
     every_checkpoint: bool = setting(False, "pass over none")
     outputs: bool = setting(False, "keep what the method puts out for each example")
+    evaluators: tuple[str, ...] | None = setting(None, "dotted paths of further Evaluator classes")
     batch_size: int | None = setting(None, "images at once; by default by their size", at_least=1)
     debug: bool = setting(False, "a trial, on as few examples as 'train --debug' takes")
 
@@ -77,15 +75,17 @@ def evaluate(
     if is_series and options.follow:
         wait_for_start(RunFolder(run))
     source = StoredRun(run, Compute.parse(compute), checkpoint, reading)
-    evaluator = _Evaluator(source, data, image_root, options, callbacks, folder, is_series)
+    evaluation = _CheckpointEvaluation(
+        source, data, image_root, options, callbacks, folder, is_series
+    )
     chosen = checkpoints_of(source.folder, options.follow, options.every_checkpoint)
     results: dict[str, Any] = {}
     for one in chosen if is_series else [source.checkpoint]:
-        write_json(folder / "results.json", results := evaluator(one))
-    return results or evaluator(source.checkpoint)
+        write_json(folder / "results.json", results := evaluation(one))
+    return results or evaluation(source.checkpoint)
 
 
-class _Evaluator:
+class _CheckpointEvaluation:
     """In a series, or with outputs, each step has a folder of its own."""
 
     def __init__(
@@ -105,10 +105,11 @@ class _Evaluator:
             import_callable(one, "--callbacks") if isinstance(one, str) else one for one in named
         )
         self._callbacks = {getattr(one, "__name__", type(one).__name__): one for one in found}
+        self._evaluators = source.trainer.evaluators() + named_evaluators(options.evaluators or ())
         self._keeps_outputs = options.outputs or bool(self._callbacks)
         if options.ten_crop:
-            require_ten_crop(source)
-        if self._keeps_outputs and isinstance(source.trainer, Adversarial):
+            source.require_ten_crop()
+        if self._keeps_outputs and source.is_generator:
             raise UserError("A generator has no outputs for given examples. Use 'sample'.")
         opened = source.open_data(as_source(data, vars(source.config)), image_root)
         self._images = source.data_spec.evaluation_examples(opened, source.record.data)
@@ -145,33 +146,19 @@ class _Evaluator:
 
     @cached_property
     def _first(self) -> LoadedRun:
-        return self._source.load()
+        return replace(self._source.load(), batch_size=self._options.batch_size)
 
     def _loaded(self, checkpoint: Checkpoint) -> LoadedRun:
-        return LoadedRun.at(checkpoint, self._first.engine, self._first.networks)
+        return self._first.at(checkpoint)
 
     def _figures(self, checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:
-        source, images, options = self._source, self._images, self._options
-        if isinstance(source.trainer, Adversarial):
-            # By the extractor that the run tracks; `score` offers the others.
-            settings = {"extractor": "light", "count": self._most, **vars(source.compute)}
-            places: dict[str, Any] = {"checkpoint": checkpoint, "image_root": self._image_root}
-            return score(images.source, source.name, folder, **places | settings)
-        loaded = self._loaded(checkpoint)
-        facts = {"test_images": len(images), "checkpoint_step": checkpoint.step}
-        if source.is_classifier:
-            heads = class_probabilities(loaded, images, options.ten_crop, options.batch_size)
-            predictions = list(heads.values())[-1].argmax(axis=1)
-            verdicts = verdicts_on(images, predictions, getattr(source.config, "group_by", None))
-            results = classification_scores(verdicts, images.classes) | facts
-            warn_of_untested([images])
-            write_json(folder / "results.json", results)  # so that a failing plot loses nothing
-            panels = {"accuracy": (images.labels, predictions)}
-            plot_confusion(folder / "confusion", panels, images.classes)
-            return results
-        if not ((results := measure(loaded, images, options.batch_size)) or self._keeps_outputs):
+        source, loaded, results = self._source, self._loaded(checkpoint), dict[str, Any]()
+        request = Request(source.name, folder, self._options.ten_crop, self._most)
+        for evaluator in self._evaluators:
+            results |= evaluator.report(loaded, self._images, request)
+        if not (results or self._keeps_outputs):
             raise UserError(f"{source.record.method} has no measure of its own. Use 'transfer'.")
-        return results | facts
+        return results | {"test_images": len(self._images), "checkpoint_step": checkpoint.step}
 
     def _outputs(
         self, checkpoint: Checkpoint, folder: Path

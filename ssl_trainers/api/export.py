@@ -10,11 +10,10 @@ from ssl_trainers.api.outputs import not_ours, results_file, results_folder
 from ssl_trainers.core.config.method import as_size
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, setting
-from ssl_trainers.evaluation.features import require_backbone
-from ssl_trainers.evaluation.generation import Sampler, require_generator
+from ssl_trainers.core.method.features import require_backbone
+from ssl_trainers.evaluators.generation.sampler import Sampler
 from ssl_trainers.exports import subjects
 from ssl_trainers.exports.formats import Format, require_possible, written
-from ssl_trainers.trainers.gan.gan import Adversarial
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.deferred import ops
@@ -105,7 +104,7 @@ def _subject(source: StoredRun, options: Exporting) -> tuple[str, subjects.Subje
             "posefix needs its crops and heat maps, and cannot be exported. Use 'refine'."
         )
     wants_backbone = options.layer or options.image_size
-    usual = "generator" if isinstance(source.trainer, Adversarial) else "backbone"
+    usual = "generator" if source.is_generator else "backbone"
     usual = "backbone" if wants_backbone else "classifier" if source.is_classifier else usual
     if (network := options.network or usual) == "backbone":
         size = source.input_size(as_size(options.image_size))
@@ -115,5 +114,5 @@ def _subject(source: StoredRun, options: Exporting) -> tuple[str, subjects.Subje
     if network == "classifier":
         source.require_classifier()
         return network, subjects.classifier(source)
-    require_generator(source)
+    source.require_generator()
     return network, subjects.generator(source)

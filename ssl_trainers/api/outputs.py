@@ -86,10 +86,6 @@ def not_ours(path: Path, command: str) -> UserError:
     )
 
 
-def absolute(path: PathLike | None) -> str | None:
-    return None if path is None else os.path.abspath(path)
-
-
 def _places(inputs: Iterable[object]) -> list[Path]:
     """Links are followed, and a path that leads into an archive stands for the archive."""
     places = []

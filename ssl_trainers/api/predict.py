@@ -10,7 +10,7 @@ from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, setting
-from ssl_trainers.evaluation.measure import class_probabilities, require_ten_crop
+from ssl_trainers.evaluators.classification import class_probabilities
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.files import PathLike
 from ssl_trainers.utils.tables import write_csv
@@ -40,11 +40,11 @@ def predict(
     source = StoredRun(run, Compute.parse(compute), checkpoint, reading)
     source.require_classifier()
     if options.ten_crop:
-        require_ten_crop(source)
+        source.require_ten_crop()
     path = results_file(out, "predict", [run, data, checkpoint, image_root])
     images = source.open_data(as_source(data, vars(source.config)), image_root)
     images = images.each_tile() if options.per_tile else images
-    *_, probabilities = class_probabilities(source.load(), images, options.ten_crop).values()
+    probabilities = class_probabilities(source.load(), images, options.ten_crop)
     classes, rounded = source.record.data.classes, probabilities.astype(np.float64).round(6)
     columns = {
         "path": images.paths,

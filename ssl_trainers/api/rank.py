@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.api.outputs import absolute, results_folder
+from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.core.config.settings import Settings, setting
 from ssl_trainers.datasets.embeddings import Embeddings, read_embeddings
 from ssl_trainers.datasets.sources.listing import NO_CLASS
@@ -23,7 +23,7 @@ from ssl_trainers.metrics.ranking import MetricName, Ranking, cluster_agreement,
 from ssl_trainers.report.plots.neighbours import plot_matches
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
-from ssl_trainers.utils.files import PathLike, write_json
+from ssl_trainers.utils.files import PathLike, absolute, write_json
 
 
 class RankSettings(Settings):

@@ -27,9 +27,9 @@ from ssl_trainers.datasets.poses.people import Crops, Cutter, PersonSet
 from ssl_trainers.datasets.poses.skeletons import Skeleton
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
 from ssl_trainers.engines.base import Hardware
+from ssl_trainers.evaluators.poses import SHOWN, skeleton_montage
+from ssl_trainers.evaluators.protocols import RefinesPoses
 from ssl_trainers.metrics.poses import average_precision, survivors
-from ssl_trainers.report.skeletons import SHOWN, skeleton_montage
-from ssl_trainers.trainers.posefix.posefix import PoseFix
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.deferred import Tensor
@@ -71,7 +71,7 @@ def refine(
     """
     options = Refining.parse(settings)
     source = StoredRun(run, options, checkpoint)
-    if not isinstance(trainer := source.trainer, PoseFix):
+    if not isinstance(trainer := source.trainer, RefinesPoses):
         raise UserError(f"{run} is a run of {source.record.method}. Name a run of posefix.")
     inputs = [run, data, poses, checkpoint, image_root]
     results_file(out, "refine", inputs)

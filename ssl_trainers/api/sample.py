@@ -18,7 +18,7 @@ from ssl_trainers.datasets.decode.display import Display
 from ssl_trainers.datasets.decode.levels import restored
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.evaluation.generation import Sampler, interpolate, require_generator
+from ssl_trainers.evaluators.generation.sampler import Sampler, interpolate
 from ssl_trainers.metrics.nearest import nearest_images
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log, with_progress
@@ -56,7 +56,7 @@ def sample(
     """
     own, compute = divide(settings, Sampling, Compute)
     sampling, source = Sampling.parse(own), StoredRun(run, Compute.parse(compute), checkpoint)
-    require_generator(source)
+    source.require_generator()
     stored, size = source.record.sources, (source.record.data.height, source.record.data.width)
     inputs = [run, data, image_root, stored.data]
     folder = results_folder(out, "sample", inputs)

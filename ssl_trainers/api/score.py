@@ -16,14 +16,14 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.images import native_shape, open_images
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.engines.startup import choose_backend, prepare
-from ssl_trainers.evaluation.extractors import INCEPTION_SIDE, open_extractor
-from ssl_trainers.evaluation.generation import Sampler, require_generator
-from ssl_trainers.evaluation.judge import Judge
+from ssl_trainers.evaluation.extractors import open_extractor
+from ssl_trainers.evaluators.generation.extractors import INCEPTION_SIDE
+from ssl_trainers.evaluators.generation.sample_quality import DEFAULT_SAMPLES, samples
+from ssl_trainers.evaluators.generation.scorer import Judge
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike, write_json
 
-DEFAULT_SAMPLES = 10_000
 _MOST_CACHED_GB = 0.5  # each image is read once, so a larger set gains nothing from the cache
 
 
@@ -63,7 +63,7 @@ def score(
     real, fake = (str(own_data(as_source(one, {}), Config())) for one in (real, fake))
     run = StoredRun(fake, compute, checkpoint) if RunFolder(fake).is_run() else None
     if run:
-        require_generator(run)
+        run.require_generator()
         if scoring.image_size:
             raise UserError("A run is scored at the size of its samples. Leave out --image-size.")
         data, compute = run.record.data, run.compute
@@ -96,10 +96,16 @@ def score(
         return random_subset(images, scoring.count or len(images), scoring.seed)
 
     real_images = read(real)
-    fake_images = _samples(run, scoring) if run else read(fake)
-    judge = Judge(extractor, exact.start())
-    of_real = judge.cached_statistics(real_images)
-    of_fake = judge.statistics(fake_images) if run else judge.cached_statistics(fake_images)
+    fake_images = (
+        samples(run.load(), scoring.count or DEFAULT_SAMPLES, scoring.seed) if run else read(fake)
+    )
+    judge, engine = Judge(extractor), exact.start()
+    of_real = judge.cached_statistics(engine, real_images)
+    of_fake = (
+        judge.statistics(engine, fake_images)
+        if run
+        else judge.cached_statistics(engine, fake_images)
+    )
     results = judge.scores(of_real, of_fake) | {
         "image_size": list(real_images.size),
         "real": os.path.abspath(real),
@@ -110,13 +116,6 @@ def score(
         results["checkpoint_step"] = run.checkpoint.step
     write_json(Path(folder, "results.json"), results)
     return results
-
-
-def _samples(run: StoredRun, scoring: Scoring) -> ImageSet:
-    loaded = run.load()
-    sampler = Sampler(loaded.engine, loaded.networks)
-    count = scoring.count or DEFAULT_SAMPLES
-    return sampler.image_set(sampler.with_weights(loaded.weights), count, scoring.seed)
 
 
 def _common_shape(real: PathLike, fake: PathLike, image_root: PathLike | None) -> tuple[Size, int]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.api.outputs import absolute, results_folder
+from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.method import as_size
 from ssl_trainers.core.config.own_data import Data, as_source
@@ -37,7 +37,7 @@ from ssl_trainers.trainers.runs.imported import open_run_or_weights
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.errors import UserError
-from ssl_trainers.utils.files import PathLike, write_json
+from ssl_trainers.utils.files import PathLike, absolute, write_json
 from ssl_trainers.utils.keys import content_key
 
 _MOST_SEARCHED = 100_000  # pretraining images that are opened again, to look for test images

@@ -2,10 +2,11 @@
 
 import sys
 
+from ssl_trainers.api.check import check
 from ssl_trainers.cli.parser import Parser
-from ssl_trainers.conformance import CHECKS, check
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.state.layering import layered
+from ssl_trainers.testing.conformance import CHECKS
 
 
 def run(parser: Parser, arguments: list[str]) -> None:

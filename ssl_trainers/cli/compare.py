@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from ssl_trainers.api.compare import DEFAULT_METHODS, compare
-from ssl_trainers.api.entrants import Comparison
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.evaluation.compare.entrants import Comparison
 from ssl_trainers.evaluation.compare.ranking import remarks
 
 

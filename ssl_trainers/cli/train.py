@@ -6,14 +6,15 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from ssl_trainers.api.train import run_folder_of, train
+from ssl_trainers.api.train import train
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.logs.diagnosis import RANK_TAG, SPREAD_TAG
 from ssl_trainers.core.state.layering import layered
 from ssl_trainers.engines.startup import BACKENDS, choose_backend, prepare
-from ssl_trainers.evaluation.watching import PROBE_SIZE_TAG, PROBE_TAG
+from ssl_trainers.evaluators.features import PROBE_SIZE_TAG, PROBE_TAG
 from ssl_trainers.trainers.registry import METHODS, find_method
+from ssl_trainers.trainers.runs.planning import run_folder_of
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.plug_ins import is_dotted
 from ssl_trainers.utils.yaml_text import literal

@@ -1,129 +1,35 @@
-"""The networks whose features judge samples. None is ever built without its trained weights."""
+"""What --extractor may name."""
 
-import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
-
 from ssl_trainers.core.config.runtime import Compute
-from ssl_trainers.core.method.batch import Batch
-from ssl_trainers.core.method.inference import BatchedFunction
+from ssl_trainers.core.method.features import require_backbone
 from ssl_trainers.core.state.checkpoints import evaluated_weights
-from ssl_trainers.core.state.hub import hub_file
-from ssl_trainers.datasets.decode.pillow import Size
-from ssl_trainers.datasets.decode.reading import PICTURES, Reading
-from ssl_trainers.datasets.sources.arrays import LUMA
-from ssl_trainers.engines.base import Arrays, Engine, Tensors
-from ssl_trainers.evaluation.features import require_backbone
+from ssl_trainers.engines.base import Tensors
+from ssl_trainers.evaluators.generation.extractors import (
+    ON_THE_HUB,
+    Extractor,
+    Network,
+    inception_from_file,
+    named_extractor,
+)
 from ssl_trainers.models.catalog import FEATURES
-from ssl_trainers.models.extractors.inception import CLASSIC_OUTPUTS, inception, inception_layers
-from ssl_trainers.models.extractors.resnet import resnet18, resnet18_layers
-from ssl_trainers.preprocess.resample import smooth_resize
 from ssl_trainers.trainers.runs.stored import StoredRun
-from ssl_trainers.utils.deferred import Tensor, ops
+from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError
-
-INCEPTION_SIDE = 299
-_INCEPTION_CONVOLUTIONS = 94
-_ON_THE_HUB = {  # repository, side, how its variables are read, network
-    "inception": ("timm/inception_v3.tv_in1k", INCEPTION_SIDE, inception_layers, inception),
-    "light": ("timm/resnet18.a1_in1k", 64, resnet18_layers, resnet18),
-}
-_PICKLES = (".pth", ".pt", ".pkl", ".bin", ".ckpt")
-
-Network = Callable[[Tensors, Tensor], Tensors]  # from weights and images to features and logits
-
-
-@dataclass(frozen=True)
-class Extractor:
-    name: str
-    size: Size
-    channels: int
-    weights: Arrays
-    build: Callable[[], Network]  # once an engine runs
-    reading: Reading = PICTURES  # of the images that it was trained on
-
-    def provenance(self) -> dict[str, str]:
-        content = hashlib.sha256()
-        for name in sorted(self.weights):
-            content.update(self.weights[name].tobytes())
-        return {
-            "extractor": self.name,
-            "extractor_checksum": content.hexdigest()[:16],
-            "resize": "bilinear with antialiasing, to {}x{}".format(*self.size),
-        }
-
-    def require_channels(self, channels: int) -> None:
-        if channels != self.channels and {channels, self.channels} != {1, 3}:
-            raise UserError(
-                f"{self.name} takes {self.channels} channels, and these images have {channels}. "
-                "Give --extractor a run of your own on such images."
-            )
-
-    def compile(self, engine: Engine, batch_size: int | None = None) -> BatchedFunction:
-        network = self.build()
-
-        def extract(weights: Tensors, batch: Batch) -> Tensors:
-            images = smooth_resize(batch.images, self.size)
-            if images.shape[-1] < self.channels:
-                images = ops.repeat(images, self.channels, axis=-1)
-            elif images.shape[-1] > self.channels:
-                images = ops.matmul(images, LUMA[:, None])
-            return network(weights, images)
-
-        # These networks halve their input early, so they take larger batches than ours.
-        return BatchedFunction(engine, extract, self.size[0] * self.size[1] // 4, batch_size)
-
-
-def names_extractor(choice: object) -> bool:
-    return choice in _ON_THE_HUB and not Path(str(choice)).exists()
 
 
 def open_extractor(choice: str, compute: Compute) -> Extractor:
     """`choice` is a name, a file of Inception weights, or a run."""
-    if choice in _ON_THE_HUB:
-        repository, side, read, network = _ON_THE_HUB[choice]
-        weights = read(load_file(_download(repository, choice)))
-        return Extractor(repository, (side, side), 3, weights, lambda: partial(_named, network))
+    if choice in ON_THE_HUB:
+        return named_extractor(choice)
     if Path(choice).is_dir():
         return _of_run(StoredRun(choice, compute, None))
     if Path(choice).is_file():
-        return _of_file(Path(choice))
+        return inception_from_file(Path(choice))
     raise UserError(
-        f"--extractor {choice} does not exist. Give {', '.join(_ON_THE_HUB)}, a .safetensors file "
+        f"--extractor {choice} does not exist. Give {', '.join(ON_THE_HUB)}, a .safetensors file "
         "of Inception weights, or a run."
-    )
-
-
-def _download(repository: str, choice: str) -> Path:
-    others = ("" if choice == "light" else "light, ") + "a file of Inception weights, or a run"
-    remedy = f"Check the network, or give score another --extractor: {others} of your own."
-    return hub_file(repository, "model.safetensors", remedy)
-
-
-def _of_file(path: Path) -> Extractor:
-    if path.suffix.lower() in _PICKLES:
-        raise UserError(
-            f"{path} is a pickle, which can run code, so it is not opened. If you trust it, "
-            "convert it with PyTorch: safetensors.torch.save_file(torch.load(FILE), NEW_FILE)"
-        )
-    try:
-        weights = inception_layers(load_file(path))
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
-        weights = {}
-    if sum(values.ndim == 4 for values in weights.values()) != _INCEPTION_CONVOLUTIONS:
-        raise UserError(
-            f"{path} is not a safetensors file of Inception-v3 under torchvision's names. "
-            "Give --extractor such a file, or a run's folder."
-        )
-    kind = "classic Inception" if len(weights["fc/bias"]) == CLASSIC_OUTPUTS else "Inception-v3"
-    size = INCEPTION_SIDE, INCEPTION_SIDE
-    return Extractor(
-        f"{kind} from {path.name}", size, 3, weights, lambda: partial(_named, inception)
     )
 
 
@@ -150,7 +56,3 @@ def _of_run(run: StoredRun) -> Extractor:
     return Extractor(
         name, (data.height, data.width), data.channels, weights, build, run.config.reading
     )
-
-
-def _named(network: Callable[..., tuple[Tensor, Tensor]], *inputs: Tensor) -> Tensors:
-    return dict(zip(("features", "logits"), network(*inputs), strict=True))

@@ -13,10 +13,10 @@ from PIL import Image
 
 from ssl_trainers.core.logs.montage import to_bytes
 from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.datasets.decode.ranges import convert_range
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
 from ssl_trainers.datasets.sources.items import INDEX
-from ssl_trainers.trainers.runs.stored import LoadedRun
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import write_json, write_png
 
@@ -54,7 +54,7 @@ def write_outputs(
     shutil.rmtree(folder, ignore_errors=True)
     (folder / _GATHERED).mkdir(parents=True)
     write_json(folder / "paths.json", images.paths)
-    infer = Inference(run.engine, run.networks, run.networks.trainer.outputs, batch_size)
+    infer = Inference(run.engine, run.networks, run.trainer.outputs, batch_size)
     gathered, files = defaultdict(list), defaultdict[str, list[Path]](list)
     for outputs in infer.batches(run.weights, images):
         for key, values in outputs.items():

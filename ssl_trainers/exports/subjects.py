@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssl_trainers.core.method.batch import Batch
+from ssl_trainers.core.method.features import as_vectors
 from ssl_trainers.datasets.decode.levels import lows_and_spans
 from ssl_trainers.datasets.decode.pillow import Size
-from ssl_trainers.evaluation.features import as_vectors
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.deferred import Tensor, ops
 
@@ -45,9 +45,9 @@ def generator(run: StoredRun) -> Subject:
     lows, spans = _ranges(run)
 
     def images(latents: Tensor) -> Tensor:
-        return trainer.G(latents) * (spans / 2) + (lows + spans / 2)
+        return trainer.generate(latents) * (spans / 2) + (lows + spans / 2)
 
-    shape = _TRIAL_BATCH, trainer.config.latent_size
+    shape = _TRIAL_BATCH, trainer.latent_size
     latents = np.random.default_rng(0).standard_normal(shape, np.float32)
     return Subject(images, ("latents", "images"), latents, _reading(run))
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ssl_trainers.core.logs.diagnosis import RANK_TAG
 from ssl_trainers.core.state.run_folder import Record, RunFolder
-from ssl_trainers.evaluation.watching import BY_LABELS_PREFIX, PROBE_SIZE_TAG, PROBE_TAG
+from ssl_trainers.evaluators.features import BY_LABELS_PREFIX, PROBE_SIZE_TAG, PROBE_TAG
 from ssl_trainers.metrics.intervals import exact_interval
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import json_in

@@ -14,6 +14,8 @@ from ssl_trainers.core.optimization.schedules import with_warmup
 from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.loop import Loop
 from ssl_trainers.engines.base import Arrays
+from ssl_trainers.evaluators.base import Evaluator, OwnMeasure
+from ssl_trainers.evaluators.features import FeatureQuality
 from ssl_trainers.models.catalog import DINOV2
 from ssl_trainers.utils.deferred import Tensor, keras
 from ssl_trainers.utils.plug_ins import import_callable, is_dotted
@@ -28,11 +30,10 @@ class Trainer(BaseTrainer[ConfigT]):
     config_class: ClassVar[type[Config]] = Config
     data_spec_class: ClassVar[type[DataSpec[Any]]] = DataSpec
     needs_labels: ClassVar[bool] = False
+    learns_features: ClassVar[bool] = True  # else `compare` refuses it
     own_layers: ClassVar[tuple[str, ...]] = ()  # what `feature_maps` adds; `embed` takes the first
     gains_by_cpu_bfloat16: ClassVar[bool] = False  # many operations are slower in it
     trial_settings: ClassVar[Mapping[str, Any]] = {}  # what else makes its networks tiny
-
-    backbone: Any = None  # what `transfer` and `embed` take from the run
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -69,6 +70,10 @@ class Trainer(BaseTrainer[ConfigT]):
         names = [*ARCHITECTURE, *(["options"] if is_dotted(model) else [])]
         return {name: stored.get(name) for name in names} | (GENTLY if model in DINOV2 else {})
 
+    def evaluators(self) -> list[Evaluator]:
+        """List the ways in which a run is measured, during training and by `evaluate`."""
+        return [OwnMeasure(), FeatureQuality()]
+
     def measure(self, batch: Batch) -> Mapping[str, Tensor]:
         """The method's own figures for held-out data, each with one value per example."""
         return {}
@@ -80,10 +85,6 @@ class Trainer(BaseTrainer[ConfigT]):
     def outputs(self, batch: Batch) -> Mapping[str, Tensor]:
         """What `evaluate --outputs` keeps of each example. Images run from -1 to 1."""
         return self.measure(batch)
-
-    def feature_maps(self, images: Tensor) -> Mapping[str, Tensor]:
-        """The backbone's outputs, as `transfer` and `embed` take them."""
-        return self.backbone(images)
 
     def train_model(self, job: Job) -> Networks:
         """Train to the end of the job's run, from its newest checkpoint if it has one."""

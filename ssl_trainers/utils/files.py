@@ -96,3 +96,7 @@ def write_png(path: Path, pixels: Any, **options: Any) -> None:
     with atomic_path(path) as scratch:
         picture = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
         picture.save(scratch, "PNG", **options)
+
+
+def absolute(path: PathLike | None) -> str | None:
+    return None if path is None else os.path.abspath(path)

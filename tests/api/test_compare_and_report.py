@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from ssl_trainers import Interrupted, UserError, compare, train, transfer, write_report
-from ssl_trainers.api.entrants import Entrants
 from ssl_trainers.cli.main import main
 from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.evaluation.compare.entrants import Entrants
 from ssl_trainers.evaluation.compare.ranking import Score
 from ssl_trainers.trainers.pretext.rotation import Rotation
 from tests.helpers import stripes

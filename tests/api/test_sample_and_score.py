@@ -11,8 +11,8 @@ from ssl_trainers.cli.main import main
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.state.checkpoints import CheckpointFolder
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.evaluation.generation import Sampler
-from ssl_trainers.evaluation.judge import Judge
+from ssl_trainers.evaluators.generation.sampler import Sampler
+from ssl_trainers.evaluators.generation.scorer import Judge
 from ssl_trainers.trainers.runs.stored import StoredRun
 from tests.helpers import SAMPLE, metrics, numpy, pixels_of, tensor, write_folder
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError, train
-from ssl_trainers.conformance import require_same_update
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
@@ -19,6 +18,7 @@ from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.step import TrainingStep
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.engines.cluster import Cluster, find_cluster
+from ssl_trainers.testing.conformance import require_same_update
 from tests.helpers import assert_same_bits, finish, metrics, saved_beyond, start, state, wait_until
 from tests.toys import Line, LineConfig
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError, embed, resume, train
-from ssl_trainers.conformance import require_same_update
 from ssl_trainers.core.config.runtime import Compute, Runtime
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.engines import base
 from ssl_trainers.engines.tensorflow import TensorFlowEngine
+from ssl_trainers.testing.conformance import require_same_update
 from tests.helpers import finish, metrics, start, state
 
 WITHOUT_TENSORFLOW = "sys.modules['tensorflow'] = None"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import linalg, special
 
-from ssl_trainers.evaluation.generation import interpolate
+from ssl_trainers.evaluators.generation.sampler import interpolate
 from ssl_trainers.metrics import generation as quality
 
 rng = np.random.default_rng(0)

@@ -6,7 +6,7 @@ import pytest
 
 from ssl_trainers import SGD, Outcome, Part, UserError, WeightDecay, train
 from ssl_trainers.cli.main import main
-from ssl_trainers.conformance import CHECKS, Conformance
+from ssl_trainers.testing.conformance import CHECKS, Conformance
 from ssl_trainers.trainers.registry import METHODS
 from ssl_trainers.utils.deferred import keras, ops
 from tests.toys import Line, colours, dense

@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks.figures import write_identities
 from ssl_trainers import Batch, UserError, embed, evaluate, resume, train
-from ssl_trainers.conformance import require_same_update
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.testing.conformance import require_same_update
 from ssl_trainers.trainers.metric.config import MetricConfig
 from ssl_trainers.trainers.metric.metric import Metric
 from tests.helpers import assert_same_bits, metrics, numpy, pixels_of, state, tensor

@@ -40,8 +40,8 @@ class GivenGradients(Bilevel):
     def compute_losses(self, batch):
         return Outcome({"classifier": ops.mean(self.line(4 * batch.images[:, 0, :2, 0]))})
 
-    def probabilities(self, batch):
-        return ops.one_hot(batch.labels, 2)
+    def classify_crops(self, batch):
+        return {"line": ops.one_hot(batch.labels, 2)}
 
 
 def rows_of(path):

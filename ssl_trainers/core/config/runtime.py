@@ -79,6 +79,7 @@ class Runtime(Compute):
         (), "up to three for the montages, counted from 1; by default the first", at_least=1
     )
     hooks: tuple[str, ...] = setting((), "dotted paths of Hook classes")
+    evaluators: tuple[str, ...] = setting((), "dotted paths of further Evaluator classes")
     hook_every: int = setting(1, "steps between calls of their step methods", at_least=1)
     score_images: int = setting(
         512, "GANs: samples in the KID that is tracked during the run; 0 tracks none", at_least=0

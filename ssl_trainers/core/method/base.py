@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from ssl_trainers.core.config.method import Config
 from ssl_trainers.core.method.batch import Batch, Outcome
@@ -17,6 +17,8 @@ ConfigT = TypeVar("ConfigT", bound=Config)
 class BaseTrainer(ABC, Generic[ConfigT]):
     starts_from: ClassVar[str | None] = None  # the method whose run --init must name
     weighs_groups: ClassVar[bool] = False  # see `group_weight`
+
+    backbone: Any = None  # what `transfer` and `embed` take from the run
 
     def __init__(self, config: ConfigT, data: DataInfo) -> None:
         """This runs before any engine starts, so refuse settings that cannot work here."""
@@ -64,3 +66,11 @@ class BaseTrainer(ABC, Generic[ConfigT]):
     def own_warnings(self, means: Mapping[str, float]) -> dict[str, str]:
         """Return warnings by kind, given each scalar's mean over the later half of the steps."""
         return {}
+
+    def test_view(self, images: Tensor) -> Tensor:
+        """Return what the backbone sees of whole examples, outside training."""
+        return images
+
+    def feature_maps(self, images: Tensor) -> Mapping[str, Tensor]:
+        """Return the backbone's outputs, as `transfer` and `embed` take them."""
+        return self.backbone(self.test_view(images))

@@ -1,7 +1,6 @@
 """Batch-norm statistics that are measured for given weights, not carried over from training."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from ssl_trainers.utils.deferred import keras
 
 
 class BatchNormCalibration:
-    """Measure the statistics of `network`, which `forward` calls with `training=True`.
+    """Measure the statistics of the networks that `forward` calls with `training=True`.
 
     Frozen batch norms keep theirs, unless `frozen_too` is set.
     """
@@ -21,13 +20,14 @@ class BatchNormCalibration:
         self,
         engine: Engine,
         networks: Networks,
-        network: Any,
         forward: Callable[[Tensors], object],
         frozen_too: bool = False,
     ) -> None:
         self._engine = engine
         norms = [
             layer
+            for part in networks.parts.values()
+            for network in part.networks
             for _, layer in named_layers(network, "")
             if isinstance(layer, keras.layers.BatchNormalization)
             and (frozen_too or layer.trainable)
@@ -49,7 +49,8 @@ class BatchNormCalibration:
             finally:
                 for norm in frozen:
                     norm.trainable = False
-            return {n: scope.get_current_value(networks.variables[n]) for n in self._momenta}
+            values = {n: scope.get_current_value(networks.variables[n]) for n in self._momenta}
+            return {name: value for name, value in values.items() if value is not weights[name]}
 
         self._moved = engine.inference(moved)
 
@@ -64,4 +65,5 @@ class BatchNormCalibration:
         return weights | {
             name: np.mean([one[name] for one in found], axis=0) / np.float32(1 - momentum)
             for name, momentum in self._momenta.items()
+            if name in found[0]
         }

@@ -12,12 +12,13 @@ import numpy as np
 from ssl_trainers.core.method.base import BaseTrainer
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.checkpoints import KEPT, tower_name
+from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.warm_start import retrained_checkpoint, warm_start
 from ssl_trainers.core.training.cadence import Cadence, Chore
 from ssl_trainers.core.training.feed import Feed
 from ssl_trainers.core.training.hooks import HookCalls
 from ssl_trainers.core.training.job import Job
-from ssl_trainers.core.training.monitors import Criterion, Moment, Monitor
+from ssl_trainers.core.training.monitors import Criterion, Monitor
 from ssl_trainers.core.training.precomputing import precomputed
 from ssl_trainers.core.training.reporter import Reporter
 from ssl_trainers.core.training.signals import StopRequest
@@ -36,6 +37,7 @@ class Loop:
         self.job, self.engine, self.config = job, job.engine, trainer.config
         self.is_chief = job.engine.cluster.is_chief
         self.networks = Networks(trainer, job.precision)
+        self._loaded = LoadedRun(job.engine, self.networks, quiet=True)
         self.training_step = TrainingStep(self.networks, job.images.white)
         self.feed = Feed(job, self.training_step)
         self.program = job.engine.program(
@@ -113,6 +115,7 @@ class Loop:
                     self.config.model,
                     record.sources.data,
                     *self.job.runtime.hooks,
+                    *self.job.runtime.evaluators,
                 )
                 copy_sources(filter(is_dotted, named), run.code)
         if (total := record.total_steps) is None:
@@ -203,9 +206,9 @@ class Loop:
             reporter.settle()
 
     def _observe(self, monitor: Monitor, chore: Chore, is_last: bool) -> None:
-        weights = self._evaluated_weights()  # waits for the device, which is not the monitor's time
+        run = self._snapshot()  # This waits for the device, which is not the monitor's time.
         with chore.timed():
-            seen = monitor.observe(Moment(self.networks, weights, self.step, is_last))
+            seen = monitor.observe(run, is_last)
             self.reporter.add_scalars(seen.scalars)
             self.reporter.show_pictures(self.step, seen.pictures)
         if monitor.criterion:
@@ -221,20 +224,21 @@ class Loop:
     def _show(self) -> None:
         details = self.reporter.details()
         with self.showing.timed():
-            weights = self._evaluated_weights() if self.job.monitors else {}
+            run = self._snapshot() if self.job.monitors else self._loaded
             pictures = {
                 tag: montage
                 for monitor in self.job.monitors
-                for tag, montage in monitor.pictures(self.networks, weights).items()
+                for tag, montage in monitor.pictures(run).items()
             }
             live = self.program.read(0, self.networks.variables)
             self.reporter.show(self.step, details, live)
             self.reporter.show_pictures(self.step, pictures)
 
-    def _evaluated_weights(self) -> Arrays:
+    def _snapshot(self) -> LoadedRun:
         names = self.networks.evaluation_names()
         state = self.program.read(0, names.values())
-        return {name: state[entry] for name, entry in names.items()}
+        weights = {name: state[entry] for name, entry in names.items()}
+        return dataclasses.replace(self._loaded, weights=weights, step=self.step)
 
     def _save(self) -> None:
         self.reporter.catch_up()  # checks every loss so far

@@ -1,12 +1,11 @@
-"""How probes and scores reach the loop. They get a copy of the weights, so they change nothing."""
+"""How the loop calls on evaluators. `evaluators/base.py` builds the public class on this one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ssl_trainers.core.method.batch import Montage
-from ssl_trainers.core.method.networks import Networks
-from ssl_trainers.engines.base import Arrays
+from ssl_trainers.core.state.loaded_run import LoadedRun
 
 
 class Criterion(NamedTuple):
@@ -14,13 +13,6 @@ class Criterion(NamedTuple):
 
     tag: str
     basis: str  # what it was measured with; values on different bases do not compare
-
-
-class Moment(NamedTuple):
-    networks: Networks
-    weights: Arrays
-    step: int
-    is_last: bool
 
 
 @dataclass(frozen=True)
@@ -33,10 +25,10 @@ class Monitor:
     criterion: Criterion | None = None
     time_share: float | None = None  # it misses the turns that would take more of the run's time
 
-    def observe(self, moment: Moment) -> Observation:
-        """Asked for about ten times in a run, and after its first step and its last."""
+    def observe(self, run: LoadedRun, is_last: bool) -> Observation:
+        """The loop calls this about ten times in a run, and after its first step and its last."""
         return Observation()
 
-    def pictures(self, networks: Networks, weights: Arrays) -> Mapping[str, Montage]:
-        """Asked for whenever the step's own montages are written."""
+    def pictures(self, run: LoadedRun) -> Mapping[str, Montage]:
+        """The loop calls this whenever it writes the step's own montages."""
         return {}

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ssl_trainers.core.method.features import feature_extractor
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.labels.folds import groups_of
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.evaluation.features import feature_extractor
 from ssl_trainers.evaluation.transfer.protocol import Attempt, Protocol
 from ssl_trainers.evaluation.transfer.random_start import RandomStarts
 from ssl_trainers.evaluators.probes import classifiers
@@ -24,7 +24,9 @@ class FrozenProbes:
     def __init__(self, source: StoredRun, protocol: Protocol, unlabelled: ImageSet) -> None:
         """`unlabelled` gives the random start its batch-norm statistics."""
         self._protocol, self._run = protocol, source.load()
-        self._extract = feature_extractor(self._run, protocol.layers, protocol.pool)
+        self._extract = feature_extractor(
+            self._run.engine, self._run.networks, protocol.layers, protocol.pool
+        )
         self._fit, settings = classifiers.fitter(protocol.mode, protocol.class_weights)
         self._settings = [protocol.neighbours] if protocol.neighbours else settings
         self._setting_name = "neighbours" if protocol.mode == "knn" else "penalty"

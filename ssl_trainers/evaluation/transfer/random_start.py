@@ -10,12 +10,11 @@ import numpy as np
 
 from ssl_trainers.core.method.batch import to_unit_range
 from ssl_trainers.core.method.batch_norm import BatchNormCalibration
+from ssl_trainers.core.method.features import require_backbone
+from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import batch_positions, example_keys
 from ssl_trainers.engines.base import Arrays, Tensors
-from ssl_trainers.evaluation.features import require_backbone
-from ssl_trainers.trainers.runs.stored import LoadedRun
-from ssl_trainers.trainers.video.base import VideoTrainer
 
 _BATCHES = 4
 _PIXELS_PER_BATCH, _SMALLEST_BATCH = 256 * 32 * 32, 16
@@ -30,11 +29,9 @@ class RandomStarts:
 
         def forward(inputs: Tensors) -> None:
             x = to_unit_range(inputs["pixels"], images.white)
-            backbone(trainer.centred(x) if isinstance(trainer, VideoTrainer) else x, training=True)
+            backbone(trainer.test_view(x), training=True)
 
-        self._calibrated = BatchNormCalibration(
-            run.engine, run.networks, backbone, forward, frozen_too=True
-        )
+        self._calibrated = BatchNormCalibration(run.engine, run.networks, forward, frozen_too=True)
 
     def __call__(self, seed: int) -> Arrays:
         images = self._images

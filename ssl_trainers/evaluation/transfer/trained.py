@@ -15,20 +15,21 @@ from safetensors.numpy import save_file
 from ssl_trainers.core.config.image_settings import IMAGE_SETTINGS
 from ssl_trainers.core.config.method import ARCHITECTURE, architecture
 from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.labels.folds import FOLDS, groups_of, stratified_folds
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
-from ssl_trainers.evaluation.measure import class_probabilities
 from ssl_trainers.evaluation.transfer.protocol import Attempt, Protocol
 from ssl_trainers.evaluation.transfer.random_start import RandomStarts
+from ssl_trainers.evaluators.classification import probabilities_by_head
 from ssl_trainers.evaluators.probes.classifiers import example_weights
 from ssl_trainers.evaluators.probes.splits import Split
 from ssl_trainers.trainers.registry import find_method
 from ssl_trainers.trainers.runs import launch
 from ssl_trainers.trainers.runs.launch import Plan
-from ssl_trainers.trainers.runs.stored import LoadedRun, StoredRun
+from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.trainers.video.base import CLIP_SETTINGS
 from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.errors import TrainingDiverged, UserError
@@ -226,8 +227,8 @@ def _fit(
     plan = launch.agreed_with_run(plan)
     trainer, engine = launch.make_trainer(plan, training), plan.runtime.start()
     networks = launch.train(plan, trainer, training, engine)
-    return class_probabilities(
-        LoadedRun.at(plan.run.checkpoint(), engine, networks), test, ten_crop
+    return probabilities_by_head(
+        LoadedRun(engine, networks).at(plan.run.checkpoint()), test, ten_crop
     )
 
 

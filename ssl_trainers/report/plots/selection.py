@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ssl_trainers.core.logs.diagnosis import RANK_TAG
-from ssl_trainers.evaluation.watching import PROBE_SIZE_TAG, PROBE_TAG
+from ssl_trainers.evaluators.features import PROBE_SIZE_TAG, PROBE_TAG
 from ssl_trainers.report.contents import Contents, Run, estimate
 from ssl_trainers.report.plots import charts
 

@@ -18,6 +18,9 @@ from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.parts import Part, Phase
 from ssl_trainers.core.optimization.schedules import ScheduleName
 from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.evaluators.base import Evaluator
+from ssl_trainers.evaluators.features import FeatureQuality
+from ssl_trainers.evaluators.generation.sample_quality import SampleQuality
 from ssl_trainers.losses.adversarial import GAMES, GameName
 from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.preprocess.augment import random_mirror
@@ -77,7 +80,7 @@ class Adversarial(Trainer[GANConfigT]):
                 f"A generator needs sides that are powers of two, not {data.height} by "
                 f"{data.width}. Give an --image-size such as 32 or 64."
             )
-        self.game = GAMES[config.loss]
+        self.game, self.latent_size = GAMES[config.loss], config.latent_size
         self.shape = data.height, data.width, data.channels
 
     def build_model(self) -> list[Part]:
@@ -101,6 +104,12 @@ class Adversarial(Trainer[GANConfigT]):
         opponents = tuple(part.name for part in parts if part.name != "generator")
         turns = [Phase("discriminator", opponents)] * self.config.discriminator_steps
         return [*turns, Phase("generator", ("generator",), new_batch=False)]
+
+    def evaluators(self) -> list[Evaluator]:
+        return [SampleQuality(), FeatureQuality()]
+
+    def generate(self, latents: Tensor, training: bool = False) -> Tensor:
+        return self.G(latents, training=training)
 
     def D(self, images: Tensor, *, real: bool) -> Tensor:
         """Scores [B, 1]. Call it on the fakes first: the real pass saves the power iteration."""

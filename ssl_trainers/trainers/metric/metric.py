@@ -11,6 +11,8 @@ from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.evaluators.base import Evaluator
+from ssl_trainers.evaluators.features import FeatureQuality
 from ssl_trainers.losses.distances import unit_length
 from ssl_trainers.preprocess import warps
 from ssl_trainers.preprocess.random import Random
@@ -21,13 +23,14 @@ from ssl_trainers.preprocess.warps import Warp
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.metric.config import MetricConfig
 from ssl_trainers.trainers.metric.data import Identities
+from ssl_trainers.trainers.metric.evaluator import EMB, Retrieval
 from ssl_trainers.trainers.metric.objective import Objective
 from ssl_trainers.trainers.metric.side_tasks import RECONSTRUCTION_MULTIPLE, Seen, side_tasks
 from ssl_trainers.trainers.shared import last_layer
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
-EMB, EMB_RAW = "emb", "emb_raw"
+EMB_RAW = "emb_raw"
 _BRANCHES = 4
 # The defaults for a random start would undo what trained weights know, which includes "up".
 _FROM_TRAINED_WEIGHTS = {
@@ -150,6 +153,10 @@ class Metric(Trainer[MetricConfig]):
         maps = self.backbone(images)
         raw, _ = self.embed(maps)
         return {**maps, EMB: self.finished(raw), EMB_RAW: raw}
+
+    def evaluators(self) -> list[Evaluator]:
+        # Its validation ranks, which says more than a probe would.
+        return [Retrieval(self.config), FeatureQuality(uses_any_labels=False)]
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         return {EMB: self.feature_maps(resize(batch.images, self.size))[EMB]}

@@ -22,6 +22,8 @@ from ssl_trainers.datasets.poses.coco import read_annotations, read_results
 from ssl_trainers.datasets.poses.people import Cutter
 from ssl_trainers.datasets.poses.skeletons import Skeleton, is_preset, skeleton_text
 from ssl_trainers.engines.base import Arrays
+from ssl_trainers.evaluators.base import Evaluator
+from ssl_trainers.evaluators.poses import PoseRefinement
 from ssl_trainers.losses.keypoints import Located, keypoint_similarity, locate, pose_losses
 from ssl_trainers.models.catalog import OWN_SCALINGS, InputScaling, ResNetVariant
 from ssl_trainers.preprocess.pose_errors import with_errors
@@ -108,6 +110,7 @@ class PoseFix(Trainer[PoseFixConfig]):
     """Correct the poses of any estimator, from COCO's keypoint annotations."""
 
     data_spec_class = People
+    learns_features = False
     trial_settings: ClassVar[Mapping[str, Any]] = {"model": "convnet4", "image_size": [24, 16]}
 
     @classmethod
@@ -194,6 +197,9 @@ class PoseFix(Trainer[PoseFixConfig]):
             "refined": self.refined(x, flawed),
             "true": known["poses"][:, 0],
         }
+
+    def evaluators(self) -> list[Evaluator]:
+        return [PoseRefinement()]
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         poses, area = self.rehearse(batch), batch.annotations["area"]

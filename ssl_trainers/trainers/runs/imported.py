@@ -11,10 +11,11 @@ from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.core.state.init_sources import names_weights, open_init, stored_form
+from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import Record, Sources
 from ssl_trainers.core.state.warm_start import warm_start
 from ssl_trainers.trainers.base import Trainer
-from ssl_trainers.trainers.runs.stored import LoadedRun, StoredRun
+from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike

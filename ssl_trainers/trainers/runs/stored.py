@@ -2,40 +2,26 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
-from ssl_trainers.core.state.checkpoints import Checkpoint, evaluated_weights
+from ssl_trainers.core.state.checkpoints import Checkpoint
+from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.engines.startup import choose_backend, prepare
+from ssl_trainers.evaluators.protocols import Classifies, ClassifiesCrops, Generates
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.registry import find_method
-from ssl_trainers.trainers.supervised.base import Classifier
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike
-
-
-@dataclass(frozen=True)
-class LoadedRun:
-    engine: Engine
-    networks: Networks
-    weights: Arrays
-    step: int = 0
-
-    @classmethod
-    def at(cls, checkpoint: Checkpoint, engine: Engine, networks: Networks) -> "LoadedRun":
-        return cls(
-            engine, networks, evaluated_weights(checkpoint, networks.variables), checkpoint.step
-        )
 
 
 class StoredRun:
@@ -76,7 +62,11 @@ class StoredRun:
 
     @property
     def is_classifier(self) -> bool:
-        return isinstance(self.trainer, Classifier)
+        return isinstance(self.trainer, Classifies)
+
+    @property
+    def is_generator(self) -> bool:
+        return isinstance(self.trainer, Generates)
 
     @property
     def layers(self) -> list[str]:
@@ -104,6 +94,19 @@ class StoredRun:
                 "'transfer --mode finetune' or 'train supervised' wrote."
             )
 
+    def require_ten_crop(self) -> None:
+        if not isinstance(self.trainer, ClassifiesCrops):
+            raise UserError(
+                f"--ten-crop is for classifiers of images, not for {self.record.method}."
+            )
+
+    def require_generator(self) -> None:
+        if not self.is_generator:
+            raise UserError(
+                f"{self.name} is a run of {self.record.method}, which generates no images. "
+                "Name a run of gan or dfgan, or of your own method with a `generate`."
+            )
+
     def open_data(
         self, source: PathLike, image_root: PathLike | None, size: Size | None = None
     ) -> ImageSet:
@@ -119,7 +122,7 @@ class StoredRun:
         engine = self.compute.start()
         log.info(f"Step {self.step:,} of {self.folder.path}; {engine.description}")
         networks = Networks(self.trainer, self.compute.precision_on(engine, self.record.data))
-        return LoadedRun.at(self.checkpoint, engine, networks)
+        return LoadedRun(engine, networks).at(self.checkpoint)
 
     def _choose_engine(self, compute: Compute, preferred: str | None) -> None:
         backend = choose_backend(compute.backend, preferred)

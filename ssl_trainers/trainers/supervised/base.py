@@ -11,7 +11,10 @@ from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.labels.folds import FOLDS, with_groups, without_fold
 from ssl_trainers.datasets.labels.noise import with_label_noise
 from ssl_trainers.datasets.sampling.draws import few_per_class
-from ssl_trainers.losses.classification import balancing_weights, correct, cross_entropy
+from ssl_trainers.evaluators.base import Evaluator
+from ssl_trainers.evaluators.classification import Classification
+from ssl_trainers.evaluators.features import FeatureQuality
+from ssl_trainers.losses.classification import balancing_weights, cross_entropy
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.deferred import Tensor
 
@@ -49,19 +52,11 @@ class Classifier(Trainer[ConfigT]):
     needs_labels = True
 
     @abstractmethod
-    def classify(self, batch: Batch) -> dict[str, Tensor]:
-        """Class probabilities for a crop of any size, by the layer that each head reads."""
-
     def probabilities(self, batch: Batch) -> Tensor:
-        """For whole examples, by the last head."""
-        *_, last = self.classify(self.cropped_for_test(batch)).values()
-        return last
+        """Return [B, classes] for whole examples."""
 
-    def cropped_for_test(self, batch: Batch) -> Batch:
-        return batch
-
-    def measure(self, batch: Batch) -> dict[str, Tensor]:
-        return {"accuracy": correct(self.probabilities(batch), batch.labels)}
+    def evaluators(self) -> list[Evaluator]:
+        return [Classification(), FeatureQuality()]
 
     def outputs(self, batch: Batch) -> dict[str, Tensor]:
         return {"labels/probabilities": self.probabilities(batch)}

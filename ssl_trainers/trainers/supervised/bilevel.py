@@ -14,6 +14,10 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import Sampler
 from ssl_trainers.datasets.sampling.groups import StratifiedGroups
 from ssl_trainers.engines.base import Tensors
+from ssl_trainers.evaluators.base import Evaluator
+from ssl_trainers.evaluators.classification import Classification
+from ssl_trainers.evaluators.features import FeatureQuality
+from ssl_trainers.evaluators.wrong_labels import Memorisation, Suspects
 from ssl_trainers.losses.classification import balancing_weights
 from ssl_trainers.losses.noisy_labels import agreement, generalised_cross_entropy
 from ssl_trainers.trainers.supervised.base import ChosenLabels
@@ -80,6 +84,9 @@ class Bilevel(Supervised):
         if self.config.class_weights:
             losses *= ops.take(balancing_weights(self.data.class_counts), batch.labels)
         return ops.mean(losses)
+
+    def evaluators(self) -> list[Evaluator]:
+        return [Classification(), Memorisation(), FeatureQuality(), Suspects()]
 
     def group_weight(self, held_out: Tensors, own: Tensors) -> Tensor:
         return agreement(held_out, own, self.config.damping)

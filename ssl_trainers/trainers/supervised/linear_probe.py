@@ -58,9 +58,10 @@ class LinearProbe(Classifier[LinearProbeConfig]):
             {"probes": sum(losses.values())}, losses | accuracies, {"imgs/train": Montage(x)}
         )
 
-    def cropped_for_test(self, batch: Batch) -> Batch:
-        return replace(batch, images=central_crop(batch.images, self.size))
+    def probabilities(self, batch: Batch) -> Tensor:
+        centre = replace(batch, images=central_crop(batch.images, self.size))
+        return list(self.classify_crops(centre).values())[-1]
 
-    def classify(self, batch: Batch) -> dict[str, Tensor]:
+    def classify_crops(self, batch: Batch) -> dict[str, Tensor]:
         maps = self.backbone(batch.images)
         return {layer: ops.softmax(head(maps[layer])) for layer, head in self.heads.items()}

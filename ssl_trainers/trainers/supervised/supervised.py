@@ -7,6 +7,8 @@ from ssl_trainers import models
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
+from ssl_trainers.evaluators.base import Evaluator
+from ssl_trainers.evaluators.wrong_labels import Memorisation
 from ssl_trainers.losses import correct
 from ssl_trainers.preprocess.augment import padded_crop, random_mirror
 from ssl_trainers.preprocess.views import central_crop, fixed_views, resize
@@ -92,11 +94,15 @@ class Supervised(Classifier[SupervisedConfig]):
         x = self.config.reorient(padded_crop(batch.images, batch.random, self.size), batch.random)
         return random_mirror(x, batch.random) if self.config.mirror else x
 
-    def cropped_for_test(self, batch: Batch) -> Batch:
-        (centre,) = fixed_views(batch.images.shape[1:3], self.config.test_crop)
-        return replace(batch, images=centre.cut(batch.images))
+    def evaluators(self) -> list[Evaluator]:
+        return super().evaluators() + ([Memorisation()] if self.config.label_noise else [])
 
-    def classify(self, batch: Batch) -> dict[str, Tensor]:
+    def probabilities(self, batch: Batch) -> Tensor:
+        (centre,) = fixed_views(batch.images.shape[1:3], self.config.test_crop)
+        (only,) = self.classify_crops(replace(batch, images=centre.cut(batch.images))).values()
+        return only
+
+    def classify_crops(self, batch: Batch) -> dict[str, Tensor]:
         layer, whole = last_layer(self.config), (self.data.height, self.data.width)
         x = central_crop(resize(batch.images, whole), self.size)  # all, but for --padded-crop
         return {layer: ops.softmax(self.head(self.backbone(x)[layer]))}

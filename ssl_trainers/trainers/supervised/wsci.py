@@ -17,9 +17,14 @@ from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.core.method.variables import named_layers
 from ssl_trainers.core.optimization.optimizers import Adam, Optimizer
-from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.core.state.loaded_run import LoadedRun
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.labels.attributes import read_attributes
 from ssl_trainers.engines.base import Arrays
+from ssl_trainers.evaluators.base import Evaluator
+from ssl_trainers.evaluators.classification import Classification
+from ssl_trainers.evaluators.features import FeatureQuality
+from ssl_trainers.evaluators.wrong_labels import Suspects
 from ssl_trainers.losses import correct
 from ssl_trainers.losses.distances import unit_length
 from ssl_trainers.losses.noisy_labels import inlier_weights, log_likelihood
@@ -100,6 +105,7 @@ class WSCI(Classifier[WSCIConfig]):
     """Classify by class attributes on a trained backbone, and weigh foreign images down."""
 
     data_spec_class = PretrainedSides
+    learns_features = False
     trial_settings: ClassVar[Mapping[str, Any]] = {"init": None}
 
     @classmethod
@@ -182,5 +188,21 @@ class WSCI(Classifier[WSCIConfig]):
     def outputs(self, batch: Batch) -> dict[str, Tensor]:
         return {f"labels/{name}": values for name, values in self.examine(batch).items()}
 
-    def classify(self, batch: Batch) -> dict[str, Tensor]:
-        return {FEATURES: self.examine(batch)["probabilities"]}
+    def probabilities(self, batch: Batch) -> Tensor:
+        return self.examine(batch)["probabilities"]
+
+    def evaluators(self) -> list[Evaluator]:
+        features = [FeatureQuality()] if self.config.fine_tune else []
+        return [Classification(), *features, Outliers()]
+
+
+class Outliers(Suspects):
+    """Doubts the examples that the autoencoder reconstructs worst."""
+
+    file_stem = "outliers"
+
+    def examine(self, run: LoadedRun, images: ImageSet) -> tuple[np.ndarray, np.ndarray, Arrays]:
+        found = run.apply(run.trainer.examine, images)
+        ell = found["log_likelihood"]
+        weights = ops.convert_to_numpy(inlier_weights(ell, ell.max()))
+        return found["probabilities"], ell, {"weight": weights, "log_likelihood": ell}

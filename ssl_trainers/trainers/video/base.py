@@ -116,9 +116,6 @@ class VideoTrainer(Trainer[VideoConfigT]):
         clips = random_clip_crop(clips, per_clip, self.side, config.min_scale, mirrored)
         return jitter_frames(clips, per_clip) if config.colour_jitter else clips
 
-    def centred(self, clips: Tensor, mirrored: bool = False) -> Tensor:
+    def test_view(self, images: Tensor, mirrored: bool = False) -> Tensor:
         """At the mean of the scales that training sees."""
-        return centre_clip_crop(clips, self.side, (1 + self.config.min_scale) / 2, mirrored)
-
-    def feature_maps(self, images: Tensor) -> Mapping[str, Tensor]:
-        return self.backbone(self.centred(images))
+        return centre_clip_crop(images, self.side, (1 + self.config.min_scale) / 2, mirrored)

@@ -94,7 +94,7 @@ class VideoSpeed(VideoTrainer[VideoSpeedConfig]):
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         count = batch.images.shape[0]
-        clips = self.centred(ops.reshape(batch.images, (-1, *batch.images.shape[2:])))
+        clips = self.test_view(ops.reshape(batch.images, (-1, *batch.images.shape[2:])))
         transformation, speed = self.tasks(self.logits(clips)[0], kappa=batch.labels)
         hits = ops.reshape(correct(*transformation), (count, -1))
         figures = {"accuracy": ops.mean(hits, axis=1)}

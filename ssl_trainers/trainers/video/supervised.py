@@ -6,9 +6,7 @@ from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.engines.base import Arrays
 from ssl_trainers.losses import correct
-from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.trainers.supervised.base import Classifier, ClassWeightsConfig, LabelsConfig
 from ssl_trainers.trainers.video.base import SHOWN_CLIPS, VideoConfig, Videos, VideoTrainer
 from ssl_trainers.utils.deferred import Tensor, ops
@@ -51,15 +49,6 @@ class VideoSupervised(VideoTrainer[VideoSupervisedConfig], Classifier[VideoSuper
             {"vids_train": clips, "labels_train": batch.labels},
         )
 
-    def measure(self, batch: Batch) -> dict[str, Tensor]:
-        truth = ops.one_hot(batch.labels, len(self.data.classes))
-        return {"probabilities": self.probabilities(batch), "truth": truth}
-
-    def overall_figures(self, measured: Arrays) -> dict[str, float]:
-        """A video is judged once, by the mean of its clips' probabilities."""
-        hits = measured["probabilities"].argmax(axis=1) == measured["truth"].argmax(axis=1)
-        return {"accuracy": float(hits.mean())}
-
-    def classify(self, batch: Batch) -> dict[str, Tensor]:
-        views = [self.centred(batch.images, bool(n)) for n in range(1 + self.config.test_mirror)]
-        return {FEATURES: sum(ops.softmax(self.logits(view)[0]) for view in views) / len(views)}
+    def probabilities(self, batch: Batch) -> Tensor:
+        views = [self.test_view(batch.images, bool(n)) for n in range(1 + self.config.test_mirror)]
+        return sum(ops.softmax(self.logits(view)[0]) for view in views) / len(views)

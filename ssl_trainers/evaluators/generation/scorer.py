@@ -1,17 +1,16 @@
 """One extractor, applied alike to real and generated images."""
 
 from dataclasses import asdict
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ssl_trainers.core.method.inference import BatchedFunction
 from ssl_trainers.datasets.cache.entries import cached_entry
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
-from ssl_trainers.evaluation.extractors import Extractor
+from ssl_trainers.evaluators.generation.extractors import Extractor
 from ssl_trainers.metrics import generation as quality
 from ssl_trainers.metrics.generation import Statistics
 from ssl_trainers.utils.console import log
@@ -23,31 +22,27 @@ _FEWEST_FOR_FID = 2048
 
 
 class Judge:
-    def __init__(self, extractor: Extractor, engine: Engine) -> None:
-        self._extractor, self._engine = extractor, engine
+    def __init__(self, extractor: Extractor) -> None:
+        self._extractor, self._compiled = extractor, cache(extractor.compile)
         self.provenance = extractor.provenance()
 
-    @cached_property
-    def _extract(self) -> BatchedFunction:
-        return self._extractor.compile(self._engine)
-
-    def features(self, images: ImageSet) -> np.ndarray:
+    def features(self, engine: Engine, images: ImageSet) -> np.ndarray:
         """Of a few images, all at once."""
-        return self._extract(self._extractor.weights, images, quiet=True)["features"]
+        return self._compiled(engine)(self._extractor.weights, images, quiet=True)["features"]
 
-    def statistics(self, images: ImageSet) -> Statistics:
+    def statistics(self, engine: Engine, images: ImageSet) -> Statistics:
         log.info(f"Features of {len(images):,} images: {images.source}")
         return quality.summarise(
-            self._extract.batches(self._extractor.weights, images), len(images)
+            self._compiled(engine).batches(self._extractor.weights, images), len(images)
         )
 
-    def cached_statistics(self, images: ImageSet) -> Statistics:
+    def cached_statistics(self, engine: Engine, images: ImageSet) -> Statistics:
         """Found again by the images' content and size, the extractor's weights and the resize."""
         data = {k: v for k, v in asdict(images.info()).items() if not k.startswith("class")}
         notes = {"version": _VERSION, **self.provenance, **data}
 
         def build(entry: Path) -> None:
-            np.savez(entry / "statistics.npz", **self.statistics(images)._asdict())
+            np.savez(entry / "statistics.npz", **self.statistics(engine, images)._asdict())
             write_json(entry / "notes.json", notes | {"source": images.source})
 
         entry = cached_entry(["statistics", content_key(**notes)], "", build)

@@ -1,20 +1,17 @@
-"""Poses drawn over their crops."""
+"""The evaluator of pose refiners, which draws poses over their crops."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from ssl_trainers.core.logs.montage import to_bytes
 from ssl_trainers.core.method.batch import Montage
-from ssl_trainers.core.method.inference import Inference
-from ssl_trainers.core.method.networks import Networks
-from ssl_trainers.core.training.monitors import Monitor
-from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.datasets.poses.skeletons import Skeleton
 from ssl_trainers.datasets.sampling.draws import random_subset
-from ssl_trainers.engines.base import Arrays, Engine
-from ssl_trainers.trainers.posefix.posefix import PoseFix
+from ssl_trainers.evaluators.base import OwnMeasure
 
 SHOWN = 8
 _LEAST_HEIGHT = 192
@@ -33,22 +30,15 @@ def skeleton_montage(
     return Montage(np.array(cells) / 127.5 - 1, len(poses), len(crops))
 
 
-class SkeletonMonitor(Monitor):
-    """The same few people throughout, with the same made-up errors."""
+class PoseRefinement(OwnMeasure):
+    """Also shows the same few people throughout, with the same made-up errors."""
 
-    def __init__(self, engine: Engine, trainer: PoseFix, people: ImageSet) -> None:
-        self._engine, self._trainer, self._people = engine, trainer, random_subset(people, SHOWN)
-        self._rehearse: Inference | None = None
-
-    def pictures(self, networks: Networks, weights: Arrays) -> Mapping[str, Montage]:
-        self._rehearse = self._rehearse or Inference(
-            self._engine, networks, self._trainer.rehearse, SHOWN
-        )
-        seen = self._rehearse(weights, self._people, quiet=True)
+    def pictures(self, run: LoadedRun) -> Mapping[str, Montage]:
+        people = random_subset(self.training.validation or self.training.images, SHOWN)
+        seen = replace(run, batch_size=SHOWN).apply(run.trainer.rehearse, people)
         poses = {name: np.nan_to_num(seen[name]) for name in ("input", "refined", "true")}
-        return {
-            "imgs/poses": skeleton_montage(to_bytes(seen["images"]), poses, self._trainer.skeleton)
-        }
+        montage = skeleton_montage(to_bytes(seen["images"]), poses, run.trainer.skeleton)
+        return {"imgs/poses": montage}
 
 
 def _drawn(crop: np.ndarray, pose: np.ndarray, title: str, skeleton: Skeleton) -> np.ndarray:

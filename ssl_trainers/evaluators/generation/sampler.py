@@ -1,6 +1,7 @@
 """Images from a trained generator. Sample i of a seed is the same however many are drawn."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,7 @@ from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
 from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
-from ssl_trainers.trainers.gan.gan import Adversarial
-from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.deferred import ops
-from ssl_trainers.utils.errors import UserError
 
 Generate = Callable[[np.ndarray], np.ndarray]  # from latents [N, Z] to uint8 [N, H, W, C]
 
@@ -21,30 +19,21 @@ _PIXELS_PER_BATCH, _SMALLEST_BATCH = 128 * 32 * 32, 16
 _CALIBRATION_BATCHES = 4
 
 
-def require_generator(run: StoredRun) -> None:
-    if not isinstance(run.trainer, Adversarial):
-        raise UserError(
-            f"{run.folder.path} is a run of {run.record.method}, which generates no images. "
-            "Name a run of gan or dfgan."
-        )
-
-
 class Sampler:
     """Compiled once, for any weights of these networks."""
 
     def __init__(self, engine: Engine, networks: Networks) -> None:
-        trainer = networks.trainer
-        assert isinstance(trainer, Adversarial)
-        self._engine = engine
-        self._latent_size, self._shape = trainer.config.latent_size, trainer.shape
+        trainer: Any = networks.trainer  # It `Generates`.
+        self._engine, self._latent_size, data = engine, trainer.latent_size, trainer.data
+        self._shape = data.height, data.width, data.channels
         self._batch = max(_SMALLEST_BATCH, _PIXELS_PER_BATCH // (self._shape[0] * self._shape[1]))
         self._calibration = BatchNormCalibration(
-            engine, networks, trainer.G, lambda inputs: trainer.G(inputs["latents"], training=True)
+            engine, networks, lambda inputs: trainer.generate(inputs["latents"], training=True)
         )
 
         def generate(weights: Tensors, inputs: Tensors) -> Tensors:
             with networks.bound_to(weights):
-                return {"images": ops.cast(trainer.G(inputs["latents"]), "float32")}
+                return {"images": ops.cast(trainer.generate(inputs["latents"]), "float32")}
 
         self._generate = engine.inference(generate)
 

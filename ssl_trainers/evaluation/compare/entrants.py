@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ssl_trainers.api.train import train
 from ssl_trainers.core.config.method import Preset, architecture
 from ssl_trainers.core.config.runtime import Compute, Runtime
 from ssl_trainers.core.config.settings import flag, setting
@@ -22,7 +21,9 @@ from ssl_trainers.evaluation.transfer.study import probes_of
 from ssl_trainers.evaluators.probes.splits import LabelledSets, Split, Trials
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.imported import open_run_or_weights
+from ssl_trainers.trainers.runs.planning import plan_training
 from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.trainers.runs.training import carry_out
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.keys import content_key
@@ -252,8 +253,12 @@ class Entrants:
 
     def _train(self, method: str | Method, data: str, run: Path, settings: dict[str, Any]) -> None:
         if not RunFolder(run).results():
-            root = self.sources.image_root
-            train(method, data, run, image_root=root, **self.runtime.as_dict() | settings)
+            places: dict[str, Any] = {
+                "data": data,
+                "out": run,
+                "image_root": self.sources.image_root,
+            }
+            carry_out(plan_training(method=method, **places | self.runtime.as_dict() | settings))
 
 
 def _command(name: str, subject: str, values: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from ssl_trainers import models
 from ssl_trainers.core.method.batch import Batch
 from ssl_trainers.core.method.inference import Inference
 from ssl_trainers.core.method.networks import Networks
-from ssl_trainers.trainers.runs.stored import LoadedRun
+from ssl_trainers.engines.base import Engine
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
@@ -31,13 +31,17 @@ def as_vectors(values: Tensor, pool: bool = True) -> Tensor:
 
 
 def feature_extractor(
-    run: LoadedRun, layers: Sequence[str], pool: bool = True, batch_size: int | None = None
+    engine: Engine,
+    networks: Networks,
+    layers: Sequence[str],
+    pool: bool = True,
+    batch_size: int | None = None,
 ) -> Inference:
     """Yields [N, D] for each of `layers`."""
-    require_backbone(run.networks)
+    require_backbone(networks)
 
     def vectors(batch: Batch) -> dict[str, Tensor]:
-        maps = run.networks.trainer.feature_maps(batch.images)
+        maps = networks.trainer.feature_maps(batch.images)
         return {layer: as_vectors(maps[layer], pool) for layer in layers}
 
-    return Inference(run.engine, run.networks, vectors, batch_size)
+    return Inference(engine, networks, vectors, batch_size)

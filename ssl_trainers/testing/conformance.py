@@ -5,9 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,19 +16,19 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from ssl_trainers.api.train import resume, train
 from ssl_trainers.core.config.runtime import Compute, Runtime
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.method.parts import Part, WeightDecay, in_scopes
 from ssl_trainers.core.state.checkpoints import tower_name
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.datasets import made_up
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.engines.startup import choose_backend, prepare
+from ssl_trainers.testing import made_up
 from ssl_trainers.trainers.registry import Method, find_method
+from ssl_trainers.trainers.runs.planning import plan_resuming, plan_training
 from ssl_trainers.trainers.runs.stored import StoredRun
-from ssl_trainers.utils.console import log, quietly
-from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.trainers.runs.training import carry_out
+from ssl_trainers.utils.console import quietly
+from ssl_trainers.utils.errors import first_few
 
 CHECKS = ("trains", "resumes", "towers", "engines", "parts", "montages", "channels")
 STEPS = 3
@@ -39,31 +38,6 @@ _TOLERANCE = 0.02  # of the size of the update
 
 class _Inapplicable(Exception):
     """The message says why."""
-
-
-def check(
-    method: str | Method, *, checks: Sequence[str] = CHECKS, **settings: Any
-) -> dict[str, str]:
-    """Run the conformance suite on `method`, with any `settings` of `train`.
-
-    Returns `passed` or `skipped: why` for each check. Raises AssertionError with all that failed.
-    """
-    if unknown := [name for name in checks if name not in CHECKS]:
-        raise UserError(f"--checks {unknown[0]} is unknown. Choose from {', '.join(CHECKS)}.")
-    prepare(choose_backend(settings.get("backend")))  # a user's method may import Keras
-    verdicts, failures = {}, []
-    with tempfile.TemporaryDirectory(prefix="ssl-trainers-") as folder:
-        suite = Conformance(method, Path(folder), **settings)
-        for name in checks:
-            try:
-                verdicts[name] = suite.check(name)
-            except AssertionError as error:
-                verdicts[name] = "failed"
-                failures.append(f"{name}: {error}")
-            log.info(f"{name}: {verdicts[name]}")
-    if failures:
-        raise AssertionError("\n".join(failures))
-    return verdicts
 
 
 class Conformance:
@@ -111,7 +85,7 @@ class Conformance:
             source = self.folder / self._starts_from
             runtime = {k: v for k, v in self._runtime.items() if k in Runtime.fields()}
             common = {key: self.settings[key] for key in ("width", "batch_size", "towers")}
-            train(
+            _train(
                 self._starts_from,
                 self.data,
                 source,
@@ -137,7 +111,7 @@ class Conformance:
         idle = _roots(networks.trained) - _roots(set(changed) & set(undecayed))
         if idle and undecayed != networks.trained:  # only a run without decay can tell
             run = RunFolder(self.folder / "no-decay")
-            train(_without_decay(self._class), self.data, run.path, **self.settings)
+            _train(_without_decay(self._class), self.data, run.path, **self.settings)
             idle -= _roots(
                 set(_changed(_state(run, 0), _state(run, STEPS))) & set(networks.trained)
             )
@@ -219,14 +193,14 @@ class Conformance:
                 raise AssertionError(f"With {count} channels: {error}") from error
 
     def _train(self, name: str, **changes: Any) -> RunFolder:
-        train(self.method, self.data, self.folder / name, **self.settings | changes)
+        _train(self.method, self.data, self.folder / name, **self.settings | changes)
         return RunFolder(self.folder / name)
 
     def _require_identical_resume(self, whole: RunFolder) -> None:
         stopped = RunFolder(shutil.copytree(whole.path, f"{whole.path}-resumed"))
         for step in range(2, STEPS + 1):
             stopped.checkpoints.file(step).unlink()
-        resume(stopped.path, summary_every=1, log_every=1, monitor_images=4)
+        carry_out(plan_resuming(stopped.path, summary_every=1, log_every=1, monitor_images=4))
         differing = _changed(_state(whole, STEPS), _state(stopped, STEPS))
         _require_none(differing, "A resumed run ended with other bits")
 
@@ -266,6 +240,10 @@ def _without_decay(method: Method) -> Method:
 def _roots(names: Iterable[str]) -> set[str]:
     """The networks that hold these variables."""
     return {name.partition("/")[0] for name in names}
+
+
+def _train(method: str | Method, data: Path, out: Path, **settings: Any) -> None:
+    carry_out(plan_training(method=method, data=data, out=out, **settings))
 
 
 def _state(run: RunFolder, step: int) -> Arrays:

@@ -1,0 +1,83 @@
+"""The base class of evaluators, and the evaluator of a method's own `measure`."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.state.loaded_run import LoadedRun
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.core.training.monitors import Monitor, Observation
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.sampling.draws import random_subset
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.plug_ins import import_callable
+
+_MONITORED = {"images": 256, "people": 128, "videos": 32}
+
+
+class Training(NamedTuple):
+    """What an evaluator is told of the run that is about to be trained."""
+
+    folder: RunFolder
+    runtime: Runtime
+    images: ImageSet
+    val_data: ImageSet | None  # as it was opened
+    validation: ImageSet | None  # the same, as the method's data spec prepares it
+    open_labelled_data: Callable[[], ImageSet] | None
+
+
+class Request(NamedTuple):
+    """What an evaluator is told by the `evaluate` command."""
+
+    run: str
+    out: Path
+    ten_crop: bool = False
+    most_examples: int | None = None
+
+
+class Evaluator(Monitor):
+    """A way to measure a run. Most subclasses write `evaluate` alone.
+
+    Its figures are then logged on a few validation images during training, stored for all of them
+    at the end, and reported by the `evaluate` command.
+    """
+
+    time_share: float | None = 0.02
+
+    def evaluate(self, run: LoadedRun, images: ImageSet) -> dict[str, float]:
+        """Return named figures for held-out `images`."""
+        return {}
+
+    def prepare(self, training: Training) -> None:
+        """Choose what to monitor. No engine runs yet, so bad data is refused quickly."""
+        self.training, images = training, training.validation
+        self._monitored = images and random_subset(images.each_tile(), _MONITORED[images.noun])
+
+    def observe(self, run: LoadedRun, is_last: bool) -> Observation:
+        figures = self.evaluate(run, self._monitored) if self._monitored else {}
+        return Observation({f"validation/{name}": float(v) for name, v in figures.items()})
+
+    def finish(self, run: LoadedRun) -> dict[str, Any]:
+        """Write any files for the finished run, and return entries for its results.json."""
+        return {}
+
+    def report(self, run: LoadedRun, images: ImageSet, request: Request) -> dict[str, Any]:
+        """Answer the `evaluate` command, which leaves time for intervals and plots."""
+        return {name: float(value) for name, value in self.evaluate(run, images).items()}
+
+
+class OwnMeasure(Evaluator):
+    """Averages what the trainer's `measure` gives for each example."""
+
+    def evaluate(self, run: LoadedRun, images: ImageSet) -> dict[str, float]:
+        return run.trainer.overall_figures(run.apply(run.trainer.measure, images))
+
+
+def named_evaluators(paths: Sequence[str]) -> list[Evaluator]:
+    """Build the classes that --evaluators names."""
+    classes = {path: import_callable(path, "--evaluators") for path in paths}
+    for path, found in classes.items():
+        if not (isinstance(found, type) and issubclass(found, Evaluator)):
+            raise UserError(f"--evaluators {path} is not a subclass of ssl_trainers.Evaluator.")
+    return [found() for found in classes.values()]

@@ -1,0 +1,1 @@
+"""Sampling from a generator, and the scores of its samples."""

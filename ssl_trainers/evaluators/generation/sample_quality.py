@@ -1,0 +1,91 @@
+"""The evaluator of generators: the same latents as a picture, and scores by the light extractor."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+from ssl_trainers.core.method.batch import Montage
+from ssl_trainers.core.state.checkpoints import BEST, DamagedCheckpoint
+from ssl_trainers.core.state.hub import WeightsUnavailable
+from ssl_trainers.core.state.loaded_run import LoadedRun
+from ssl_trainers.core.training.monitors import Criterion, Observation
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.sampling.draws import random_subset
+from ssl_trainers.evaluators.base import Evaluator, Request, Training
+from ssl_trainers.evaluators.generation.extractors import named_extractor
+from ssl_trainers.evaluators.generation.sampler import Sampler
+from ssl_trainers.evaluators.generation.scorer import Judge
+from ssl_trainers.metrics.generation import squared_mmd
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import UserError
+
+KID_TAG = "score/light_kid"
+DEFAULT_SAMPLES = 10_000
+_SIDE = 8  # of the montage, in images
+
+
+class SampleQuality(Evaluator):
+    """Tracks the KID of --score-images samples, and keeps the checkpoint where it is lowest."""
+
+    time_share = None
+
+    def prepare(self, training: Training) -> None:
+        self.training, count = training, training.runtime.score_images
+        self._real = random_subset((training.validation or training.images).each_tile(), count)
+        self._real_features: np.ndarray | None = None
+        self._judge = self._find_judge() if len(self._real) > 1 else None
+        if self._judge:
+            counts = {"real_images": len(self._real), "fake_images": count}
+            basis = self._judge.provenance | counts | {"real": self._real.info().fingerprint}
+            self.criterion = Criterion(KID_TAG, json.dumps(basis))
+
+    def observe(self, run: LoadedRun, is_last: bool) -> Observation:
+        if not self._judge:
+            return Observation()
+        if self._real_features is None:
+            self._real_features = self._judge.features(run.engine, self._real)
+        fake = self._judge.features(run.engine, samples(run, self.training.runtime.score_images))
+        return Observation({KID_TAG: squared_mmd(self._real_features, fake)})
+
+    def pictures(self, run: LoadedRun) -> dict[str, Montage]:
+        sampler = run.compiled(Sampler)
+        pixels = sampler.with_weights(run.weights)(sampler.latents(0, np.arange(_SIDE**2)))
+        return {"imgs/fixed": Montage(pixels / 127.5 - 1, _SIDE, _SIDE)}
+
+    def finish(self, run: LoadedRun) -> dict[str, Any]:
+        if not self.training.folder.checkpoints.best_file.exists():
+            return {}
+        try:
+            best = self.training.folder.checkpoint(BEST)
+        except DamagedCheckpoint as error:
+            log.warning(f"{error} The run has no best checkpoint.")
+            return {}
+        basis = json.loads(best.score_basis or "{}")
+        return {"best": {"step": best.step, "kid": best.score, **basis}}
+
+    def report(self, run: LoadedRun, images: ImageSet, request: Request) -> dict[str, Any]:
+        if len(images) < 2:
+            raise UserError(f"{images.source} holds one image, and a score compares sets.")
+        extractor = named_extractor("light")
+        extractor.require_channels(run.trainer.data.channels)
+        judge, fake = Judge(extractor), samples(run, request.most_examples or DEFAULT_SAMPLES)
+        statistics = judge.cached_statistics(run.engine, images), judge.statistics(run.engine, fake)
+        places = {"real": os.path.abspath(images.source), "fake": request.run}
+        return judge.scores(*statistics) | places | {"image_size": list(images.size), "seed": 0}
+
+    def _find_judge(self) -> Judge | None:
+        reason = "the light extractor takes grey or RGB images"
+        if self._real.pixels.shape[-1] in (1, 3):
+            try:
+                return Judge(named_extractor("light"))
+            except WeightsUnavailable:
+                reason = "the light extractor cannot be fetched from Hugging Face"
+        log.warning(f"No score is tracked and no best checkpoint is kept: {reason}.")
+        return None
+
+
+def samples(run: LoadedRun, count: int, seed: int = 0) -> ImageSet:
+    sampler = run.compiled(Sampler)
+    return sampler.image_set(sampler.with_weights(run.weights), count, seed)

@@ -1,0 +1,43 @@
+"""What a trainer may offer. Commands ask for these abilities, never for a class of trainer."""
+
+from typing import Protocol, runtime_checkable
+
+from ssl_trainers.core.method.batch import Batch
+from ssl_trainers.datasets.poses.skeletons import Skeleton
+from ssl_trainers.utils.deferred import Tensor
+
+
+@runtime_checkable
+class Classifies(Protocol):
+    """Its runs serve `predict`, and `export` writes their classifier."""
+
+    def probabilities(self, batch: Batch) -> Tensor:
+        """Return [B, classes] for whole examples."""
+
+
+@runtime_checkable
+class ClassifiesCrops(Protocol):
+    """Its runs also serve --ten-crop. Its config has a `test_crop`."""
+
+    def classify_crops(self, batch: Batch) -> dict[str, Tensor]:
+        """Return [B, classes] for crops of any size, by the layer that each head reads."""
+
+
+@runtime_checkable
+class Generates(Protocol):
+    """Its runs serve `sample` and `score`, and `export` writes their generator."""
+
+    latent_size: int
+
+    def generate(self, latents: Tensor, training: bool = False) -> Tensor:
+        """Map standard normal [B, latent_size] to images of the data's shape, from -1 to 1."""
+
+
+@runtime_checkable
+class RefinesPoses(Protocol):
+    """Its runs serve `refine`."""
+
+    skeleton: Skeleton
+
+    def refined(self, images: Tensor, pose: Tensor, flip_test: bool = False) -> Tensor:
+        """Correct the poses [B, joints, 3] of the people in these crops."""
