@@ -5,7 +5,6 @@ instead, so that their settings can be listed and checked before either happens.
 """
 
 import importlib
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 Tensor: TypeAlias = Any  # of whichever engine is running
@@ -21,13 +20,6 @@ class _Deferred:
         return getattr(importlib.import_module(self._module), name)
 
 
-def import_on_demand(package: str, modules: Mapping[str, str], name: str) -> Any:
-    """For a package's `__getattr__`: fetch `name` from the submodule that `modules` gives."""
-    if name not in modules:
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{package}.{modules[name]}"), name)
-
-
 if TYPE_CHECKING:
     import keras
     from keras import ops
@@ -35,4 +27,4 @@ else:
     keras = _Deferred("keras")
     ops = _Deferred("keras.ops")
 
-__all__ = ["Tensor", "import_on_demand", "keras", "ops"]
+__all__ = ["Tensor", "keras", "ops"]
