@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from PIL import Image
 
 from ssl_trainers.core.config.runtime import Compute, Runtime
@@ -27,6 +26,7 @@ from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.planning import plan_resuming, plan_training
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.trainers.runs.training import carry_out
+from ssl_trainers.utils import yaml_text
 from ssl_trainers.utils.console import quietly
 from ssl_trainers.utils.errors import first_few
 
@@ -147,7 +147,7 @@ class Conformance:
         other = RunFolder(self.folder / "other-engine")
         settings = self.settings | {"backend": "jax" if own == "tensorflow" else "tensorflow"}
         config = self.folder / "other-engine.yaml"
-        config.write_text(yaml.safe_dump(settings))
+        config.write_text(yaml_text.dump(settings))
         flags = ["--data", self.data, "--out", other.path, "--config", config]
         command = [sys.executable, "-m", "ssl_trainers", "train", self.method, *map(str, flags)]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}

@@ -1,6 +1,7 @@
 """YAML 1.2, read within limits, and written so that readers of YAML 1.1 agree."""
 
 import io
+import os
 import re
 import warnings
 from collections import Counter
@@ -141,6 +142,7 @@ def _load(text: str | bytes, origin: object, resolver: type, text_keys: Collecti
         hint = " Put paths with backslashes in single quotes." * ("escape" in problem)
         hint += " Save it as UTF-8." * ("unacceptable character" in problem)
         hint += " Indent with spaces." * ("'\\t'" in problem)
+        hint += " Replace its non-breaking spaces." * (b"\xc2\xa0" in os.fsencode(text))
         raise InvalidYaml(f"{origin} is not valid YAML: {problem}.{hint}") from None
 
 

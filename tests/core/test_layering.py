@@ -55,6 +55,7 @@ def test_a_file_from_windows(tmp_path, encoding):
         ("a: &a {b: 1}\nc: {<<: *a, d: 1, d: 2}", "'d' is set twice"),
         ("a: !!int x", "not valid YAML"),
         ("a:\n\tb: 1", "line 2.*Indent with spaces"),
+        ("a:\xa01\nb: 2", "non-breaking spaces"),
         ("out: [a]", "one path"),
         ('data: "C:\\photos"', "single quotes"),
         ("a: !!python/object/apply:print [1]", "not valid YAML"),

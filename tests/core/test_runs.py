@@ -4,12 +4,12 @@ import signal
 
 import numpy as np
 import pytest
-import yaml
 
 from ssl_trainers import Interrupted, Outcome, TrainingDiverged, UserError, resume, train
 from ssl_trainers.core.state import checkpoints
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.training import loop
+from ssl_trainers.utils import yaml_text
 from ssl_trainers.utils.deferred import ops
 from tests.helpers import assert_same_bits, metrics, state, stripes, write_folder
 from tests.toys import Line, Noisy, colours
@@ -152,8 +152,8 @@ def test_a_second_writer_is_refused(images, out):
 
 def test_a_newer_format_asks_for_an_upgrade(images, out):
     train(Line, images, out, steps=1)
-    content = yaml.safe_load((out / "config.yaml").read_text())
-    (out / "config.yaml").write_text(yaml.safe_dump(content | {"format_version": 99}))
+    content = yaml_text.load_record(out / "config.yaml")
+    (out / "config.yaml").write_text(yaml_text.dump(content | {"format_version": 99}))
     with pytest.raises(UserError, match="Upgrade"):
         resume(out)
 

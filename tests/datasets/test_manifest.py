@@ -107,6 +107,8 @@ def classes(tmp_path):
         ("cat NA nan -1 #N/A NULL NA", "cat _ _ _ _ _ _", "'NA' (2)"),
         ("0 1 -1.0 None", "0 1 _ _", "'-1' (1), 'None' (1)"),
         ("None Mild Na Nan 1.5", "None Mild Na Nan 1.5", ""),
+        ("1.2E+03 １ cat\0", "1200 1 cat", ""),
+        ("1 1.000", "_ _", "quantities"),
         ("-1 1", "-1 1", ""),
         ("-2 -1 0", "-2 -1 0", ""),
         ("1 0.37 NA", "_ _ _", "quantities, such as 0.37 on line 3"),
@@ -141,6 +143,15 @@ def test_row_numbers_are_no_classes(classes, header, labels, expected):
 def test_a_class_with_commas_before_the_path(read, separator, header):
     text = f"{header.replace(',', separator)}tench, Tinca tinca{separator}a/1.png"
     assert read(text) == (["a/1.png"], ["tench, Tinca tinca"])
+
+
+def test_a_wrapped_cell_is_one_class(read):
+    assert read('a/1.png,"big\ncat"')[1] == ["big cat"]
+
+
+def test_a_column_under_another_heading_is_named_and_a_split_is_no_class(read, messages):
+    assert read("path,split,kind\na/1.png,train,cat")[1] == ["cat"]
+    assert "'kind'" in messages.text
 
 
 def test_a_repeated_row_is_kept_and_named(read, messages):

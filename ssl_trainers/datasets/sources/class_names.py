@@ -1,6 +1,7 @@
 """Labels as tables spell them: which texts are classes, and which say that there is none."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -19,9 +20,12 @@ _WHOLE = re.compile(r"[-+]?\d+")
 
 def plain_label(text: str) -> str:
     """Data frames write 7 as 7.0 once the column has an empty cell, and NumPy as 7.0e+00."""
-    if re.fullmatch(r"-?\d\.\d+e\+\d\d", text) and float(text).is_integer():
-        return str(int(float(text)))
-    return class_name(re.sub(r"^(-?\d+)[.,]0+$", r"\1", text.replace("−", "-")))
+    number = unicodedata.normalize("NFKC", text) if text.isdecimal() else text.replace("−", "-")
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+\d\d", number) and float(number).is_integer():
+        return str(int(float(number)))
+    if whole := re.fullmatch(r"(-?\d+)([.,](?!000$)0+)?", number):  # 1.000 may be a thousand
+        return whole[1]
+    return class_name(re.sub(r"\s*\n\s*", " ", text))  # a cell that was wrapped by hand
 
 
 def classes_of(labels: Sequence[str], source: object) -> list[str]:

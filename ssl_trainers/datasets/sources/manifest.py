@@ -121,7 +121,7 @@ def _classes(path: Path, table: Table) -> list[str]:
     if (column := _class_column(path, table)) is None:
         return [NO_CLASS] * len(records)
     for line, row in records.items():
-        if "\n" in row[column]:
+        if re.search(r"\n.*[,;\t|]", row[column]):
             raise unclosed_quote(path, line)
         if column == len(headings) - 1 and any(row[column + 1 :]):
             raise UserError(
@@ -152,12 +152,15 @@ def _class_column(path: Path, table: Table) -> int | None:
             if _known(title) == known and column != path_column:
                 return column
     filled = {column for row in records.values() for column, cell in enumerate(row) if cell}
-    others = [n for n in sorted(filled - {path_column}) if not _numbers_the_rows(path, table, n)]
+    filled -= {path_column, *(n for n, title in enumerate(headings) if title == "split")}
+    others = [n for n in sorted(filled) if not _numbers_the_rows(path, table, n)]
     if len(others) > 1:
         raise UserError(
             f"{path} has {len(others)} columns beside the paths, so the class is ambiguous. "
             "Head one of them 'label'; an empty 'label' column means no classes."
         )
+    if others and (title := "".join(headings[others[0] : others[0] + 1])):
+        log.info(f"The column '{title}' of {path} is taken for the class.")
     return others[0] if others else None
 
 

@@ -19,6 +19,8 @@ CLASS_HEADINGS = ("label", "class", "class name", "category", "identity", "pid",
 _KNOWN_HEADING = re.compile(
     rf"({'|'.join(CLASS_HEADINGS)}|((image|img|video|file)[ .]?)?(path|file|name)|image|video)s?"
 )
+# Byte-order marks, also of joined files, and the padding of fixed-width exports.
+_INVISIBLE = re.compile(r'\ufeff|(?<!\0)\0+(?=[,;\t|"\n]|$)')
 _SEPARATORS = ",;\t|"
 _SAMPLED_LINES = 1000  # from which the separator is chosen
 
@@ -128,7 +130,7 @@ def _is_file_name(cell: str) -> bool:
 def _read_rows(path: Path) -> Rows:
     """The rows that hold anything."""
     try:
-        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+        lines = io.StringIO(_INVISIBLE.sub("", path.read_text(encoding="utf-8"))).readlines()
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except OSError as error:
