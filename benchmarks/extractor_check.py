@@ -35,7 +35,7 @@ with tempfile.TemporaryDirectory() as name:
     for path in sorted(folder.glob("*.npz")):
         expected = np.load(path)
         extractor = open_extractor(str(expected["choice"]), Compute())
-        found = extractor.compile(engine)(extractor.weights, images)
+        found = extractor.encoder(engine, images)
         errors = [
             f"{key} {np.abs(ours - expected[key]).max() / ours.std(axis=0).mean():.1e}"
             for key, ours in found.items()

@@ -12,7 +12,7 @@ from ssl_trainers.api.rank import RankSettings
 from ssl_trainers.api.score import Scoring
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import divide
-from ssl_trainers.evaluation.augmented import Embedding
+from ssl_trainers.evaluation.embedding import Embedding
 from ssl_trainers.evaluation.transfer.protocol import Protocol
 from ssl_trainers.losses.joint_embedding import vicreg_terms
 from ssl_trainers.trainers.registry import METHODS

@@ -19,7 +19,7 @@ from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.evaluation.extractors import open_extractor
 from ssl_trainers.evaluators.generation.extractors import INCEPTION_SIDE
 from ssl_trainers.evaluators.generation.sample_quality import DEFAULT_SAMPLES, samples
-from ssl_trainers.evaluators.generation.scorer import Judge
+from ssl_trainers.evaluators.generation.scorer import SampleScorer
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike, write_json
@@ -99,14 +99,14 @@ def score(
     fake_images = (
         samples(run.load(), scoring.count or DEFAULT_SAMPLES, scoring.seed) if run else read(fake)
     )
-    judge, engine = Judge(extractor), exact.start()
-    of_real = judge.cached_statistics(engine, real_images)
+    scorer, engine = SampleScorer(extractor), exact.start()
+    of_real = scorer.cached_statistics(engine, real_images)
     of_fake = (
-        judge.statistics(engine, fake_images)
+        scorer.statistics(engine, fake_images)
         if run
-        else judge.cached_statistics(engine, fake_images)
+        else scorer.cached_statistics(engine, fake_images)
     )
-    results = judge.scores(of_real, of_fake) | {
+    results = scorer.scores(of_real, of_fake) | {
         "image_size": list(real_images.size),
         "real": os.path.abspath(real),
         "fake": os.path.abspath(fake),

@@ -4,7 +4,7 @@ from ssl_trainers.api.embed import embed
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.runtime import Compute
-from ssl_trainers.evaluation.augmented import Embedding
+from ssl_trainers.evaluation.embedding import Embedding
 
 
 def run(parser: Parser, arguments: list[str]) -> None:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from ssl_trainers import UserError, embed, rank, train
 from ssl_trainers.cli.main import main
-from ssl_trainers.evaluation.augmented import Embedding
+from ssl_trainers.evaluation.embedding import Embedding
 from tests.helpers import CLASSES, pixels_of
 
 CROPS = ["center", "top_left", "top_right", "bottom_left", "bottom_right"]

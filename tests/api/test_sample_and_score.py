@@ -12,7 +12,7 @@ from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.state.checkpoints import CheckpointFolder
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.evaluators.generation.sampler import Sampler
-from ssl_trainers.evaluators.generation.scorer import Judge
+from ssl_trainers.evaluators.generation.scorer import SampleScorer
 from ssl_trainers.trainers.runs.stored import StoredRun
 from tests.helpers import SAMPLE, metrics, numpy, pixels_of, tensor, write_folder
 
@@ -101,7 +101,7 @@ def test_a_run_scores_as_its_files_do_and_statistics_are_cached(
     np.savez(tmp_path / "fake.npz", images=[pixels_of(path) for path in paths])
     of_files = score(SAMPLE / "test.npz", tmp_path / "fake.npz", tmp_path / "set", **settings)
     assert all(of_files[key] == of_run[key] for key in ("fid", "kid", "precision", "recall"))
-    monkeypatch.setattr(Judge, "statistics", None)
+    monkeypatch.setattr(SampleScorer, "statistics", None)
     assert (
         score(SAMPLE / "test.npz", tmp_path / "fake.npz", tmp_path / "set", **settings) == of_files
     )

@@ -34,7 +34,7 @@ def seeded_inception(shapes, outputs):
 
 def run(extractor, engine, images):
     image_set = in_memory(images)
-    return extractor.compile(engine)(extractor.weights, image_set)
+    return extractor.encoder(engine, image_set)
 
 
 def assert_as_stored(name, found):

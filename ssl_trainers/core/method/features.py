@@ -1,33 +1,13 @@
 """A backbone's layers as vectors."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
-from ssl_trainers import models
 from ssl_trainers.core.method.batch import Batch
+from ssl_trainers.core.method.encoder import as_vectors, require_backbone
 from ssl_trainers.core.method.inference import Inference
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.engines.base import Engine
-from ssl_trainers.utils.deferred import Tensor, ops
-from ssl_trainers.utils.errors import UserError
-
-
-def require_backbone(networks: Networks) -> Any:
-    if networks.trainer.backbone is None:
-        raise UserError(
-            "The run's method has no backbone to take features from. If the method is your own, "
-            "call build_backbone in build_model."
-        )
-    return networks.trainer.backbone
-
-
-def as_vectors(values: Tensor, pool: bool = True) -> Tensor:
-    if pool and values.ndim == 5:  # over a clip's time
-        values = ops.mean(values, axis=1)
-    for pooling in models.probe_pooling(values.shape[1:], pool):
-        values = pooling(values)
-    return ops.reshape(values, (-1, math.prod(values.shape[1:])))
+from ssl_trainers.utils.deferred import Tensor
 
 
 def feature_extractor(

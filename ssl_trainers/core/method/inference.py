@@ -106,15 +106,7 @@ class BatchedFunction:
     def __call__(
         self, weights: Arrays, images: ImageSet, view: View | None = None, quiet: bool = False
     ) -> Arrays:
-        results: Arrays = {}
-        start = 0
-        for outputs in self.batches(weights, images, view, quiet):
-            for name, values in outputs.items():
-                if name not in results:
-                    results[name] = np.empty((len(images), *values.shape[1:]), values.dtype)
-                results[name][start : start + len(values)] = values
-            start += len(next(iter(outputs.values()), ()))
-        return results
+        return joined_batches(self.batches(weights, images, view, quiet), len(images))
 
 
 class Inference(BatchedFunction):
@@ -134,6 +126,19 @@ class Inference(BatchedFunction):
 
         data = networks.trainer.data
         super().__init__(engine, bound, data.height * data.width, batch_size, towers)
+
+
+def joined_batches(batches: Iterator[Arrays], count: int) -> Arrays:
+    """Fill arrays of `count` rows, without holding each row twice."""
+    results: Arrays = {}
+    start = 0
+    for outputs in batches:
+        for name, values in outputs.items():
+            if name not in results:
+                results[name] = np.empty((count, *values.shape[1:]), values.dtype)
+            results[name][start : start + len(values)] = values
+        start += len(next(iter(outputs.values()), ()))
+    return results
 
 
 def _means(batches: Iterator[Arrays], counts: np.ndarray) -> Iterator[Arrays]:

@@ -1,13 +1,13 @@
 """A run's networks on an engine, with the weights of one step."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from ssl_trainers.core.method.batch import Batch
-from ssl_trainers.core.method.features import feature_extractor
+from ssl_trainers.core.method.encoder import Encoder, backbone_encoder
 from ssl_trainers.core.method.inference import Inference
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.checkpoints import Checkpoint, evaluated_weights
@@ -56,7 +56,11 @@ class LoadedRun:
         inference = self.compiled(Inference, function, self.batch_size)
         return inference(self.weights, images, view, self.quiet)
 
+    def encoder(self, layers: Sequence[str] = (FEATURES,), pool: bool = True) -> Encoder:
+        """With `pool`, each layer's map is averaged down to about 1,000 values."""
+        compiled = self.compiled(backbone_encoder, tuple(layers), pool)
+        return replace(compiled, weights=self.weights, batch_size=self.batch_size)
+
     def features(self, images: ImageSet, layer: str = FEATURES) -> np.ndarray:
         """Return the backbone's features of `images`, as float32 [N, D]."""
-        extract = self.compiled(feature_extractor, (layer,), True, self.batch_size)
-        return extract(self.weights, images, quiet=self.quiet)[layer]
+        return self.encoder([layer])(self.engine, images, quiet=self.quiet)[layer]

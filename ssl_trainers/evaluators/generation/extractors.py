@@ -1,21 +1,19 @@
-"""The networks whose features judge samples. None is ever built without its trained weights."""
+"""The trained networks on whose features samples are scored."""
 
-import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from ssl_trainers.core.method.batch import Batch
-from ssl_trainers.core.method.inference import BatchedFunction
+from ssl_trainers.core.method.encoder import Encoder, Network
 from ssl_trainers.core.state.hub import hub_file
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.datasets.decode.reading import PICTURES, Reading
 from ssl_trainers.datasets.sources.arrays import LUMA
-from ssl_trainers.engines.base import Arrays, Engine, Tensors
+from ssl_trainers.engines.base import Arrays, Tensors
 from ssl_trainers.models.extractors.inception import CLASSIC_OUTPUTS, inception, inception_layers
 from ssl_trainers.models.extractors.resnet import resnet18, resnet18_layers
 from ssl_trainers.preprocess.resample import smooth_resize
@@ -30,25 +28,35 @@ ON_THE_HUB = {  # repository, side, how its variables are read, network
 }
 _PICKLES = (".pth", ".pt", ".pkl", ".bin", ".ckpt")
 
-Network = Callable[[Tensors, Tensor], Tensors]  # from weights and images to features and logits
-
 
 @dataclass(frozen=True)
 class Extractor:
+    """A trained network that takes images of one size, as FID and KID need it."""
+
     name: str
     size: Size
     channels: int
     weights: Arrays
-    build: Callable[[], Network]  # once an engine runs
+    network: Network
     reading: Reading = PICTURES  # of the images that it was trained on
 
+    @cached_property
+    def encoder(self) -> Encoder:
+        def network(weights: Tensors, images: Tensor) -> Mapping[str, Tensor]:
+            images = smooth_resize(images, self.size)
+            if images.shape[-1] < self.channels:
+                images = ops.repeat(images, self.channels, axis=-1)
+            elif images.shape[-1] > self.channels:
+                images = ops.matmul(images, LUMA[:, None])
+            return self.network(weights, images)
+
+        # These networks halve their input early, so they take larger batches than ours.
+        return Encoder(network, self.weights, self.size[0] * self.size[1] // 4)
+
     def provenance(self) -> dict[str, str]:
-        content = hashlib.sha256()
-        for name in sorted(self.weights):
-            content.update(self.weights[name].tobytes())
         return {
             "extractor": self.name,
-            "extractor_checksum": content.hexdigest()[:16],
+            "extractor_checksum": self.encoder.checksum,
             "resize": "bilinear with antialiasing, to {}x{}".format(*self.size),
         }
 
@@ -59,20 +67,6 @@ class Extractor:
                 "Give --extractor a run of your own on such images."
             )
 
-    def compile(self, engine: Engine, batch_size: int | None = None) -> BatchedFunction:
-        network = self.build()
-
-        def extract(weights: Tensors, batch: Batch) -> Tensors:
-            images = smooth_resize(batch.images, self.size)
-            if images.shape[-1] < self.channels:
-                images = ops.repeat(images, self.channels, axis=-1)
-            elif images.shape[-1] > self.channels:
-                images = ops.matmul(images, LUMA[:, None])
-            return network(weights, images)
-
-        # These networks halve their input early, so they take larger batches than ours.
-        return BatchedFunction(engine, extract, self.size[0] * self.size[1] // 4, batch_size)
-
 
 def names_extractor(choice: object) -> bool:
     return choice in ON_THE_HUB and not Path(str(choice)).exists()
@@ -81,7 +75,7 @@ def names_extractor(choice: object) -> bool:
 def named_extractor(name: str) -> Extractor:
     repository, side, read, network = ON_THE_HUB[name]
     weights = read(load_file(_download(repository, name)))
-    return Extractor(repository, (side, side), 3, weights, lambda: partial(_named, network))
+    return Extractor(repository, (side, side), 3, weights, partial(_named, network))
 
 
 def _download(repository: str, choice: str) -> Path:
@@ -107,9 +101,7 @@ def inception_from_file(path: Path) -> Extractor:
         )
     kind = "classic Inception" if len(weights["fc/bias"]) == CLASSIC_OUTPUTS else "Inception-v3"
     size = INCEPTION_SIDE, INCEPTION_SIDE
-    return Extractor(
-        f"{kind} from {path.name}", size, 3, weights, lambda: partial(_named, inception)
-    )
+    return Extractor(f"{kind} from {path.name}", size, 3, weights, partial(_named, inception))
 
 
 def _named(network: Callable[..., tuple[Tensor, Tensor]], *inputs: Tensor) -> Tensors:

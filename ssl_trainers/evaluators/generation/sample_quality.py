@@ -16,8 +16,9 @@ from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluators.base import Evaluator, Request, Training
 from ssl_trainers.evaluators.generation.extractors import named_extractor
 from ssl_trainers.evaluators.generation.sampler import Sampler
-from ssl_trainers.evaluators.generation.scorer import Judge
+from ssl_trainers.evaluators.generation.scorer import SampleScorer
 from ssl_trainers.metrics.generation import squared_mmd
+from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 
@@ -35,18 +36,19 @@ class SampleQuality(Evaluator):
         self.training, count = training, training.runtime.score_images
         self._real = random_subset((training.validation or training.images).each_tile(), count)
         self._real_features: np.ndarray | None = None
-        self._judge = self._find_judge() if len(self._real) > 1 else None
-        if self._judge:
+        self._scorer = self._find_scorer() if len(self._real) > 1 else None
+        if self._scorer:
             counts = {"real_images": len(self._real), "fake_images": count}
-            basis = self._judge.provenance | counts | {"real": self._real.info().fingerprint}
+            basis = self._scorer.provenance | counts | {"real": self._real.info().fingerprint}
             self.criterion = Criterion(KID_TAG, json.dumps(basis))
 
     def observe(self, run: LoadedRun, is_last: bool) -> Observation:
-        if not self._judge:
+        if not self._scorer:
             return Observation()
+        encode, count = self._scorer.encoder, self.training.runtime.score_images
         if self._real_features is None:
-            self._real_features = self._judge.features(run.engine, self._real)
-        fake = self._judge.features(run.engine, samples(run, self.training.runtime.score_images))
+            self._real_features = encode(run.engine, self._real, quiet=True)[FEATURES]
+        fake = encode(run.engine, samples(run, count), quiet=True)[FEATURES]
         return Observation({KID_TAG: squared_mmd(self._real_features, fake)})
 
     def pictures(self, run: LoadedRun) -> dict[str, Montage]:
@@ -70,16 +72,22 @@ class SampleQuality(Evaluator):
             raise UserError(f"{images.source} holds one image, and a score compares sets.")
         extractor = named_extractor("light")
         extractor.require_channels(run.trainer.data.channels)
-        judge, fake = Judge(extractor), samples(run, request.most_examples or DEFAULT_SAMPLES)
-        statistics = judge.cached_statistics(run.engine, images), judge.statistics(run.engine, fake)
+        scorer, fake = (
+            SampleScorer(extractor),
+            samples(run, request.most_examples or DEFAULT_SAMPLES),
+        )
+        statistics = (
+            scorer.cached_statistics(run.engine, images),
+            scorer.statistics(run.engine, fake),
+        )
         places = {"real": os.path.abspath(images.source), "fake": request.run}
-        return judge.scores(*statistics) | places | {"image_size": list(images.size), "seed": 0}
+        return scorer.scores(*statistics) | places | {"image_size": list(images.size), "seed": 0}
 
-    def _find_judge(self) -> Judge | None:
+    def _find_scorer(self) -> SampleScorer | None:
         reason = "the light extractor takes grey or RGB images"
         if self._real.pixels.shape[-1] in (1, 3):
             try:
-                return Judge(named_extractor("light"))
+                return SampleScorer(named_extractor("light"))
             except WeightsUnavailable:
                 reason = "the light extractor cannot be fetched from Hugging Face"
         log.warning(f"No score is tracked and no best checkpoint is kept: {reason}.")

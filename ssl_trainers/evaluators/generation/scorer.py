@@ -1,7 +1,6 @@
-"""One extractor, applied alike to real and generated images."""
+"""FID, KID and the other scores, from one extractor that real and generated images share."""
 
 from dataclasses import asdict
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,23 +20,16 @@ _VERSION = 1  # raise it when the statistics of the same images and weights chan
 _FEWEST_FOR_FID = 2048
 
 
-class Judge:
+class SampleScorer:
     def __init__(self, extractor: Extractor) -> None:
-        self._extractor, self._compiled = extractor, cache(extractor.compile)
-        self.provenance = extractor.provenance()
-
-    def features(self, engine: Engine, images: ImageSet) -> np.ndarray:
-        """Of a few images, all at once."""
-        return self._compiled(engine)(self._extractor.weights, images, quiet=True)["features"]
+        self.encoder, self.provenance = extractor.encoder, extractor.provenance()
 
     def statistics(self, engine: Engine, images: ImageSet) -> Statistics:
         log.info(f"Features of {len(images):,} images: {images.source}")
-        return quality.summarise(
-            self._compiled(engine).batches(self._extractor.weights, images), len(images)
-        )
+        return quality.summarise(self.encoder.batches(engine, images), len(images))
 
     def cached_statistics(self, engine: Engine, images: ImageSet) -> Statistics:
-        """Found again by the images' content and size, the extractor's weights and the resize."""
+        """The cache finds them by the images' content and size, and the extractor's weights."""
         data = {k: v for k, v in asdict(images.info()).items() if not k.startswith("class")}
         notes = {"version": _VERSION, **self.provenance, **data}
 

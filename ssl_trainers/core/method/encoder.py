@@ -1,0 +1,119 @@
+"""An encoder maps images to feature vectors, for probes, `embed`, `score` and monitors alike."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ssl_trainers import models
+from ssl_trainers.core.config.method import architecture
+from ssl_trainers.core.method.batch import Batch
+from ssl_trainers.core.method.inference import BatchedFunction, joined_batches
+from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.datasets.cache.features import cached_features
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.engines.base import Arrays, Engine, Tensors
+from ssl_trainers.preprocess.views import View
+from ssl_trainers.utils.console import with_progress
+from ssl_trainers.utils.deferred import Tensor, ops
+from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.keys import content_key
+from ssl_trainers.utils.plug_ins import is_dotted
+
+# A network maps weights and images [B, H, W, C] from -1 to 1 to named vectors [B, D].
+Network = Callable[[Tensors, Tensor], Mapping[str, Tensor]]
+_FEWEST_CACHED_WEIGHTS = 5e6  # Smaller networks are about as fast as the disk.
+_CACHED_AT_ONCE = 256  # images
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Runs `network` in batches. `dataclasses.replace` gives it other weights without compiling."""
+
+    network: Network
+    weights: Arrays
+    pixels: int  # that the network works on per image; they decide the default batch size
+    cache_key: str | None = None  # names the network's arithmetic; without it nothing is cached
+    batch_size: int | None = None
+    _compiled: dict[Any, BatchedFunction] = field(default_factory=dict, repr=False)
+
+    def __call__(
+        self, engine: Engine, images: ImageSet, view: View | None = None, quiet: bool = False
+    ) -> Arrays:
+        """Return float32 [N, D] for each of the network's outputs."""
+        return joined_batches(self.batches(engine, images, view, quiet), len(images))
+
+    def batches(
+        self, engine: Engine, images: ImageSet, view: View | None = None, quiet: bool = False
+    ) -> Iterator[Arrays]:
+        """Yield the same rows a few at a time, for sets whose features do not fit in memory."""
+        if (place := (engine, self.batch_size)) not in self._compiled:
+            self._compiled[place] = BatchedFunction(
+                engine, self._of_batch, self.pixels, self.batch_size
+            )
+        function = self._compiled[place]
+        if not self.cache_key or images.is_excerpted:
+            return function.batches(self.weights, images, view, quiet)
+        arithmetic = [self.cache_key, engine.name, engine.accelerator]
+        key = content_key(arithmetic=arithmetic, weights=self.checksum, view=view)
+
+        def of_chunk(positions: np.ndarray) -> Arrays:
+            chunk = images.subset(positions)
+            return cached_features(key, chunk, lambda new: function(self.weights, new, view, True))
+
+        chunks = np.split(
+            np.arange(len(images)), range(_CACHED_AT_ONCE, len(images), _CACHED_AT_ONCE)
+        )
+        return map(of_chunk, chunks if quiet else with_progress(chunks, "Encoding", len(chunks)))
+
+    @cached_property
+    def checksum(self) -> str:
+        content = hashlib.sha256()
+        for name in sorted(self.weights):
+            content.update(self.weights[name].tobytes())
+        return content.hexdigest()[:16]
+
+    def _of_batch(self, weights: Tensors, batch: Batch) -> Mapping[str, Tensor]:
+        return self.network(weights, batch.images)
+
+
+def backbone_encoder(
+    engine: Engine, networks: Networks, layers: Sequence[str], pool: bool = True
+) -> Encoder:
+    """Build the encoder of a method's backbone, which is still to be given its weights."""
+    backbone, trainer = require_backbone(networks), networks.trainer
+
+    def network(weights: Tensors, images: Tensor) -> Tensors:
+        with networks.bound_to(weights):
+            maps = trainer.feature_maps(images)
+            return {layer: as_vectors(maps[layer], pool) for layer in layers}
+
+    # A user's own code can change while its name and its weights stay the same.
+    is_ours = type(trainer).__module__.startswith("ssl_trainers.")
+    is_ours &= not is_dotted(trainer.config.model)
+    key = None
+    if is_ours and pool and backbone.count_params() > _FEWEST_CACHED_WEIGHTS:
+        precision = backbone.dtype_policy.name
+        key = content_key(network=architecture(trainer.config), layers=layers, precision=precision)
+    return Encoder(network, {}, trainer.data.height * trainer.data.width, key)
+
+
+def require_backbone(networks: Networks) -> Any:
+    if networks.trainer.backbone is None:
+        raise UserError(
+            "The run's method has no backbone to take features from. If the method is your own, "
+            "call build_backbone in build_model."
+        )
+    return networks.trainer.backbone
+
+
+def as_vectors(values: Tensor, pool: bool = True) -> Tensor:
+    if pool and values.ndim == 5:  # over a clip's time
+        values = ops.mean(values, axis=1)
+    for pooling in models.probe_pooling(values.shape[1:], pool):
+        values = pooling(values)
+    return ops.reshape(values, (-1, math.prod(values.shape[1:])))
