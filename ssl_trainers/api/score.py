@@ -1,6 +1,7 @@
 """`score`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ class Scoring(Settings):
     image_size: tuple[int, ...] | None = setting(
         None, "at which two sets are read; by default the smaller set's", at_least=8, at_most=4096
     )
+    stretch: bool = setting(False, "stretch images of another shape to that size, not crop them")
 
 
 def score(
@@ -79,6 +81,7 @@ def score(
     reading = run.config.reading if run else PICTURES
     if not run and extractor.reading.is_measured:
         reading, size, channels = extractor.reading, extractor.size, extractor.channels
+    reading = replace(reading, stretch=True) if scoring.stretch else reading
     extractor.require_channels(channels)
     cache_gb = compute.cache_gb if reading.fit == "tile" else min(compute.cache_gb, _MOST_CACHED_GB)
 
