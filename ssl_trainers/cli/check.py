@@ -3,6 +3,7 @@
 import sys
 
 from ssl_trainers.api.check import check
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import Parser
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.state.layering import layered
@@ -10,14 +11,10 @@ from ssl_trainers.testing.conformance import CHECKS
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.add_argument("method", metavar="METHOD", help="the dotted path of a Trainer class")
-    parser.add_argument(
-        "--checks", nargs="+", metavar="NAME", help=f"(default: {' '.join(CHECKS)})"
-    )
-    parser.add_argument(
-        "--config", nargs="+", metavar="FILE", help="settings that the method needs"
-    )
-    parser.add_settings("where it runs", Compute)
+    parser.require("method", "METHOD", "the dotted path of a Trainer class")
+    parser.add("--checks", "NAME", f"the checks to run (default: {' '.join(CHECKS)})", nargs="+")
+    parser.add("--config", "FILE", "YAML with settings that the method needs", nargs="+")
+    add_settings(parser, Compute)
     given = parser.given(arguments)
     try:
         verdicts = check(**layered(given.pop("config", None), given).values)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ssl_trainers.api.compare import DEFAULT_METHODS, compare
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.runtime import Runtime
@@ -12,23 +13,18 @@ from ssl_trainers.evaluation.compare.ranking import remarks
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.usage = "ssl-trainers compare --data DATA [--val-data DATA] --out DIR [flags]"
-    parser.add_data("--data", f"to pretrain on: {DATA_HELP}")
-    parser.add_argument("--out", required=True, metavar="DIR", help="for the runs and the report")
-    parser.add_data("--val-data", "labelled, to test on; cross-validated if alone", required=False)
-    parser.add_data("--labelled-data", "to learn classes from, if --data has none", required=False)
-    parser.add_data("--test-data", "for the winner and the references, at the end", required=False)
-    parser.add_argument(
-        "--methods",
-        nargs="+",
-        metavar="METHOD",
-        help="a name with a slash, a run or weights on Hugging Face, is ranked as it is "
-        f"(default: {' '.join(DEFAULT_METHODS)})",
+    parser.require("--data", "DATA", f"the images to pretrain on: {DATA_HELP}")
+    parser.require("--out", "DIR", "the folder for the runs and the report")
+    parser.add("--val-data", "DATA", "labelled test images; if alone, cross-validated", main=True)
+    methods = (
+        "the methods to train; a name with a slash, which is a run or weights on Hugging Face, is "
+        f"ranked as it is (default: {' '.join(DEFAULT_METHODS)})"
     )
+    parser.add("--methods", "METHOD", methods, main=True, nargs="+")
+    parser.add("--labelled-data", "DATA", "images to learn classes from, if --data has none")
+    parser.add("--test-data", "DATA", "a test set for the winner and the references, used last")
     parser.add_image_root()
-    parser.add_settings("the same for every method", Comparison)
-    parser.add_settings("how images are read", ImageSettings)
-    parser.add_settings("where and how it runs; these may change on resuming", Runtime)
+    add_settings(parser, Comparison, ImageSettings, Runtime)
     given = parser.given(arguments)
     results = compare(**given)
     print_ranking(results)

@@ -10,8 +10,8 @@ from ssl_trainers.cli.transfer import print_comparison
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.add_argument("--out", metavar="DIR", default=DEFAULT_OUT, help=f"default: {DEFAULT_OUT}")
-    out = parser.given(arguments)["out"]
+    parser.add("--out", "DIR", f"the folder for the runs (default: {DEFAULT_OUT})", main=True)
+    out = parser.given(arguments).get("out", DEFAULT_OUT)
     print_comparison(demo(out))
     # `make demo` runs in an environment that is not on the PATH.
     tensorboard = Path(sys.executable).with_name("tensorboard")

@@ -1,6 +1,7 @@
 """`ssl-trainers evaluate RUN`."""
 
 from ssl_trainers.api.evaluate import Evaluation, evaluate
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.cli.score import print_scores
 from ssl_trainers.core.config.image_settings import ImageSettings
@@ -9,18 +10,11 @@ from ssl_trainers.core.config.runtime import Compute
 
 def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_stored_run()
-    parser.add_data("--data", DATA_HELP)
-    parser.add_argument("--out", required=True, metavar="DIR", help="receives results.json")
+    parser.require("--data", "DATA", f"the images to test on: {DATA_HELP}")
+    parser.require("--out", "DIR", "the folder for results.json")
     parser.add_image_root()
-    parser.add_argument(
-        "--callbacks",
-        nargs="+",
-        metavar="PATH",
-        help="dotted paths of functions that read --outputs",
-    )
-    parser.add_settings("the evaluation", Evaluation)
-    parser.add_settings("how images are read; by default as in the run", ImageSettings)
-    parser.add_settings("where it runs", Compute)
+    parser.add("--callbacks", "FUNCTION", "dotted paths of functions to read --outputs", nargs="+")
+    add_settings(parser, Evaluation, ImageSettings, Compute)
     results = evaluate(**parser.given(arguments))
     if "extractor" in results:
         return print_scores(results)

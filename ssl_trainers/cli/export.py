@@ -3,16 +3,14 @@
 import json
 
 from ssl_trainers.api.export import Exporting, description_of, export
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import Parser
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.usage = "ssl-trainers export RUN --out PATH [flags]"
     parser.add_stored_run()
-    parser.add_argument(
-        "--out", required=True, metavar="PATH", help="the file, or a SavedModel's folder"
-    )
-    parser.add_settings("what is written", Exporting)
+    parser.require("--out", "PATH", "the file to write, or a SavedModel's folder")
+    add_settings(parser, Exporting)
     path = export(**parser.given(arguments))
     notes = json.loads(description_of(path).read_text())
     ends = (

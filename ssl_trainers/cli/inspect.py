@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ssl_trainers.api.inspect import Inspection, inspect
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.utils.errors import first_few
 
@@ -11,13 +12,12 @@ _MOST_LISTED = 20
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-    parser.add_argument("--out", metavar="DIR", help="receives results.json and montage.png")
+    parser.require("data", "DATA", DATA_HELP)
+    parser.add("--out", "DIR", "a folder for results.json and montage.png", main=True)
     parser.add_image_root()
-    parser.add_argument(
-        "--videos", action="store_true", help="for frames, manifests, or videos beside images"
-    )
-    parser.add_settings("how images are read, as in train", Inspection)
+    videos = "read videos: for folders of frames, manifests, or videos beside images"
+    parser.other.add_argument("--videos", action="store_true", help=videos)
+    add_settings(parser, Inspection)
     given = parser.given(arguments)
     found = inspect(**given)
     noun = "videos" if "videos" in found else "images"

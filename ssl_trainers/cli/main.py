@@ -30,7 +30,7 @@ COMMANDS = {
     "rank": "rank a gallery's embeddings for each query: mAP, CMC, Recall@k and NMI",
     "refine": "correct an estimator's poses with a run of posefix; print AP before and after",
     "sample": "write a generator's images, a grid, an interpolation, the nearest training images",
-    "score": "FID, KID, Inception score, precision and recall of images or of a generator",
+    "score": "measure generated images by FID, KID, Inception score, precision and recall",
     "check": "run the conformance suite on a method of your own",
 }
 _REMEDIES: dict[int | None, str] = {
@@ -80,13 +80,12 @@ def collect_garbage_rarely() -> None:
 def _command_parser() -> Parser:
     parser = Parser(
         "ssl-trainers",
-        usage="ssl-trainers COMMAND ...",
         description="Learn features without labels, and see whether they help.\n\ncommands:\n"
         + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
         epilog="'ssl-trainers COMMAND --help' lists a command's flags.",
     )
-    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the above")
-    parser.add_argument("--version", action="version", version=__version__)
+    parser.require("command", "COMMAND", "one of the commands above", choices=COMMANDS)
+    parser.other.add_argument("--version", action="version", version=__version__)
     return parser
 
 

@@ -3,25 +3,20 @@
 from pathlib import Path
 
 from ssl_trainers.api.rank import RankSettings, rank
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import Parser
 
 _RANKS = (1, 2, 5, 10)
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.usage = "ssl-trainers rank --query FILE.h5 --gallery FILE.h5 --out DIR [flags]"
-    parser.add_argument("--query", required=True, metavar="FILE.h5", help="as embed writes it")
-    parser.add_argument(
-        "--gallery", required=True, metavar="FILE.h5", help="the same file, for leave-one-out"
-    )
-    parser.add_argument(
-        "--out", required=True, metavar="DIR", help="receives results.json and the matches"
-    )
+    parser.require("--query", "FILE.h5", "the embeddings to find matches for, from embed")
+    parser.require("--gallery", "FILE.h5", "those to search; the same file gives leave-one-out")
+    parser.require("--out", "DIR", "the folder for results.json and the matches")
     for side in ("query", "gallery"):
-        purpose = f"the manifest of a {side} file that holds only emb"
-        parser.add_argument(f"--{side}-data", metavar="FILE.csv", help=purpose)
+        parser.add(f"--{side}-data", "FILE.csv", f"the manifest of a {side} file that has only emb")
     parser.add_image_root()
-    parser.add_settings("the ranking", RankSettings)
+    add_settings(parser, RankSettings)
     given = parser.given(arguments)
     results = rank(**given)
     print(

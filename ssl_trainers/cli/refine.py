@@ -1,26 +1,18 @@
 """`ssl-trainers refine RUN`."""
 
 from ssl_trainers.api.refine import Refining, refine
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import Parser
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.usage = (
-        "ssl-trainers refine RUN --data COCO.json --poses POSES.json --out FILE.json [flags]"
-    )
     parser.add_stored_run()
-    parser.add_argument(
-        "--data", required=True, metavar="COCO.json", help="the images, and any annotations"
-    )
-    parser.add_argument(
-        "--poses", required=True, metavar="POSES.json", help="an estimator's COCO results"
-    )
-    parser.add_argument(
-        "--out", required=True, metavar="FILE.json", help="receives the refined ones"
-    )
-    parser.add_argument("--montage", metavar="FILE.png", help="receives a picture of a few")
+    parser.require("--data", "COCO.json", "the list of images, with any annotations")
+    parser.require("--poses", "POSES.json", "an estimator's poses, as COCO results")
+    parser.require("--out", "FILE.json", "the file for the refined poses")
+    parser.add("--montage", "FILE.png", "also draw a few of the poses", main=True)
     parser.add_image_root()
-    parser.add_settings("how it runs", Refining)
+    add_settings(parser, Refining)
     given = parser.given(arguments)
     results = refine(**given)
     print(f"Wrote {results['written']:,} of {results['poses']:,} poses to {given['out']}")

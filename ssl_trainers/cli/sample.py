@@ -1,21 +1,19 @@
 """`ssl-trainers sample RUN`."""
 
 from ssl_trainers.api.sample import Sampling, sample
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import Parser
 from ssl_trainers.core.config.runtime import Compute
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_stored_run()
-    parser.add_argument("--out", required=True, metavar="DIR", help="receives the PNG files")
-    parser.add_argument("--grid", metavar="FILE.png", help="also show the samples side by side")
-    parser.add_argument("--interpolation", metavar="FILE.png", help="also walk between samples")
-    parser.add_argument(
-        "--nearest", metavar="FILE.png", help="also show each one's nearest training images"
-    )
-    parser.add_data("--data", "for --nearest; by default the run's own", required=False)
+    parser.require("--out", "DIR", "the folder for the images")
+    parser.add("--grid", "FILE.png", "also show the samples side by side", main=True)
+    parser.add("--interpolation", "FILE.png", "also show the steps from one sample to another")
+    parser.add("--nearest", "FILE.png", "also show each sample's nearest training images")
+    parser.add("--data", "DATA", "the images that --nearest searches; by default the run's own")
     parser.add_image_root()
-    parser.add_settings("the samples", Sampling)
-    parser.add_settings("where it runs", Compute)
+    add_settings(parser, Sampling, Compute)
     given = parser.given(arguments)
     print(f"Wrote {len(sample(**given)):,} samples to {given['out']}")

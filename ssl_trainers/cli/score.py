@@ -3,6 +3,7 @@
 from typing import Any
 
 from ssl_trainers.api.score import Scoring, score
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.config.runtime import Compute
 
@@ -16,14 +17,12 @@ _FIGURES = {
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.usage = "ssl-trainers score --real DATA --fake DATA_OR_RUN --out DIR [flags]"
-    parser.add_data("--real", DATA_HELP)
-    parser.add_data("--fake", "other images, or a run of gan or dfgan")
-    parser.add_argument("--out", required=True, metavar="DIR", help="receives results.json")
+    parser.require("--real", "DATA", f"the real images: {DATA_HELP}")
+    parser.require("--fake", "DATA_OR_RUN", "the generated images, or a run of gan or dfgan")
+    parser.require("--out", "DIR", "the folder for results.json")
     parser.add_checkpoint()
     parser.add_image_root()
-    parser.add_settings("the scores", Scoring)
-    parser.add_settings("where it runs", Compute)
+    add_settings(parser, Scoring, Compute)
     print_scores(score(**parser.given(arguments)))
 
 

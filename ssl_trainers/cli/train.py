@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ssl_trainers.api.train import train
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.logs.diagnosis import RANK_TAG, SPREAD_TAG
@@ -19,39 +20,35 @@ from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.plug_ins import is_dotted
 from ssl_trainers.utils.yaml_text import literal
 
+_HELP = {"-h", "--help"}
 _NESTED = re.compile(r"--([\w-]+)((?:/[\w-]+)+)(?:=(.*))?", re.DOTALL)
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
     parser.usage = "ssl-trainers train METHOD --data DATA --out RUN [flags]"
-    parser.add_argument(
-        "method", nargs="?", metavar="METHOD", help="or the dotted path of a Trainer class"
-    )
-    parser.add_data("--data", DATA_HELP, required=False)
-    parser.add_argument("--out", metavar="RUN", help="the run folder")
-    parser.add_data(
-        "--val-data",
-        "held-out images, for the method's own measure and a kNN probe",
-        required=False,
-    )
-    parser.add_data("--labelled-data", "the probe's labels, if --data has none", required=False)
+    # None is required here, because --config may state it.
+    parser.add("method", "METHOD", "a method, or a Trainer's dotted path", main=True, nargs="?")
+    parser.add("--data", "DATA", f"the images or videos to train on: {DATA_HELP}", main=True)
+    parser.add("--out", "RUN", "the run folder to write", main=True)
+    parser.add("--val-data", "DATA", "held-out images, for validation and a kNN probe", main=True)
+    parser.add("--labelled-data", "DATA", "labelled images for the probe, if --data has no labels")
     parser.add_image_root()
-    parser.add_argument("--val-image-root", metavar="DIR", help="by default --image-root")
+    parser.add("--val-image-root", "DIR", "the same for --val-data; by default --image-root")
     _add_config(parser)
     arguments, nested = _without_nested(arguments)
     if method := _method(arguments):
         name, trainer_class = find_method(method)
         parser.prog += f" {name}"
         parser.description = inspect.getdoc(trainer_class)
-        parser.add_settings(f"settings of {name}", trainer_class.config_class)
-    elif {"-h", "--help"}.isdisjoint(arguments):
+        add_settings(parser, trainer_class.config_class, Runtime)
+    elif _HELP.isdisjoint(arguments):
         parser.error(f"Name the method first: {', '.join(METHODS)}")
     else:
-        summaries = (f"  {name:18}{trainer.__doc__}" for name, trainer in METHODS.items())
-        parser.epilog = "\n".join(
-            ["methods ('train METHOD --help' lists the settings):", *summaries]
+        parser.description = f"{parser.description}\n\nmethods:" + "".join(
+            f"\n  {name:18}{trainer.__doc__}" for name, trainer in METHODS.items()
         )
-    parser.add_settings("where and how it runs; these may change on resuming", Runtime)
+        parser.description += "\n\n'ssl-trainers train METHOD --help' lists a method's settings."
+        add_settings(parser, Runtime)
     given = parser.given(arguments) | nested
     given["out"] = run_folder_of(layered(given.get("config"), given).values)
     print_outcome(str(given["out"]), train(**given))
@@ -78,12 +75,12 @@ def print_outcome(run: str, results: dict[str, Any]) -> None:
 
 
 def _add_config(parser: Parser) -> None:
-    purpose = "YAML with any of these flags; a later file lies over an earlier one"
-    parser.add_argument("--config", nargs="+", action="extend", metavar="FILE", help=purpose)
+    purpose = "YAML files with any of these flags; a later file overrides an earlier one"
+    parser.add("--config", "FILE", purpose, nargs="+", action="extend")
 
 
 def _without_nested(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """The other arguments, and the values of those such as `--options/a/b 1`."""
+    """Return the other arguments, and the values of those such as `--options/a/b 1`."""
     others, nested, words = [], {}, iter(arguments)
     for word in words:
         if not (match := _NESTED.fullmatch(word)):
@@ -98,11 +95,11 @@ def _without_nested(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
 
 
 def _method(arguments: list[str]) -> str | None:
-    """The first argument, or what --config states."""
-    early = Parser("ssl-trainers train", add_help=False)
+    """Return the method, which is the first argument or is stated by --config."""
+    early = Parser("ssl-trainers train")
     early.add_argument("--backend", choices=BACKENDS)
     _add_config(early)
-    flags = vars(early.parse_known_args(arguments)[0])
+    flags = vars(early.parse_known_args([word for word in arguments if word not in _HELP])[0])
     stated = layered(flags.pop("config", None), flags, resolve=False).values
     is_first = arguments and not arguments[0].startswith("-")
     method = arguments[0] if is_first else stated.get("method")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ssl_trainers.api.transfer import transfer
+from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.runtime import Compute
@@ -10,22 +11,14 @@ from ssl_trainers.evaluation.transfer.protocol import Protocol
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.usage = "ssl-trainers transfer RUN --data DATA [--val-data DATA] --out DIR [flags]"
     parser.add_stored_run(or_weights=True)
-    parser.add_data("--data", f"labelled images to learn from: {DATA_HELP}")
-    parser.add_data(
-        "--val-data",
-        "labelled images to test on; by default --data is cross-validated",
-        required=False,
-    )
-    parser.add_data(
-        "--test-data", "for the final figure, once every choice is made", required=False
-    )
-    parser.add_argument("--out", required=True, metavar="DIR", help="with finetune, also a run")
+    parser.require("--data", "DATA", f"labelled images to learn from: {DATA_HELP}")
+    parser.require("--out", "DIR", "the folder for the results; with finetune, also a run")
+    validation = "labelled images to test on; by default --data is cross-validated"
+    parser.add("--val-data", "DATA", validation, main=True)
+    parser.add("--test-data", "DATA", "a test set for the final figure, after every choice is made")
     parser.add_image_root()
-    parser.add_settings("the protocol, for both starts", Protocol)
-    parser.add_settings("how images are read; by default as in the run", ImageSettings)
-    parser.add_settings("where it runs", Compute)
+    add_settings(parser, Protocol, ImageSettings, Compute)
     given = parser.given(arguments)
     print_comparison(transfer(**given))
     print(f"Accuracy per class and the plots are in {given['out']}")

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -45,6 +46,33 @@ for command in {commands}:
         main([*command.split(), "--help"])"""
     output = finish(start("--help", prelude=NO_FRAMEWORKS + every_command))
     assert output.count("usage: ssl-trainers") == len(commands) + 1
+
+
+@pytest.mark.parametrize(
+    ("command", "main_flag", "line"),
+    [
+        ("transfer", "--labels-per-class N", "--learning-rates X [X ...]"),
+        ("transfer", "--mode knn|linear|finetune", "--group-by COLUMN"),
+        ("train simclr", "--init PATH", "--temperature X"),
+        ("train simclr", "--model NAME", "--mirror [true|false]"),
+        ("sample", "--count N", "--checkpoint STEP"),
+    ],
+)
+def test_help_puts_the_main_flags_first_and_shows_types(command, main_flag, line, capsys):
+    with pytest.raises(SystemExit):
+        main([*command.split(), "--help"])
+    first, rest = re.split("^other arguments:", capsys.readouterr().out, flags=re.MULTILINE)
+    assert f"\n  {main_flag}" in first
+    assert f"\n  {line}" in rest
+
+
+def test_help_shows_what_a_command_requires_and_which_names_a_flag_takes(capsys):
+    for command in (["embed"], ["train", "mae"]):
+        with pytest.raises(SystemExit):
+            main([*command, "--help"])
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "usage: ssl-trainers embed RUN --data DATA --out FILE.h5 [flags]" in printed
+    assert "one of adam, sgd," in printed
 
 
 def test_inspect_needs_no_framework(data, tmp_path):

@@ -10,20 +10,19 @@ from ssl_trainers.utils.errors import UserError
 
 class ImageSettings(Settings):
     image_kind: PixelKind | None = setting(
-        None,
-        "8-bit RGB as a viewer shows it, or all channels at full depth; by default by the files",
+        None, "read 8-bit RGB, or all channels at full depth; by default the files decide"
     )
     image_fit: Fit | None = setting(
-        None, "of larger images; by default pictures are scaled, and measurements tiled"
+        None, "how larger images are fitted; by default pictures are scaled, measurements tiled"
     )
     stretch: bool = setting(False, "stretch images of another shape to the size, not crop them")
-    image_channels: tuple[int, ...] = setting((), "use only these, counted from 1", at_least=1)
+    image_channels: tuple[int, ...] = setting((), "the channels to use, counted from 1", at_least=1)
     image_levels: tuple[float, ...] | None = setting(
-        None, "of measurements: a low and a high, for each channel or for all; by default estimated"
+        None, "the low and high of measurements, per channel or for all; by default estimated"
     )
-    image_range: RangeName | None = setting(None, "of pictures that are given as float arrays")
-    image_key: str = setting("image", "where a Python data set's examples have it, such as a/b")
-    label_key: str = setting("label", "likewise")
+    image_range: RangeName | None = setting(None, "the range of pictures given as float arrays")
+    image_key: str = setting("image", "the image's key in a Python data set, such as a/b")
+    label_key: str = setting("label", "the label's key in a Python data set")
 
     def __post_init__(self) -> None:
         levels = self.image_levels or ()
@@ -54,7 +53,7 @@ class ImageSettings(Settings):
         return self.replace(image_kind=settled.pixels, image_fit=settled.fit, image_levels=levels)
 
     def refuse_for(self, examples: str) -> None:
-        """For examples that are always read as scaled pictures."""
+        """Refuse settings that do not apply to `examples`, which are always scaled pictures."""
         is_plain = self.image_kind != "measured" and self.image_fit in (None, "scale")
         if not is_plain or self.image_channels or self.image_levels or self.image_range:
             raise UserError(

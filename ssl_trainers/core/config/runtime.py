@@ -13,16 +13,16 @@ from ssl_trainers.utils.errors import UserError
 
 
 class Compute(Settings):
-    """What every command that runs a network takes."""
+    """Every command that runs a network takes these settings."""
 
     backend: Literal["tensorflow", "jax"] | None = setting(
         None, "the engine; by default tensorflow"
     )
     devices: str | None = setting(None, "cpu, or GPU numbers such as 0,1; by default all GPUs")
     precision: Literal["float32", "bfloat16"] | None = setting(
-        None, "of the arithmetic; by default float32, but bfloat16 where that trains faster"
+        None, "the number format; by default float32, but bfloat16 where that trains faster"
     )
-    cache_gb: float = setting(DEFAULT_CACHE_GB, "stream data that decodes to more", at_least=0)
+    cache_gb: float = setting(DEFAULT_CACHE_GB, "stream data above this decoded size", at_least=0)
 
     def __post_init__(self) -> None:
         if self.devices is not None and not re.fullmatch(r"cpu|\d+(,\d+)*", self.devices):
@@ -58,29 +58,29 @@ class Runtime(Compute):
         None, "keep the images on the device; by default up to 4 GB on accelerators"
     )
     checkpoint_every: int | None = setting(
-        None, "steps; by default 1/40 of the run, and at least 100", at_least=1
+        None, "steps between checkpoints; by default 1/40 of the run, at least 100", at_least=1
     )
     keep_checkpoints: int | None = setting(
-        None, "how many of the newest stay; by default 5, or as before; 0: all", at_least=0
+        None, "checkpoints to keep; by default 5, or as before; 0 keeps all", at_least=0
     )
     summary_every: int | None = setting(
-        None, "steps between montages and histograms; by default 1/100, at least 100", at_least=1
+        None, "steps between montages; by default 1/100 of the run, at least 100", at_least=1
     )
     log_every: int | None = setting(
-        None, "steps between logged scalars; by default 1/2000, at least 10", at_least=1
+        None, "steps between logged scalars; by default 1/2000 of the run, at least 10", at_least=1
     )
     monitor_every: int | None = setting(
-        None, "steps between validations and probes; by default 1/10, at least 100", at_least=1
+        None, "steps between validations; by default 1/10 of the run, at least 100", at_least=1
     )
     monitor_images: int | None = setting(
-        None, "whose features are watched; by default 250 to 1000, by size; 0: none", at_least=0
+        None, "images for the probe; by default 250 to 1000; 0 turns it off", at_least=0
     )
     show_channels: tuple[int, ...] = setting(
-        (), "up to three for the montages, counted from 1; by default the first", at_least=1
+        (), "up to three channels to show, counted from 1; by default the first", at_least=1
     )
     hooks: tuple[str, ...] = setting((), "dotted paths of Hook classes")
     evaluators: tuple[str, ...] = setting((), "dotted paths of further Evaluator classes")
-    hook_every: int = setting(1, "steps between calls of their step methods", at_least=1)
+    hook_every: int = setting(1, "steps between the hooks' step calls", at_least=1)
     score_images: int = setting(
         512, "GANs: samples in the KID that is tracked during the run; 0 tracks none", at_least=0
     )

@@ -32,6 +32,8 @@ def flag(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Field:
+    """A field is one setting. Its notes are the description and limits given to `setting`."""
+
     name: str
     hint: Any
     default: Any
@@ -47,10 +49,9 @@ class Field:
 
     @property
     def kind(self) -> Any:
-        """The type, without `| None`."""
-        if not self.optional:
-            return self.hint
-        return reduce(or_, (k for k in typing.get_args(self.hint) if k is not types.NoneType))
+        """Return the type without `| None`."""
+        others = (kind for kind in typing.get_args(self.hint) if kind is not types.NoneType)
+        return reduce(or_, others) if self.optional else self.hint
 
     @property
     def is_list(self) -> bool:
@@ -79,7 +80,7 @@ class Field:
             parsed = None
         items = parsed if self.is_list and parsed is not None else [parsed]
         if not all(item is not None and self._within_limits(item) for item in items):
-            raise UserError(f"{flag(self.name)} takes {self._expectation()}, not {value!r}.")
+            raise UserError(f"{flag(self.name)} takes {self.expectation}, not {value!r}.")
         return parsed
 
     def _within_limits(self, value: Any) -> bool:
@@ -89,7 +90,8 @@ class Field:
         above, below = self.notes.get("above", -math.inf), self.notes.get("below", math.inf)
         return lowest <= value <= highest and above < value < below
 
-    def _expectation(self) -> str:
+    @property
+    def expectation(self) -> str:
         if self.choices:
             return f"one of {', '.join(self.choices)}" + ", or a dotted path" * self.takes_plug_in
         if typing.get_origin(self.kind) is dict:
@@ -99,11 +101,7 @@ class Field:
         if typing.get_origin(kind) is typing.Union:  # a number, or some words
             kind, names = typing.get_args(kind)
             words = f"{', '.join(typing.get_args(names))} or "
-        limits = [
-            f"{name.replace('_', ' ')} {limit}"
-            for name, limit in self.notes.items()
-            if name in _LIMITS
-        ]
+        limits = [f"{k.replace('_', ' ')} {v}" for k, v in self.notes.items() if k in _LIMITS]
         within = f" that is {' and '.join(limits)}" if limits else ""
         return words + _KINDS.get(kind, str(kind)) + within
 
@@ -125,8 +123,7 @@ class Settings:
         for ancestor in reversed(cls.__mro__):
             for name, field in vars(ancestor).get("__dataclass_fields__", {}).items():
                 notes = field.metadata or (found[name].notes if name in found else {})
-                default = getattr(cls, name, None)
-                found[name] = Field(name, hints[name], default, notes)
+                found[name] = Field(name, hints[name], getattr(cls, name, None), notes)
         return found
 
     @classmethod
@@ -144,7 +141,7 @@ class Settings:
 
 
 def divide(values: Mapping[str, Any], *classes: type[Settings]) -> list[dict[str, Any]]:
-    """Sort `values` by the class that declares each."""
+    """Split `values` into one dictionary for each class, of the settings that it declares."""
     declared = [settings.fields() for settings in classes]
     refuse_unknown(values, (name for fields in declared for name in fields))
     return [{name: v for name, v in values.items() if name in fields} for fields in declared]
@@ -187,7 +184,7 @@ def _checked(value: Any, kind: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """As YAML would hold it."""
+    """Return `value` in the types that YAML can hold."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, Mapping):
