@@ -1,4 +1,4 @@
-"""`check`."""
+"""The function `check` runs the conformance suite on a method."""
 
 import tempfile
 from collections.abc import Sequence

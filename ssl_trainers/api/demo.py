@@ -1,4 +1,4 @@
-"""`demo`."""
+"""The function `demo` pretrains and transfers on the bundled sample."""
 
 from pathlib import Path
 from typing import Any

@@ -11,8 +11,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from ssl_trainers.api import earlier_outputs
-from ssl_trainers.api.earlier_outputs import FILES, Recogniser, author_of
+from ssl_trainers.api.earlier_outputs import FILES, Recogniser, author_of, is_picture_of
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.sources.listing import is_array_name, is_image_name, is_video_name
 from ssl_trainers.datasets.sources.own_outputs import FOLDERS, MARKER
@@ -69,7 +68,7 @@ def results_picture(
 ) -> Path:
     """Check a PNG file. An unsigned one is the command's if it has one of these `sizes`."""
     is_among_data = _data_folder_around(Path(out), _places(inputs))
-    is_ours = partial(earlier_outputs.is_picture_of, command, () if is_among_data else sizes)
+    is_ours = partial(is_picture_of, command, () if is_among_data else sizes)
     return results_file(out, command, inputs, is_ours)
 
 

@@ -1,4 +1,4 @@
-"""`report`."""
+"""The function `write_report` describes runs in one web page."""
 
 import os
 import tempfile

@@ -1,8 +1,9 @@
-"""`train` and `resume`."""
+"""The functions `train` and `resume` start a run and carry it on."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack, overload
 
+from ssl_trainers.core.config.keywords import RuntimeKeywords, TrainKeywords
 from ssl_trainers.core.config.own_data import Data
 from ssl_trainers.trainers.registry import Method
 from ssl_trainers.trainers.runs.planning import plan_resuming, plan_training
@@ -10,6 +11,26 @@ from ssl_trainers.trainers.runs.training import carry_out
 from ssl_trainers.utils.files import PathLike
 
 
+@overload
+def train(
+    method: str | Method | None = None,
+    data: Data = None,
+    out: PathLike | None = None,
+    **settings: Unpack[TrainKeywords],
+) -> dict[str, Any]: ...
+@overload  # A method may have any settings of its own, so only the main ones can be checked.
+def train(
+    method: str | Method | None = None,
+    data: Data = None,
+    out: PathLike | None = None,
+    *,
+    steps: int | None = ...,
+    epochs: float | None = ...,
+    minutes: float | None = ...,
+    batch_size: int = ...,
+    learning_rate: float = ...,
+    **settings: Any,
+) -> dict[str, Any]: ...
 def train(
     method: str | Method | None = None,
     data: Data = None,
@@ -39,7 +60,7 @@ def resume(
     data: Data = None,
     checkpoint: int | PathLike | None = None,
     out: PathLike | None = None,
-    **runtime: Any,
+    **runtime: Unpack[RuntimeKeywords],
 ) -> dict[str, Any]:
     """Carry on `run` with its stored settings. Returns the content of its results.json.
 
