@@ -1,18 +1,20 @@
 """Reading embeddings: the HDF5 files of `embed`, and others' that hold only `emb`."""
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.cutting import resized
 from ssl_trainers.datasets.decode.decoder import Decoder
 from ssl_trainers.datasets.decode.display import Display
-from ssl_trainers.datasets.decode.measurements import describe, read_values
-from ssl_trainers.datasets.decode.pillow import UnreadableImage
+from ssl_trainers.datasets.decode.gaps import filled
+from ssl_trainers.datasets.decode.measurements import read_header, read_values
+from ssl_trainers.datasets.decode.pillow import DecodeError
+from ssl_trainers.datasets.decode.tiling import resized
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.images import is_npz, native_shape, open_images
 from ssl_trainers.datasets.sources.dispatch import list_source
@@ -97,7 +99,7 @@ def _texts(dataset: Any) -> list[str] | None:
     return None if dataset is None else list(dataset.asstr("utf-8", "surrogateescape")[:])
 
 
-def pictures_of(embeddings: Embeddings, rows: Sequence[int], height: int) -> list[np.ndarray]:
+def thumbnails(embeddings: Embeddings, rows: Sequence[int], height: int) -> list[np.ndarray]:
     """The images of some rows, for showing: uint8 RGB, in their own proportions."""
     source, paths = embeddings.data, embeddings.paths
     if not (source and paths):
@@ -107,22 +109,27 @@ def pictures_of(embeddings: Embeddings, rows: Sequence[int], height: int) -> lis
         names, picture = images.names, lambda row: images.pictures(np.array(row))
     else:
         listing = list_source(source, embeddings.image_root)
-        names, picture = listing.names, lambda row: _decoded(listing, row, height)
+        names, picture = listing.names, lambda row: _thumbnail(listing, row, height)
     positions = {name: position for position, name in enumerate(names)}
+    # The path of a tile is that of its file, then '#top,left'.
+    files = (
+        paths[row] if paths[row] in positions else paths[row].rpartition("#")[0] for row in rows
+    )
     try:
-        return [picture(positions[_file_of(paths[row], positions)]) for row in rows]
-    except (KeyError, UnreadableImage):
+        return [picture(positions[file]) for file in files]
+    except (KeyError, DecodeError):
         raise UserError(f"{source} has changed since it was embedded.") from None
 
 
-def _file_of(path: str, files: Container[str]) -> str:
-    return path if path in files else path.rpartition("#")[0]  # a tile's
-
-
-def _decoded(listing: Listing, row: int, height: int) -> np.ndarray:
+def _thumbnail(listing: Listing, row: int, height: int) -> np.ndarray:
     with listing.open(row) as file:
-        original = describe(file)
-        width = int(np.clip(round(height * original.width / original.height), 1, 3 * height))
-        if original.is_measured:
-            return Display(stretch=True)(resized(read_values(file)[0], (height, width)))
-        return Decoder((height, width))(file)[0].image
+        header = read_header(file)
+        width = int(np.clip(round(height * header.width / header.height), 1, 3 * height))
+        if not header.is_measured:
+            return Decoder((height, width))(file)[0].image
+        stored = read_values(file)
+    values = stored.values[..., :3]  # the channels that are shown
+    for number in range(1, values.shape[-1] + 1):
+        with suppress(DecodeError):  # the run may have left out a channel that is all gaps
+            values = filled(values, stored.nodata, [number])[0]
+    return Display(stretch=True)(resized(values, (height, width)))

@@ -92,15 +92,18 @@ class ImageSet:
     def streamed(self) -> bool:
         return getattr(self.pixels, "is_streamed", False)
 
+    @property
+    def class_counts(self) -> np.ndarray:
+        return np.bincount(self.labels[self.labels != UNLABELLED], minlength=len(self.classes))
+
     def info(self) -> DataInfo:
         content = hashlib.sha256(self.checksums[self.rows].astype("<u4").tobytes())
         content.update(self.labels.astype("<i4").tobytes())
         _, height, width, channels = self.pixels.shape
         fingerprint = digest([content.hexdigest(), *self.classes])
-        counts = np.bincount(self.labels[self.labels != UNLABELLED], minlength=len(self.classes))
         return DataInfo(
             *(len(self), height, width, channels, self.classes, fingerprint),
-            class_counts=tuple(counts.tolist()),
+            class_counts=tuple(self.class_counts.tolist()),
             fit=self.reading.fit or "scale",
             white=self.white,
             levels=self.reading.levels,
@@ -169,10 +172,10 @@ class ImageSet:
                 f"{self.source} has classes that the training data lacks: {first_few(unknown)}. "
                 f"Remove or rename them; training has {first_few(classes)}."
             )
-        known = self.subset(np.flatnonzero(self.labels != UNLABELLED))
-        if len(known) < len(self):
+        labelled = self.subset(np.flatnonzero(self.labels != UNLABELLED))
+        if len(labelled) < len(self):
             log.info(
-                f"Leaving out {len(self) - len(known):,} unlabelled {self.noun} of {self.source}"
+                f"Leaving out {len(self) - len(labelled):,} unlabelled {self.noun} of {self.source}"
             )
         renumbering = np.array([numbers[name] for name in self.classes], np.int32)
-        return replace(known, labels=renumbering[known.labels], classes=tuple(classes))
+        return replace(labelled, labels=renumbering[labelled.labels], classes=tuple(classes))

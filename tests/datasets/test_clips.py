@@ -10,8 +10,8 @@ KINDS = ("speed", "periodic", "shuffle", "warp")
 def test_each_transformation_at_every_length(frames):
     rule, random = TransformedClips(frames, 4, KINDS), np.random.default_rng(0)
     for n in range(frames, 301):
-        cuts = [rule.draw(n, -1, random) for _ in range(8)]
-        for (speed, periodic, shuffled, warped), kappa in cuts:
+        clips = [rule.draw(n, -1, random) for _ in range(8)]
+        for (speed, periodic, shuffled, warped), kappa in clips:
             assert frames << kappa <= n
             assert set(np.diff(speed)) == {1 << kappa}
             assert set(np.diff(np.sort(shuffled))) == {1}
@@ -22,7 +22,7 @@ def test_each_transformation_at_every_length(frames):
             assert steps[:peak].min() > 0 >= steps[peak:].max()
             assert np.sum(np.abs(steps) != 1 << kappa) <= 1
             assert kappa == 0 or len(set(periodic)) == frames
-        every = np.stack([cut.frames for cut in cuts])
+        every = np.stack([clip.frames for clip in clips])
         assert 0 <= every.min() <= every.max() < n
 
 
@@ -46,7 +46,7 @@ def test_action_clips():
     for n in range(16, 301):
         stride, tests = min(n // 16, 4), rule.tests(n, 7, random)
         starts = n - 16 * stride + 1
-        assert [cut.frames[0] for cut in tests] == list(range(0, starts, max(starts // 32, 1)))
+        assert [clip.frames[0] for clip in tests] == list(range(0, starts, max(starts // 32, 1)))
         assert len(tests) <= 63
         for frames, label in (rule.draw(n, 7, random), tests[-1]):
             assert (set(np.diff(frames)), label) == ({stride}, 7)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, JpegImagePlugin
 
-from ssl_trainers.datasets.decode import pillow as decoding
-from ssl_trainers.datasets.decode.pillow import UnreadableImage, decode
+import ssl_trainers.datasets.decode.pillow as decoding
+from ssl_trainers.datasets.decode.pillow import DecodeError, decode
 
 
 def saved(image, kind="PNG", **options):
@@ -74,5 +74,5 @@ def test_large_jpegs_are_decoded_at_reduced_size(monkeypatch):
 
 def test_too_many_pixels_are_refused(monkeypatch):
     monkeypatch.setattr(decoding, "MAX_PIXELS", 62)
-    with pytest.raises(UnreadableImage, match="larger than 62"):
+    with pytest.raises(DecodeError, match="larger than 62"):
         decode(saved(flat("L", 0)), (4, 4))

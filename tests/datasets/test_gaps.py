@@ -6,6 +6,7 @@ import tifffile
 
 from ssl_trainers import UserError, inspect
 from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.embeddings import Embeddings, thumbnails
 from ssl_trainers.datasets.loading.images import open_images
 from tests.helpers import write_tiffs
 
@@ -88,3 +89,15 @@ def test_arrays_are_filled_like_files(tmp_path):
     np.savez(tmp_path / "all.npz", images=tiles)
     with pytest.raises(UserError, match=r"Rows 5 .* no finite value"):
         open_images(tmp_path / "all.npz")
+
+
+@pytest.mark.parametrize(("value", "declared"), [(-9999, "-9999"), (np.nan, None)])
+def test_gaps_do_not_wash_out_a_thumbnail(tmp_path, value, declared):
+    tile, clean = TILES[:1].astype(np.float32).repeat(2, axis=0)
+    tile[:, :2], clean[:, :2] = value, clean[:, 2:].mean(axis=(0, 1), dtype=np.float64)
+    tile[..., 2], clean[..., 2] = value, 0  # a channel without any value is black
+    write_geotiff(tmp_path / "gaps.tif", tile, declared)
+    write_geotiff(tmp_path / "clean.tif", clean, None)
+    paths = ["gaps.tif#0,0", "clean.tif"]
+    embeddings = Embeddings(tmp_path / "e.h5", np.zeros((2, 1)), paths, data=str(tmp_path))
+    np.testing.assert_array_equal(*thumbnails(embeddings, [0, 1], 32))

@@ -10,11 +10,11 @@ import tifffile
 from PIL import Image
 
 from ssl_trainers import UserError, convert_range
-from ssl_trainers.datasets.checks.orientation import shows_an_up
+from ssl_trainers.datasets.checks.orientation import has_upright_orientation
 from ssl_trainers.datasets.decode import measurements
 from ssl_trainers.datasets.decode.display import Display
 from ssl_trainers.datasets.decode.levels import estimate_levels, normalised, restored
-from ssl_trainers.datasets.decode.pillow import UnreadableImage
+from ssl_trainers.datasets.decode.pillow import DecodeError
 from ssl_trainers.datasets.decode.reading import Reading
 from ssl_trainers.datasets.loading.images import open_images
 from tests.helpers import SAMPLE, bands, stripes, write_folder, write_tiffs
@@ -123,11 +123,11 @@ def test_bands_are_never_dropped_in_silence(tmp_path):
 
 def test_stacks_and_giants_are_refused_from_the_header(monkeypatch):
     tifffile.imwrite(stack := io.BytesIO(), np.zeros((2, 5, 9, 9), "u2"), **GREY)
-    with pytest.raises(UnreadableImage, match="one image per file"):
-        measurements.describe(stack)
+    with pytest.raises(DecodeError, match="one image per file"):
+        measurements.read_header(stack)
     tifffile.imwrite(file := io.BytesIO(), PLANES, **GREY)
     monkeypatch.setattr(measurements, "MAX_BYTES", VALUES.nbytes - 1)
-    with pytest.raises(UnreadableImage, match="decodes to more"):
+    with pytest.raises(DecodeError, match="decodes to more"):
         measurements.read_values(file)
 
 
@@ -170,9 +170,9 @@ def test_a_faint_channel_is_stretched_to_be_seen():
 def test_clothes_have_an_up_until_they_are_turned_at_random():
     clothes = np.load(SAMPLE / "test.npz")["images"].reshape(-1, 28, 28, 1)
     turns = np.random.default_rng(0).integers(4, size=len(clothes))
-    assert shows_an_up(clothes)
-    assert shows_an_up(np.array(list(map(np.rot90, clothes, turns)))) is False
-    assert shows_an_up(clothes[:5]) is None
+    assert has_upright_orientation(clothes)
+    assert has_upright_orientation(np.array(list(map(np.rot90, clothes, turns)))) is False
+    assert has_upright_orientation(clothes[:5]) is None
 
 
 @pytest.mark.parametrize("name", ["-1->1", "0->1", "0->255"])

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from ssl_trainers import UserError
-from ssl_trainers.datasets.loading import survey
+from ssl_trainers.datasets.loading import scan
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.datasets.sources import members
 from tests.helpers import CLASSES, finish, start, stripes, write_folder
@@ -136,7 +136,7 @@ def test_a_few_unreadable_files_are_named_and_many_stop_the_run(folder, messages
 def test_the_cache_decodes_once_and_notices_a_change(folder, monkeypatch):
     before = open_images(folder, (16, 16)).info()
     with monkeypatch.context() as patch:
-        patch.setattr(survey.Decoder, "__call__", None)
+        patch.setattr(scan.Decoder, "__call__", None)
         assert open_images(folder, (16, 16)).info() == before
     Image.new("RGB", (40, 30), "red").save(folder / "across" / "000.png")
     changed = open_images(folder, (16, 16))
@@ -149,7 +149,7 @@ def test_an_interrupted_cache_is_built_again(folder, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(survey.np, "save", interrupt)
+        patch.setattr(scan.np, "save", interrupt)
         with pytest.raises(KeyboardInterrupt):
             open_images(folder)
     assert_same(open_images(folder), open_images(folder, cache_gb=0))

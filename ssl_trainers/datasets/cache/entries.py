@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -47,12 +47,35 @@ def cached_entry(subject: Iterable[object], stamp: str, build: Callable[[Path], 
             try:
                 build(scratch)
                 (scratch / CONTENTS).write_text(_contents(scratch))
-                _flush(scratch)
+                for path in scratch.iterdir():
+                    with path.open("rb+") as file:
+                        os.fsync(file.fileno())
                 scratch.rename(entry)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
     _user(cache_folder(), os.getpid()).make_room(entry)
     return entry
+
+
+def rechecked_entry(
+    subject: Sequence[object],
+    stamp: str,
+    build: Callable[[Path], None],
+    is_stale: Callable[[Path], bool],
+) -> Path:
+    """Return what `cached_entry` does, but build the entry once more if it `is_stale`."""
+    if is_stale(entry := cached_entry(subject, stamp, build)):
+        shutil.rmtree(entry, ignore_errors=True)
+        return cached_entry(subject, stamp, build)
+    return entry
+
+
+def fits_in_cache(subject: Iterable[object], stamp: str, size: float, cache_gb: float) -> bool:
+    """Tell whether `size` bytes are within `cache_gb`, and cached or under half the free space."""
+    is_cached = entry_path(subject, stamp).is_dir()
+    return size <= cache_gb * 1e9 and (
+        is_cached or size < shutil.disk_usage(cache_folder()).free / 2
+    )
 
 
 def hold(path: PathLike) -> None:
@@ -89,12 +112,6 @@ def _is_whole(entry: Path) -> bool:
 
 def _contents(entry: Path) -> str:
     return digest(sorted((file.name, file.stat().st_size) for file in entry.glob("[!.]*")))
-
-
-def _flush(folder: Path) -> None:
-    for path in folder.iterdir():
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())
 
 
 def _unwritable(folder: Path, error: OSError) -> UserError:

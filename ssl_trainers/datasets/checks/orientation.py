@@ -6,7 +6,7 @@ _FEWEST = 30  # images
 _LEAST_EFFECT, _LEAST_SCORE = 0.2, 3.5  # in deviations over the images; in standard errors
 
 
-def shows_an_up(images: np.ndarray) -> bool | None:
+def has_upright_orientation(images: np.ndarray) -> bool | None:
     """For [N, H, W, C]. None if they are too few to tell."""
     if len(images) < _FEWEST:
         return None

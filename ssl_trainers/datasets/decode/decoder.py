@@ -4,28 +4,30 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 import numpy as np
+from PIL import ExifTags, Image
 
-from ssl_trainers.datasets.decode.cutting import Cut, cut
+from ssl_trainers.datasets.decode.gaps import filled
 from ssl_trainers.datasets.decode.measurements import (
-    describe,
-    is_array_file,
-    is_deep_png,
-    is_tiff,
+    numeric_format,
+    read_header,
+    read_stored,
     read_values,
 )
-from ssl_trainers.datasets.decode.pictures import picture_of
 from ssl_trainers.datasets.decode.pillow import (
-    Original,
+    DecodeError,
+    ImageHeader,
     Region,
     Size,
-    UnreadableImage,
     decode,
+    picture_pixels,
     require_within_limit,
-    shown,
 )
+from ssl_trainers.datasets.decode.ranges import convert_range
 from ssl_trainers.datasets.decode.reading import PICTURES, Reading
+from ssl_trainers.datasets.decode.tiling import Tiles, make_tiles
 
 Shape = tuple[int, int, int]  # height, width, channels
+_WHITES = (255, 1023, 4095, 65535)  # cameras store 8, 10 or 12 bits in files of 16
 
 
 @dataclass(frozen=True)
@@ -43,53 +45,95 @@ class Decoder:
     def shape(self) -> Shape:
         return *self.size, len(self.reading.channels) or self.bands
 
-    def __call__(self, file: IO[bytes], region: Region | None = None) -> tuple[Cut, Original]:
+    def __call__(self, file: IO[bytes], region: Region | None = None) -> tuple[Tiles, ImageHeader]:
         if self.reading.is_measured:
             return self._measured(file)
-        image, original = self._picture(file, region)
-        return cut(image, self.size, self.reading), original
+        image, header = self._picture(file, region)
+        return make_tiles(image, self.size, self.reading), header
 
-    def _measured(self, file: IO[bytes]) -> tuple[Cut, Original]:
-        values, original, nodata, *_ = read_values(file)
+    def _measured(self, file: IO[bytes]) -> tuple[Tiles, ImageHeader]:
+        values, header, nodata, *_ = read_values(file)
         if (count := values.shape[-1]) != self.bands:
-            raise UnreadableImage(
-                f"{count} channel{'s' * (count > 1)}, where most have {self.bands}"
-            )
+            raise DecodeError(f"{count} channel{'s' * (count > 1)}, where most have {self.bands}")
         # Eight bits among deeper files are on another scale.
         is_alike = values.dtype != np.uint8 and np.can_cast(values.dtype, self.dtype)
         if values.dtype != self.dtype and not is_alike:
-            raise UnreadableImage(f"{values.dtype}, where most are {self.dtype}")
+            raise DecodeError(f"{values.dtype}, where most are {self.dtype}")
         if nodata is not None and values.dtype.kind == "f":
             with np.errstate(over="ignore"):  # as it is stored, before the values are widened
                 nodata = float(values.dtype.type(nodata))
         values = values.astype(self.dtype, copy=False)
-        return cut(values, self.size, self.reading, nodata), original
+        return make_tiles(values, self.size, self.reading, nodata), header
 
-    def _picture(self, file: IO[bytes], region: Region | None) -> tuple[np.ndarray, Original]:
+    def _picture(self, file: IO[bytes], region: Region | None) -> tuple[np.ndarray, ImageHeader]:
         """Pillow decodes pictures, but not files whose bits or channels it would drop."""
         size = self.size if self.reading.fit == "scale" else None
-        how = size, self.bands, self.reading.stretch, region
-        is_array, is_deep = is_array_file(file), is_deep_png(file)
-        if not (is_array or is_deep or is_tiff(file)):
-            image, original = decode(file, *how)
-            if original.mode.startswith("I"):  # a deep PNM file
-                original = original._replace(bands=1, dtype="int32")
-            return image, original
-        stored, is_former = describe(file), self.reading.as_first_released
+        options = size, self.bands, self.reading.stretch, region
+        if not (kind := numeric_format(file)):
+            image, header = decode(file, *options)
+            if header.mode.startswith("I"):  # a deep PNM file
+                header = header._replace(bands=1, dtype="int32")
+            return image, header
+        is_array, is_deep = kind == "NPY", kind == "PNG"
+        stored, is_former = read_header(file), self.reading.as_first_released
         if not is_array:
             require_within_limit(stored.height, stored.width, size)
         if not is_array and (is_former or not (is_deep or stored.bands in (1, 3))):
             file.seek(0)
             try:
-                image, original = decode(file, *how)
-                return image, original._replace(bands=stored.bands, dtype=stored.dtype)
-            except UnreadableImage:
+                image, header = decode(file, *options)
+                return image, header._replace(bands=stored.bands, dtype=stored.dtype)
+            except DecodeError:
                 if is_former:
                     raise
         if is_former and is_array and not np.isfinite(read_values(file).values).all():
-            raise UnreadableImage("NaN or infinite values")
-        image, seen = shown(picture_of(file, self.reading.image_range, self.full_range), *how)
+            raise DecodeError("NaN or infinite values")
+        image, seen = picture_pixels(
+            _to_picture(file, self.reading.image_range, self.full_range), *options
+        )
         stored = stored._replace(height=seen.height, width=seen.width)
         if is_deep and not stored.bands:  # it has transparency
             stored = stored._replace(bands=3, dtype="uint16")
         return image, stored._replace(bands=0) if is_array else stored
+
+
+def _to_picture(file: IO[bytes], image_range: str | None, full_range: bool) -> Image.Image:
+    """Turn a TIFF, PNG or NumPy file into a picture, which carries the file's orientation.
+
+    White is the top of the bits in use, or with `full_range` always that of 16 bits.
+    """
+    stored = read_stored(file)
+    values, alpha = stored.values, None
+    if stored.header.format == "PNG" and values.shape[-1] in (2, 4):
+        values, alpha = values[..., :-1], _as_bytes(values[..., -1:], _WHITES[-1:])
+    if values.shape[-1] not in (1, 3):
+        raise DecodeError(f"{values.shape[-1]} channels, where pictures have 1 or 3")
+    if values.dtype == np.int8 and stored.header.format == "TIFF":  # black is -128
+        values = (values.astype(np.int16) + 128).astype(np.uint8)
+    if values.dtype != np.uint8:
+        values = filled(values, stored.nodata)[0]
+        if values.dtype.kind == "f" or stored.header.format == "NPY":
+            values = _from_range(values, image_range)
+        else:
+            values = _as_bytes(values, _WHITES[-1:] if full_range else _WHITES)
+    values = 255 - values if stored.is_inverted else values
+    values = values if alpha is None else np.dstack([values, alpha])
+    picture = Image.fromarray(values[..., 0] if values.shape[-1] == 1 else values)
+    picture.getexif()[ExifTags.Base.Orientation] = stored.orientation
+    return picture
+
+
+def _as_bytes(values: np.ndarray, whites: tuple[int, ...]) -> np.ndarray:
+    values = values.astype(np.promote_types(values.dtype, np.uint16), copy=False)
+    if values.min() < 0 or (highest := int(values.max())) > whites[-1]:
+        raise DecodeError(f"values outside 0 to {whites[-1]}")
+    is_widened = not (values % 257).any()  # eight bits that were spread over 16, however dark
+    white = whites[-1] if is_widened else min(white for white in whites if white >= highest)
+    return np.rint(values * (255 / white)).astype(np.uint8)
+
+
+def _from_range(values: np.ndarray, image_range: str | None) -> np.ndarray:
+    white = 1 if values.dtype.kind == "f" else 255
+    if not image_range and not 0 <= values.min() <= values.max() <= white:
+        raise DecodeError(f"values outside 0 to {white}; give --image-range")
+    return convert_range(values, image_range or f"0->{white}", "0->255")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.pillow import UnreadableImage
+from ssl_trainers.datasets.decode.pillow import DecodeError
 
 
 def filled(
@@ -30,7 +30,7 @@ def filled(
             mean = plane.mean(where=~gaps, dtype=np.float64)
             plane[gaps] = mean if image.dtype.kind == "f" else np.rint(mean)
         elif nodata != 0 or plane.any():  # a band of zeros may simply be dark
-            raise UnreadableImage(f"channel {number} holds only NaN or nodata")
+            raise DecodeError(f"channel {number} holds only NaN or nodata")
     return image, counts
 
 

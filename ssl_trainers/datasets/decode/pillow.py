@@ -17,18 +17,18 @@ SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 _OUT_OF_MEMORY = ("out of memory", "decoder error -9")  # as Pillow's codecs put it in an OSError
 
 
-class UnreadableImage(Exception):
+class DecodeError(Exception):
     """The message is the reason, without the file's name."""
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Tell whether the system, not the file's content, made a read fail, as a permission does."""
     if isinstance(error, OSError) and error.errno is not None:
         return True
-    return error.__cause__ is not None and may_pass(error.__cause__)
+    return error.__cause__ is not None and is_transient(error.__cause__)
 
 
-class Original(NamedTuple):
+class ImageHeader(NamedTuple):
     """A file as it is stored; the size is that of the upright picture."""
 
     height: int
@@ -56,50 +56,60 @@ def decode(
     channels: int = 3,
     stretch: bool = False,
     region: Region | None = None,
-) -> tuple[np.ndarray, Original]:
+) -> tuple[np.ndarray, ImageHeader]:
     """Return uint8 [height, width, channels]. Without a `size`, the picture keeps its own."""
     with opened_picture(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
-        return shown(image, size, channels, stretch, region)
+        return picture_pixels(image, size, channels, stretch, region)
 
 
-def shown(
+def picture_pixels(
     image: Image.Image, size: Size | None, channels: int, stretch: bool, region: Region | None
-) -> tuple[np.ndarray, Original]:
+) -> tuple[np.ndarray, ImageHeader]:
     """Do what `decode` does, for a picture that is open."""
     require_within_limit(image.height, image.width, size)
-    original = _decode_reduced(image, None if region else size)
+    is_sideways = _is_sideways(image)
+    height, width = image.size if is_sideways else image.size[::-1]
+    header = ImageHeader(height, width, image.format or "", image.mode)
+    if size and not region:  # a JPEG decodes at 1/2, 1/4 or 1/8 scale if that still covers `size`
+        image.draft(None, size if is_sideways else size[::-1])
     # Some tools mark a picture as it is stored, and only its size tells.
-    if not (region and image.size[::-1] == region.picture != original[:2]):
+    if not (region and image.size[::-1] == region.picture != header[:2]):
         ImageOps.exif_transpose(image, in_place=True)
     picture = as_viewed(image, channels)
     if size:
-        picture = _cut(picture, region, size) if region else fit(picture, size, stretch)
-    return np.atleast_3d(np.asarray(picture)), original
+        picture = _crop_region(picture, region, size) if region else fit(picture, size, stretch)
+    return np.atleast_3d(np.asarray(picture)), header
 
 
 def require_within_limit(height: int, width: int, size: Size | None) -> None:
     if height * width > (limit := MAX_PIXELS if size else MAX_TILED_PIXELS):
-        raise UnreadableImage(
-            f"larger than {limit:,} pixels{'; try --image-fit tile' * bool(size)}"
-        )
+        raise DecodeError(f"larger than {limit:,} pixels{'; try --image-fit tile' * bool(size)}")
+
+
+@contextmanager
+def as_decode_error() -> Iterator[None]:
+    """Turn errors into a DecodeError, since decoders raise many types on damaged input."""
+    try:
+        yield
+    except MemoryError:  # the machine's fault, not the file's
+        raise
+    except Exception as error:
+        if str(error).startswith(_OUT_OF_MEMORY):
+            raise MemoryError(str(error)) from error
+        raise DecodeError(str(error) or type(error).__name__) from error
 
 
 @contextmanager
 def opened_picture(file: IO[bytes]) -> Iterator[Image.Image]:
-    try:
-        with Image.open(file, formats=_FORMATS) as image:
-            yield image
-    except UnidentifiedImageError:
-        is_empty = not file.seek(0, io.SEEK_END)
-        raise UnreadableImage("empty file" if is_empty else "not in a known image format") from None
-    except Image.DecompressionBombError:
-        raise UnreadableImage(f"larger than {MAX_TILED_PIXELS:,} pixels") from None
-    except MemoryError:  # the machine's fault, not the file's
-        raise
-    except Exception as error:  # Pillow's decoders raise many types on damaged input
-        if str(error).startswith(_OUT_OF_MEMORY):
-            raise MemoryError(str(error)) from error
-        raise UnreadableImage(str(error) or type(error).__name__) from error
+    with as_decode_error():
+        try:
+            with Image.open(file, formats=_FORMATS) as image:
+                yield image
+        except UnidentifiedImageError:
+            is_empty = not file.seek(0, io.SEEK_END)
+            raise DecodeError("empty file" if is_empty else "not in a known image format") from None
+        except Image.DecompressionBombError:
+            raise DecodeError(f"larger than {MAX_TILED_PIXELS:,} pixels") from None
 
 
 def as_viewed(image: Image.Image, channels: int = 3) -> Image.Image:
@@ -128,9 +138,9 @@ def fit(image: Image.Image, size: Size, stretch: bool = False) -> Image.Image:
     return ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
 
 
-def _cut(image: Image.Image, region: Region, size: Size) -> Image.Image:
+def _crop_region(image: Image.Image, region: Region, size: Size) -> Image.Image:
     if image.size != (marked := region.picture[::-1]):
-        raise UnreadableImage("{}x{} pixels, but annotated as {}x{}".format(*image.size, *marked))
+        raise DecodeError("{}x{} pixels, but annotated as {}x{}".format(*image.size, *marked))
     shrinking = (region.edges[2] - region.edges[0]) / size[1]
     factor = min(max(round(shrinking), 1), max(image.size))  # `transform` does not smooth
     edges = tuple(edge / factor for edge in region.edges)
@@ -139,24 +149,13 @@ def _cut(image: Image.Image, region: Region, size: Size) -> Image.Image:
     )
 
 
-def _decode_reduced(image: Image.Image, size: Size | None) -> Original:
-    """Have a JPEG decode at 1/2, 1/4 or 1/8 scale if that still covers `size`."""
-    stored = image.size
-    sideways = _is_sideways(image)
-    height, width = stored if sideways else stored[::-1]
-    original = Original(height, width, image.format or "", image.mode)
-    if size:
-        image.draft(None, size if sideways else size[::-1])
-    return original
-
-
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Pillow's `convert` clips deep grey images and drops alpha, so both are settled here."""
     if image.mode == "F" or image.mode.startswith("I"):
         values = np.asarray(image)
         white = 1 if image.mode == "F" else 65535
         if not 0 <= values.min() <= values.max() <= white:
-            raise UnreadableImage(f"values outside 0 to {white}")
+            raise DecodeError(f"values outside 0 to {white}")
         grey = np.rint(values * (255 / white)).astype(np.uint8)
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255

@@ -7,7 +7,12 @@ import numpy as np
 
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.images import is_npz
-from ssl_trainers.datasets.sampling.draws import Purpose, generator, rank_within_class
+from ssl_trainers.datasets.sampling.draws import (
+    Purpose,
+    generator,
+    positions_by_class,
+    rank_within_class,
+)
 from ssl_trainers.datasets.sources.arrays import read_arrays
 from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, manifest_column
 from ssl_trainers.utils.errors import UserError
@@ -39,7 +44,7 @@ def with_groups(images: ImageSet, column: str | None) -> ImageSet:
         names = np.array(manifest_column(Path(images.source), column))
     if names.size != len(images.names):
         raise UserError(f"'{column}' of {images.source} needs one value for each image.")
-    return replace(images, groups=np.array([_one_spelling(str(name)) for name in names.ravel()]))
+    return replace(images, groups=np.array([_normalised(str(name)) for name in names.ravel()]))
 
 
 def groups_of(images: ImageSet) -> np.ndarray | None:
@@ -68,7 +73,7 @@ def stratified_folds(
     else:
         fold = _folds_of_groups(labels, np.unique(groups, return_inverse=True)[1], count, random)
     parts = [(fold != number, fold == number) for number in np.unique(fold[fold >= 0])]
-    return [(np.flatnonzero(known), np.flatnonzero(held)) for known, held in parts if known.any()]
+    return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in parts if train.any()]
 
 
 def _folds_of_groups(
@@ -76,7 +81,7 @@ def _folds_of_groups(
 ) -> np.ndarray:
     """Large groups first, each to the fold that has least of its classes so far."""
     weights, classes = 1 / np.bincount(labels)[labels], labels.max() + 1
-    members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
+    members = positions_by_class(groups)
 
     def shares_of(rows: np.ndarray) -> np.ndarray:
         """One group's share of each class. A table of all groups' might not fit in memory."""
@@ -92,6 +97,6 @@ def _folds_of_groups(
     return fold_of[groups]
 
 
-def _one_spelling(name: str) -> str:
+def _normalised(name: str) -> str:
     """Spreadsheets drop leading zeros. Merging two groups by mistake leaks nothing."""
     return str(int(name)) if name.isdecimal() else name.casefold()

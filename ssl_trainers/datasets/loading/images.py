@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,16 +12,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ssl_trainers.datasets.cache.entries import cache_folder
 from ssl_trainers.datasets.decode.decoder import Decoder, Shape
 from ssl_trainers.datasets.decode.levels import estimate_levels, saturated_shares
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.datasets.decode.reading import Reading
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.loading.headers import Sounding
+from ssl_trainers.datasets.loading.headers import HeaderSample
 from ssl_trainers.datasets.loading.pixel_warnings import warn_of_changes, warn_of_cropping
+from ssl_trainers.datasets.loading.scan import Scan, scan_files
 from ssl_trainers.datasets.loading.sets import array_checksums, array_set, file_set
-from ssl_trainers.datasets.loading.survey import Survey, is_cached, survey
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.datasets.sources.arrays import (
     as_pictures,
@@ -43,10 +41,9 @@ _LARGEST_DEFAULT_SIDE = 64  # what a laptop trains on in minutes
 _LARGEST_WHOLE_SIDE = 128  # of measurements that are not tiled by default
 _SMALLEST_DEFAULT_SIDE = 16
 _TOLERATED_FILES, _TOLERATED_SHARE = 10, 0.05
-_LARGEST_STREAMED = 2048 * 2048  # pixels of a file that is decoded again for each of its tiles
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 20_000_000, 16  # for the levels; images
 _TOLERATED_SATURATION = 0.05
-_LEFT_TO_THE_DATA = Reading()
+_AUTOMATIC = Reading()
 _AS_FIRST_RELEASED = ContextVar("as_first_released", default=False)
 
 
@@ -59,7 +56,7 @@ def open_images(
     size: Size | None = None,
     *,
     channels: int | None = None,
-    reading: Reading = _LEFT_TO_THE_DATA,
+    reading: Reading = _AUTOMATIC,
     choose_side: Callable[[int], int] = int,
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
@@ -73,41 +70,39 @@ def open_images(
         images = _open_arrays(source, size, channels, reading, choose_side)
     else:
         with large_pictures_allowed():
-            sounding = Sounding.of(listing := list_source(source, image_root))
-            decoder = choose_decoder(source, sounding, size, channels, reading, choose_side)
-            _require_channels(source, decoder.shape[-1], channels)
-            found = _survey(source, listing, decoder, cache_gb, sounding)
-        images = replace(
-            file_set(source, listing, decoder, found), annotations=item_annotations(source)
-        )
-        report_skipped(source, images.skipped, len(set(listing.names)))
-        _refuse_lost_bands(source, listing, found, is_deliberate=reading.pixels is not None)
-        warn_of_changes(source, listing, decoder, found)
+            scan = scan_images(source, size, reading, image_root, cache_gb, channels, choose_side)
+        images = replace(_usable_files(scan), annotations=item_annotations(source))
+        if reading.pixels is None:
+            _refuse_lost_bands(scan)
+        warn_of_changes(scan)
     return with_levels(images, reading.levels)
 
 
 def open_listing(source: str, listing: Listing, decoder: Decoder, cache_gb: float) -> ImageSet:
-    images = file_set(source, listing, decoder, _survey(source, listing, decoder, cache_gb))
-    report_skipped(source, images.skipped, len(set(listing.names)))
-    return images
+    return _usable_files(scan_files(source, listing, decoder, cache_gb))
 
 
-def choose_decoder(
+def scan_images(
     source: str,
-    sounding: Sounding,
     size: Size | None,
-    channels: int | None,
     reading: Reading,
+    image_root: PathLike | None,
+    cache_gb: float | None,
+    channels: int | None = None,
     choose_side: Callable[[int], int] = int,
-) -> Decoder:
-    reading = _settled(reading, sounding.is_measured(reading.image_range), sounding.is_huge)
-    size = size or default_size(sounding.size, choose_side, reading.is_measured)
+) -> Scan:
+    """List the files, choose a decoder from a sample of their headers, and scan them with it."""
+    headers = HeaderSample(listing := list_source(source, image_root))
+    mostly_measured = headers.is_measured(reading.image_range)
+    reading = _with_defaults(reading, mostly_measured, headers.is_huge)
+    size = size or default_size(headers.size, choose_side, reading.is_measured)
     is_grey = channels == 1 and not reading.channels
-    bands, dtype = sounding.stored_as() if reading.is_measured else (1 if is_grey else 3, "uint8")
-    reading.kept_of(bands, source)
+    bands, dtype = headers.stored_as() if reading.is_measured else (1 if is_grey else 3, "uint8")
+    _require_channels(source, reading.kept_of(bands, source), channels)
     reading = replace(reading, as_first_released=_AS_FIRST_RELEASED.get())
     # If most files are deep, they share a scale, and a dark one must stay dark.
-    return Decoder(size, bands, reading, dtype, sounding.is_measured(reading.image_range))
+    decoder = Decoder(size, bands, reading, dtype, full_range=mostly_measured)
+    return scan_files(source, listing, decoder, cache_gb, headers)
 
 
 def native_shape(source: PathLike, image_root: PathLike | None = None) -> Shape:
@@ -116,7 +111,7 @@ def native_shape(source: PathLike, image_root: PathLike | None = None) -> Shape:
     if is_npz(source):
         _, height, width, channels = read_npz(Path(source))[0].shape
         return height, width, channels
-    return *(Sounding.of(list_source(source, image_root)).size or default_size(None)), 3
+    return *(HeaderSample(list_source(source, image_root)).size or default_size(None)), 3
 
 
 def default_size(
@@ -179,7 +174,7 @@ def reading_as_first_released() -> Iterator[None]:
         _AS_FIRST_RELEASED.reset(token)
 
 
-def _settled(reading: Reading, looks_measured: bool, is_huge: bool = False) -> Reading:
+def _with_defaults(reading: Reading, looks_measured: bool, is_huge: bool = False) -> Reading:
     is_measured = looks_measured or reading.levels
     pixels = reading.pixels or ("measured" if is_measured else "picture")
     keeps_resolution = (pixels == "measured" or is_huge) and not reading.stretch
@@ -197,7 +192,9 @@ def _open_arrays(
 ) -> ImageSet:
     images, classes = read_npz(Path(source))
     fill_gaps(images, source)
-    reading = _settled(reading, not (reading.pixels or holds_pictures(images, reading.image_range)))
+    reading = _with_defaults(
+        reading, not (reading.pixels or holds_pictures(images, reading.image_range))
+    )
     if not reading.is_measured:
         images = as_pictures(images, source, reading.image_range)
     checksums = array_checksums(images)
@@ -219,42 +216,18 @@ def _require_channels(source: str, found: int, wanted: int | None) -> None:
         )
 
 
-def _survey(
-    source: str,
-    listing: Listing,
-    decoder: Decoder,
-    cache_gb: float,
-    sounding: Sounding | None = None,
-) -> Survey:
-    largest, tiles = 0, 1
-    if sounding and sounding.size and decoder.reading.fit != "scale":
-        largest = sounding.largest
-        if decoder.reading.fit == "tile":
-            tiles = math.prod(
-                -(-n // side) for n, side in zip(sounding.size, decoder.size, strict=True)
-            )
-    needed = (
-        len(listing.names) * tiles * math.prod(decoder.shape) * np.dtype(decoder.dtype).itemsize
-    )
-    has_room = (
-        is_cached(source, listing, decoder) or needed < shutil.disk_usage(cache_folder()).free / 2
-    )
-    keep = has_room and needed <= cache_gb * 1e9
-    if not keep and tiles > 1 and largest > _LARGEST_STREAMED:
-        raise UserError(
-            f"The files of {source} are too large to decode anew for each tile, and their tiles "
-            f"take about {needed / 1e9:.1f} GB. Raise --cache-gb, with twice that free under "
-            "SSL_TRAINERS_CACHE."
-        )
-    return survey(source, listing, decoder, keep, largest)
+def _usable_files(scan: Scan) -> ImageSet:
+    images = file_set(scan)
+    report_skipped(scan.source, images.skipped, len(set(images.names)))
+    return images
 
 
-def _refuse_lost_bands(source: str, listing: Listing, found: Survey, is_deliberate: bool) -> None:
-    banded = [listing.names[row] for row, bands in found.reduced.items() if bands not in (1, 3)]
+def _refuse_lost_bands(scan: Scan) -> None:
+    banded = [scan.listing.names[row] for row, bands in scan.reduced.items() if bands not in (1, 3)]
     # Among other formats, a TIFF file that declares transparency means it.
-    if banded and not is_deliberate and 2 * found.formats["TIFF"] > sum(found.formats.values()):
+    if banded and 2 * scan.formats["TIFF"] > sum(scan.formats.values()):
         raise UserError(
-            f"Some files of {source} have other channels than the grey or RGB of the "
+            f"Some files of {scan.source} have other channels than the grey or RGB of the "
             f"rest: {first_few(banded)}. Remove them or, if that is transparency, give "
             "--image-kind picture."
         )

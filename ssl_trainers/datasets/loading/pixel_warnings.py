@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.decoder import Decoder
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.datasets.decode.reading import PICTURES, Reading
-from ssl_trainers.datasets.loading.survey import Survey
-from ssl_trainers.datasets.sources.listing import Listing
+from ssl_trainers.datasets.loading.scan import Scan
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import first_few
 
@@ -16,20 +14,21 @@ _TOLERATED_LOSS = 0.5  # a square keeps 56% of a frame of 16:9
 _REMEDY = "Give --stretch, --image-fit tile, or an --image-size with a height and a width."
 
 
-def warn_of_changes(source: str, listing: Listing, decoder: Decoder, found: Survey) -> None:
+def warn_of_changes(scan: Scan) -> None:
     """Name the files that were filled, reduced to eight bits, or mostly cropped away."""
+    source, listing, decoder = scan.source, scan.listing, scan.decoder
 
     def counted(counts: Mapping[int, int]) -> str:
         return first_few([f"{listing.names[row]} ({count:,})" for row, count in counts.items()])
 
-    if found.gaps and not decoder.reading.as_first_released:
+    if scan.gaps and not decoder.reading.as_first_released:
         log.warning(
-            f"Filling NaN or nodata values with each channel's mean in {len(found.gaps):,} files "
-            f"of {source}: {counted(found.gaps)}."
+            f"Filling NaN or nodata values with each channel's mean in {len(scan.gaps):,} files "
+            f"of {source}: {counted(scan.gaps)}."
         )
-    if found.holes:
-        log.warning(f"Leaving out tiles of NaN or nodata in {counted(found.holes)}.")
-    if reduced := [listing.names[row] for row in found.reduced]:
+    if scan.holes:
+        log.warning(f"Leaving out tiles of NaN or nodata in {counted(scan.holes)}.")
+    if reduced := [listing.names[row] for row in scan.reduced]:
         white = (
             "65,535, so that one of 12 bits is nearly black"
             if decoder.full_range
@@ -41,9 +40,9 @@ def warn_of_changes(source: str, listing: Listing, decoder: Decoder, found: Surv
             "A run with --image-kind measured keeps all."
         )
     if not listing.regions:
-        rows = np.delete(np.arange(len(listing.names)), list(found.problems))
+        rows = np.delete(np.arange(len(listing.names)), list(scan.problems))
         names = [listing.names[row] for row in rows.tolist()]
-        warn_of_cropping(source, names, found.sizes[rows], decoder.size, decoder.reading)
+        warn_of_cropping(source, names, scan.sizes[rows], decoder.size, decoder.reading)
 
 
 def warn_of_cropping(

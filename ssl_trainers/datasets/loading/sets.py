@@ -3,16 +3,16 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.cutting import cut
-from ssl_trainers.datasets.decode.decoder import Decoder
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.decode.tiling import make_tiles
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet, Pixels
+from ssl_trainers.datasets.loading.scan import Scan
 from ssl_trainers.datasets.loading.stream import CachedTiles, StreamedPixels
-from ssl_trainers.datasets.loading.survey import Survey
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
 from ssl_trainers.datasets.tiled import with_tiles
 from ssl_trainers.utils.console import log
@@ -33,38 +33,42 @@ def array_set(
 ) -> ImageSet:
     corners = [(0, 0)]
     if images.shape[1:3] != size or reading.channels:
-        cuts = [cut(image, size, reading) for image in images]
-        corners = cuts[0].corners
-        images = np.stack([one.tile(number) for one in cuts for number in range(len(corners))])
+        tiled = [make_tiles(image, size, reading) for image in images]
+        corners = tiled[0].corners
+        images = np.stack([one.tile(number) for one in tiled for number in range(len(corners))])
     rows = np.arange(len(checksums))
     names = [str(row) for row in rows]
     whole = ImageSet(
-        source, images, names, checksums, rows, *number_classes(classes), reading=reading
+        source, images, names, checksums, rows, *_number_classes(classes), reading=reading
     )
     starts = len(corners) * np.arange(len(rows) + 1)
     return with_tiles(whole, starts, np.tile(corners, (len(rows), 1)))
 
 
-def file_set(source: str, listing: Listing, decoder: Decoder, found: Survey) -> ImageSet:
-    rows = np.delete(np.arange(len(listing.names)), list(found.problems))
-    shape = len(found.corners), *decoder.shape
+def file_set(scan: Scan) -> ImageSet:
+    shape = len(scan.corners), *scan.decoder.shape
     pixels: Pixels
-    if found.pixels is None:
-        pixels = StreamedPixels(listing, decoder, found)
-    elif shape[0] > len(listing.names):
-        pixels = CachedTiles(found.pixels, shape, decoder.dtype)
+    if scan.pixels is None:
+        pixels = StreamedPixels(scan)
+    elif shape[0] > len(scan.listing.names):
+        pixels = CachedTiles(scan.pixels, shape, scan.decoder.dtype)
     else:
-        pixels = np.memmap(found.pixels, decoder.dtype, "r", shape=shape)
-    whole = ImageSet(
-        *(source, pixels, listing.names, found.checksums, rows),
-        *number_classes([listing.classes[row] for row in rows.tolist()]),
-        skipped={listing.names[row]: reason for row, reason in found.problems.items()},
-        reading=decoder.reading,
-    )
-    return with_tiles(whole, found.starts, found.corners)
+        pixels = np.memmap(scan.pixels, scan.decoder.dtype, "r", shape=shape)
+    files = listed_set(scan.source, scan.listing, pixels, scan.checksums, scan.problems)
+    return with_tiles(replace(files, reading=scan.decoder.reading), scan.starts, scan.corners)
 
 
-def number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+def listed_set(
+    source: str, listing: Listing, pixels: Pixels, checksums: np.ndarray, problems: dict[int, str]
+) -> ImageSet:
+    """Return the set of a listing's images or videos, without the rows that have `problems`."""
+    rows = np.delete(np.arange(len(listing.names)), list(problems))
+    labels, classes = _number_classes([listing.classes[row] for row in rows.tolist()])
+    skipped = {listing.names[row]: reason for row, reason in problems.items()}
+    return ImageSet(source, pixels, listing.names, checksums, rows, labels, classes, skipped)
+
+
+def _number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
     # Numbers in their own order, so that class 10 follows class 9.
     classes = sorted(
         set(per_image) - {NO_CLASS},

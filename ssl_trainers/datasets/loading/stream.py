@@ -8,13 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.cutting import Cut
-from ssl_trainers.datasets.decode.decoder import Decoder
-from ssl_trainers.datasets.decode.pillow import UnreadableImage
-from ssl_trainers.datasets.loading.survey import Survey, checksum_of
-from ssl_trainers.datasets.sources.listing import Listing
+from ssl_trainers.datasets.decode.pillow import DecodeError
+from ssl_trainers.datasets.decode.tiling import Tiles
+from ssl_trainers.datasets.loading.scan import Scan
+from ssl_trainers.datasets.sources.listing import file_checksum
 from ssl_trainers.utils.cores import usable_cores
-from ssl_trainers.utils.errors import DataChanged
 
 
 class StreamedPixels:
@@ -22,38 +20,38 @@ class StreamedPixels:
 
     is_streamed = True
 
-    def __init__(self, listing: Listing, decoder: Decoder, found: Survey) -> None:
-        self.shape, self.dtype = (len(found.corners), *decoder.shape), np.dtype(decoder.dtype)
-        self._listing, self._decoder, self._found = listing, decoder, found
-        self._threads = usable_cores()
+    def __init__(self, scan: Scan) -> None:
+        self.shape, self.dtype = (
+            (len(scan.corners), *scan.decoder.shape),
+            np.dtype(scan.decoder.dtype),
+        )
+        self._scan, self._threads = scan, usable_cores()
         self._pool = ThreadPoolExecutor(self._threads, thread_name_prefix="decode")
 
     def __getitem__(self, tiles: np.ndarray) -> np.ndarray:
-        flat, starts = tiles.ravel(), self._found.starts
+        flat, starts = tiles.ravel(), self._scan.starts
         pixels = np.empty((len(flat), *self.shape[1:]), self.dtype)
         files = np.searchsorted(starts, flat, side="right") - 1
         wanted = np.unique(files).tolist()
 
         def fill(first: int) -> None:
             for row in wanted[first :: self._threads]:
-                cut = self._decode(row)
+                decoded = self._decode(row)
                 for position in np.flatnonzero(files == row):
-                    pixels[position] = cut.tile(flat[position] - starts[row])
+                    pixels[position] = decoded.tile(flat[position] - starts[row])
 
         list(self._pool.map(fill, range(self._threads)))
         return pixels.reshape(*tiles.shape, *self.shape[1:])
 
-    def _decode(self, row: int) -> Cut:
+    def _decode(self, row: int) -> Tiles:
+        listing = self._scan.listing
         try:
-            with self._listing.open(row) as file:
-                if checksum_of(file) != self._found.checksums[row]:
-                    raise UnreadableImage("its content differs")
-                return self._decoder(file, self._listing.region(row))[0]
-        except UnreadableImage as error:
-            raise DataChanged(
-                f"{self._listing.names[row]} changed while it was in use ({error}). "
-                "Put the file back, then give the same command again."
-            ) from None
+            with listing.open(row) as file:
+                if file_checksum(file) != self._scan.checksums[row]:
+                    raise DecodeError("its content differs")
+                return self._scan.decoder(file, listing.region(row))[0]
+        except DecodeError as error:
+            raise listing.changed(row, error) from None
 
 
 class CachedTiles:

@@ -10,8 +10,6 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import first_few
 
-FOLDS = 5
-
 Sampler = Callable[[int], np.ndarray]  # from the number of a batch to its positions in the set
 
 
@@ -58,7 +56,7 @@ def few_per_class(images: ImageSet, per_class: int | None, seed: int) -> ImageSe
     """At most `per_class` images of each class. A smaller draw is a part of every larger one."""
     if per_class is None:
         return images
-    counts = np.bincount(images.labels, minlength=len(images.classes))
+    counts = images.class_counts
     if short := [f"{images.classes[c]} ({counts[c]})" for c in np.flatnonzero(counts < per_class)]:
         log.warning(f"Some classes have fewer than {per_class} labels: {first_few(short)}.")
     return images.subset(positions_per_class(images.labels, per_class, seed))
@@ -86,6 +84,11 @@ def rank_within_class(labels: np.ndarray, random: np.random.Generator) -> np.nda
     ranks = np.empty(len(labels), np.int64)
     ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
     return ranks
+
+
+def positions_by_class(labels: np.ndarray) -> list[np.ndarray]:
+    """Return the positions of each label from 0 to the highest, in their order."""
+    return np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1])
 
 
 def evenly_spaced(count: int, most: int) -> np.ndarray:

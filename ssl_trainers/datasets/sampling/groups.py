@@ -4,7 +4,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from ssl_trainers.datasets.sampling.draws import Purpose, batch_positions, generator, shuffled
+from ssl_trainers.datasets.sampling.draws import (
+    Purpose,
+    batch_positions,
+    generator,
+    positions_by_class,
+    shuffled,
+)
 
 
 class StratifiedGroups:
@@ -16,9 +22,8 @@ class StratifiedGroups:
 
     def __init__(self, labels: np.ndarray, groups: int, size: int, seed: int) -> None:
         self._labels, self._groups, self._size, self._seed = labels, groups, size, seed
-        self._counts = np.bincount(labels)
-        self._members = np.split(np.argsort(labels, kind="stable"), np.cumsum(self._counts)[:-1])
-        self._queue = lru_cache(2 * len(self._counts))(self._queue_of)
+        self._members = positions_by_class(labels)
+        self._queue = lru_cache(2 * len(self._members))(self._queue_of)
         self._places = lru_cache(2)(self._places_in)
 
     def __call__(self, draw: int) -> np.ndarray:
@@ -27,7 +32,7 @@ class StratifiedGroups:
         pass_number, offset = divmod(draw * self._size, count)
         positions = np.empty((self._groups, self._size), np.int64)
         for label in np.unique(wanted).tolist():
-            columns, members = wanted == label, self._counts[label]
+            columns, members = wanted == label, len(self._members[label])
             earlier = pass_number * members + np.searchsorted(
                 self._places(pass_number)[label], offset
             )
@@ -44,4 +49,4 @@ class StratifiedGroups:
     def _places_in(self, pass_number: int) -> list[np.ndarray]:
         """For each class, where its label comes up in that pass."""
         labels = self._labels[shuffled(len(self._labels), self._seed, pass_number)]
-        return np.split(np.argsort(labels, kind="stable"), np.cumsum(self._counts)[:-1])
+        return positions_by_class(labels)

@@ -49,9 +49,9 @@ class PKSampler:
 
     def _in_turn(self, draw: int, count: int) -> np.ndarray:
         """A pass shuffles the identities and drops its remainder; too few are tiled."""
-        known = len(self._members)
-        pass_number, place = divmod(draw, max(known // count, 1))
-        shuffled = generator(self._seed, Purpose.IDENTITIES, _PASS, pass_number).permutation(known)
+        total = len(self._members)
+        pass_number, place = divmod(draw, max(total // count, 1))
+        shuffled = generator(self._seed, Purpose.IDENTITIES, _PASS, pass_number).permutation(total)
         return np.resize(shuffled[place * count :], count)
 
     def _around(self, anchor: int, pool: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -11,16 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ssl_trainers.datasets.sources.class_names import classes_of
-from ssl_trainers.datasets.sources.clutter import Search, without_thumbnails
-from ssl_trainers.datasets.sources.listing import (
-    NO_CLASS,
-    Listing,
+from ssl_trainers.datasets.sources.class_names import (
     classes_from_folders,
-    file_stamp,
-    images_among,
+    classes_of,
     refuse_mixed_splits,
 )
+from ssl_trainers.datasets.sources.ignored import FileFilter, without_thumbnails
+from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing, file_stamp, images_among
 from ssl_trainers.datasets.sources.members import Members, damaged, member_name, refuse_bomb
 from ssl_trainers.datasets.sources.tar import TAR_SUFFIXES, tar_members
 from ssl_trainers.utils.errors import UserError
@@ -32,7 +29,7 @@ _UTF8_NAME = 0x800  # a flag of a zip member
 _LONGEST_LINK = 4096  # bytes
 
 
-class _Image(NamedTuple):
+class _Example(NamedTuple):
     name: str
     archive: Members
     member: str
@@ -60,7 +57,7 @@ def list_members(path: Path, inner: str, wanted: Callable[[str], bool]) -> Listi
     archive = _open(path)
     files = archive.under(inner, None)
     names = sorted(filter(wanted, files))
-    images = [_Image(name, archive, files[name], NO_CLASS) for name in names]
+    images = [_Example(name, archive, files[name], NO_CLASS) for name in names]
     return _listing([path], inner, images, names, [NO_CLASS] * len(names))
 
 
@@ -76,33 +73,36 @@ def list_shards(paths: Sequence[Path]) -> Listing:
     return _listing(paths, "", images, names, classes)
 
 
-def _examples(archive: Members, inner: str) -> list[_Image]:
-    search = Search(posixpath.join(str(archive.path), inner).rstrip("/"))
-    files = archive.under(inner, search)
-    search.report()
+def _examples(archive: Members, inner: str) -> list[_Example]:
+    file_filter = FileFilter(posixpath.join(str(archive.path), inner).rstrip("/"))
+    files = archive.under(inner, file_filter)
+    file_filter.report()
     labels = {
         _sample_key(name): archive.labels[member]
         for name, member in files.items()
         if member in archive.labels
     }
     return [
-        _Image(name, archive, files[name], labels.get(_sample_key(name), NO_CLASS))
-        for name in without_thumbnails(images_among(files), search.source)
+        _Example(name, archive, files[name], labels.get(_sample_key(name), NO_CLASS))
+        for name in without_thumbnails(images_among(files), file_filter.source)
     ]
 
 
-def _labelled(images: Sequence[_Image], source: object) -> list[str] | None:
+def _labelled(images: Sequence[_Example], source: object) -> list[str] | None:
     labels = [image.label for image in images]
     return classes_of(labels, source) if any(labels) else None
 
 
 def _listing(
-    paths: Sequence[Path], inner: str, images: list[_Image], names: list[str], classes: list[str]
+    paths: Sequence[Path], inner: str, images: list[_Example], names: list[str], classes: list[str]
 ) -> Listing:
     for image in images:
-        _refuse_large_member(
-            image.archive.path, image.name, image.archive.sizes.get(image.member, 0)
-        )
+        if image.archive.sizes.get(image.member, 0) > MAX_MEMBER_BYTES:
+            raise UserError(
+                f"{image.name} in {image.archive.path} is past the limit of "
+                f"{MAX_MEMBER_BYTES / 1e9:g} GB for a file in an archive. Unpack it, and name the "
+                "folder."
+            )
     stamp = digest([*(file_stamp(path.resolve()) for path in paths), inner, *names])
     return Listing(names, classes, lambda row: images[row].archive.read(images[row].member), stamp)
 
@@ -143,14 +143,6 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
         if not info.flag_bits & _UTF8_NAME:
             return info.filename.encode("cp437").decode()
     return info.filename
-
-
-def _refuse_large_member(path: Path, name: str, size: int) -> None:
-    if size > MAX_MEMBER_BYTES:
-        raise UserError(
-            f"{name} in {path} is past the limit of {MAX_MEMBER_BYTES / 1e9:g} GB for a file in an "
-            "archive. Unpack it, and name the folder."
-        )
 
 
 def _sample_key(name: str) -> tuple[str, str]:

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.cutting import rounded_to
 from ssl_trainers.datasets.decode.gaps import filled
 from ssl_trainers.datasets.decode.ranges import convert_range
-from ssl_trainers.datasets.sources.class_names import classes_of
-from ssl_trainers.datasets.sources.listing import NO_CLASS, class_name
+from ssl_trainers.datasets.decode.tiling import rounded_to
+from ssl_trainers.datasets.sources.class_names import class_name, classes_of
+from ssl_trainers.datasets.sources.listing import NO_CLASS
 from ssl_trainers.datasets.sources.members import refuse_bomb
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few

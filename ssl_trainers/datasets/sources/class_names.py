@@ -1,13 +1,15 @@
 """Labels as tables spell them: which texts are classes, and which say that there is none."""
 
+import posixpath
 import re
+import sys
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
-from ssl_trainers.datasets.sources.listing import NO_CLASS, class_name
+from ssl_trainers.datasets.sources.listing import NO_CLASS
 from ssl_trainers.utils.console import log
-from ssl_trainers.utils.errors import first_few
+from ssl_trainers.utils.errors import UserError, first_few
 
 # R, pandas, NumPy, databases and spreadsheets write these. 'Na' and 'None' may well be classes.
 _MISSING = re.compile(
@@ -16,6 +18,10 @@ _MISSING = re.compile(
 )
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? ?%?")
 _WHOLE = re.compile(r"[-+]?\d+")
+_TRAINING_SPLIT = re.compile(r"train(ing)?[-_ ]?(set|data|images|\d*)", re.IGNORECASE)
+_HELD_OUT_SPLIT = re.compile(
+    r"(val|valid|validation|test|testing)[-_ ]?(set|data|images|\d*)", re.IGNORECASE
+)
 
 
 def plain_label(text: str) -> str:
@@ -52,3 +58,45 @@ def a_fraction_among(classes: Sequence[str]) -> str | None:
     if not all(map(_NUMBER.fullmatch, texts)):
         return None
     return next((text for text in texts if not _WHOLE.fullmatch(text.rstrip(" %"))), None)
+
+
+def class_name(text: str) -> str:
+    """One spelling for accents, which macOS stores decomposed, and one string per class."""
+    return sys.intern(unicodedata.normalize("NFC", text))
+
+
+def classes_from_folders(names: Sequence[str], source: str, *, archive: bool) -> list[str]:
+    """A file's class is its folder's path, less a top folder that merely wraps the classes."""
+    folders = {posixpath.dirname(name) for name in names}
+    _refuse_pooled_splits(folders, source)
+    tops = {folder.partition("/")[0] for folder in folders}
+    wrapper = ""
+    if len(tops) == 1 and any("/" in folder for folder in folders):
+        (top,) = tops
+        if archive or _TRAINING_SPLIT.fullmatch(top) or _HELD_OUT_SPLIT.fullmatch(top):
+            wrapper = top
+    classes = {folder: class_name(folder.removeprefix(wrapper).lstrip("/")) for folder in folders}
+    return [classes[posixpath.dirname(name)] for name in names]
+
+
+def _refuse_pooled_splits(folders: Iterable[str], source: str) -> None:
+    children: dict[str, set[str]] = defaultdict(set)
+    for folder in folders:
+        components = folder.split("/")
+        for depth, component in enumerate(components):
+            children["/".join(components[:depth])].add(component)
+    for parent, names in sorted(children.items()):
+        refuse_mixed_splits(names, posixpath.join(source, parent))
+
+
+def refuse_mixed_splits(names: Iterable[str], parent: str, suffix: str = "") -> None:
+    """Stop if `names`, which lie side by side in `parent`, are training and held-out splits."""
+    ordered = sorted(names)
+    training = [name for name in ordered if _TRAINING_SPLIT.fullmatch(name)]
+    held_out = [name for name in ordered if _HELD_OUT_SPLIT.fullmatch(name)]
+    if training and held_out:
+        raise UserError(
+            f"{parent.rstrip('/')} holds '{training[0]}' beside '{held_out[0]}', and pooling them "
+            f"would leak held-out images into training. Name one of them, such as "
+            f"{posixpath.join(parent, training[0])}{suffix}."
+        )

@@ -4,13 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ssl_trainers.datasets.sources.clutter import Search, without_thumbnails
-from ssl_trainers.datasets.sources.listing import (
-    Listing,
-    classes_from_folders,
-    file_stamp,
-    images_among,
-)
+from ssl_trainers.datasets.sources.class_names import classes_from_folders
+from ssl_trainers.datasets.sources.ignored import FileFilter, without_thumbnails
+from ssl_trainers.datasets.sources.listing import Listing, file_stamp, images_among
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.keys import digest
 
@@ -22,14 +18,14 @@ def list_folder(root: Path) -> Listing:
 
 def find_files(root: Path) -> list[str]:
     """Relative paths, sorted. What is left out is reported."""
-    names = sorted(_file_names(search := Search(str(root)), str(root), "", ()))
-    search.report()
+    names = sorted(_file_names(file_filter := FileFilter(str(root)), str(root), "", ()))
+    file_filter.report()
     return names
 
 
 def walk(root: Path) -> Iterator[str]:
     """The same paths one at a time, and without a report."""
-    return _file_names(Search(str(root)), str(root), "", ())
+    return _file_names(FileFilter(str(root)), str(root), "", ())
 
 
 def missing_source(path: Path) -> UserError:
@@ -50,7 +46,7 @@ def list_files(root: Path, names: list[str], classes: list[str]) -> Listing:
 
 
 def _file_names(
-    search: Search, folder: str, prefix: str, ancestors: tuple[str, ...]
+    file_filter: FileFilter, folder: str, prefix: str, ancestors: tuple[str, ...]
 ) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in ancestors:  # a link that leads back up
@@ -62,11 +58,11 @@ def _file_names(
         raise UserError(
             f"{folder} cannot be listed ({error.strerror}). Allow reading it."
         ) from None
-    for name in search.wanted(prefix, entries, lambda name: Path(folder, name).read_bytes()):
+    for name in file_filter.wanted(prefix, entries, lambda name: Path(folder, name).read_bytes()):
         if (entry := entries[name]).is_symlink() and not os.path.exists(entry):
-            search.note_broken_link(prefix + name, os.readlink(entry))
+            file_filter.note_broken_link(prefix + name, os.readlink(entry))
             yield prefix + name
         elif entry.is_dir():
-            yield from _file_names(search, entry.path, f"{prefix}{name}/", (*ancestors, real))
+            yield from _file_names(file_filter, entry.path, f"{prefix}{name}/", (*ancestors, real))
         else:
             yield prefix + name

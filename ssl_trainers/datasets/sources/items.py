@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +51,14 @@ def store(data: Any, image_key: str = "image", label_key: str = "label") -> Path
         )
     if not len(data):
         raise UserError("The data set is empty. Give it at least one example.")
-    with _scratch() as scratch:
-        content = _write_items(data, image_key, label_key, scratch)
-        return _kept(scratch, content) / _ITEMS
+    with explaining_cache_errors(), tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
+        content = _write_items(data, image_key, label_key, Path(scratch))
+
+        def build(entry: Path) -> None:
+            for file in Path(scratch).iterdir():
+                shutil.move(file, entry)
+
+        return cached_entry(["items", content], "", build) / _ITEMS
 
 
 def list_items(path: Path) -> Listing:
@@ -178,17 +183,3 @@ def _stacked(leaves: Mapping[str, list[Any]], count: int) -> Iterator[tuple[str,
                 )
                 if (kind := stacked.dtype.kind) in "biuf":
                     yield key, stacked.astype(np.float32 if kind == "f" else np.int32)
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    with explaining_cache_errors(), tempfile.TemporaryDirectory(dir=cache_folder()) as folder:
-        yield Path(folder)
-
-
-def _kept(scratch: Path, content: str) -> Path:
-    def build(entry: Path) -> None:
-        for file in scratch.iterdir():
-            shutil.move(file, entry)
-
-    return cached_entry(["items", content], "", build)

@@ -8,7 +8,12 @@ from pathlib import Path
 from unicodedata import normalize
 
 from ssl_trainers.datasets.sources.archive import find_archive, list_members
-from ssl_trainers.datasets.sources.class_names import a_fraction_among, classes_of, plain_label
+from ssl_trainers.datasets.sources.class_names import (
+    a_fraction_among,
+    classes_of,
+    plain_label,
+    refuse_mixed_splits,
+)
 from ssl_trainers.datasets.sources.folder import list_files
 from ssl_trainers.datasets.sources.listing import (
     NO_CLASS,
@@ -16,7 +21,6 @@ from ssl_trainers.datasets.sources.listing import (
     is_array_name,
     is_image_name,
     is_video_name,
-    refuse_mixed_splits,
 )
 from ssl_trainers.datasets.sources.table import (
     CLASS_HEADINGS,
@@ -56,22 +60,29 @@ def list_named(
 ) -> Listing:
     """The files that `path` names. `image_root` may be an archive, or a folder inside one."""
     if not (image_root and (place := find_archive(image_root))):
-        return list_files(image_root or path.parent, _on_disk(path, image_root, names), classes)
-    wanted = set(map(_one_spelling, names))
-    members = list_members(*place, lambda name: _one_spelling(name) in wanted)
-    positions = {_one_spelling(name): position for position, name in enumerate(members.names)}
-    found = [positions.get(_one_spelling(name), -1) for name in names]
+        return list_on_disk(path, image_root, names, classes)
+    wanted = set(map(_normalised, names))
+    members = list_members(*place, lambda name: _normalised(name) in wanted)
+    positions = {_normalised(name): position for position, name in enumerate(members.names)}
+    found = [positions.get(_normalised(name), -1) for name in names]
     _require_all(path, image_root, names, [position >= 0 for position in found])
     stamp = digest([members.stamp, *names])
     return Listing(names, classes, lambda position: members.read(found[position]), stamp)
 
 
-def read_manifest(
-    path: Path, image_root: Path | None, is_path: IsPath
-) -> tuple[list[str], list[str]]:
-    """Its rows, whose files must all exist."""
-    names, classes = manifest_rows(path, is_path)
-    return _on_disk(path, image_root, names), classes
+def list_on_disk(
+    path: Path, image_root: Path | None, names: list[str], classes: list[str]
+) -> Listing:
+    """List plain files as the disk spells them. macOS decomposes accents; spreadsheets do not."""
+    root = image_root or path.parent
+
+    def spelling(name: str) -> str:
+        forms = name, normalize("NFC", name), normalize("NFD", name)
+        return next((form for form in forms if os.path.isfile(root / form)), "")
+
+    found = list(map(spelling, names))
+    _require_all(path, root, names, list(map(bool, found)))
+    return list_files(root, found, classes)
 
 
 def manifest_rows(path: Path, *kinds: IsPath) -> tuple[list[str], list[str]]:
@@ -90,21 +101,8 @@ def manifest_rows(path: Path, *kinds: IsPath) -> tuple[list[str], list[str]]:
     return names, classes
 
 
-def _one_spelling(name: str) -> str:
+def _normalised(name: str) -> str:
     return normalize("NFC", posixpath.normpath(name))
-
-
-def _on_disk(path: Path, image_root: Path | None, names: list[str]) -> list[str]:
-    """As the files spell them: macOS stores accents decomposed, and spreadsheets do not."""
-    root = image_root or path.parent
-
-    def spelling(name: str) -> str:
-        forms = name, normalize("NFC", name), normalize("NFD", name)
-        return next((form for form in forms if os.path.isfile(root / form)), "")
-
-    found = list(map(spelling, names))
-    _require_all(path, root, names, list(map(bool, found)))
-    return found
 
 
 def _require_all(path: Path, root: Path, names: list[str], found: list[bool]) -> None:
@@ -186,7 +184,7 @@ def _numbers_the_rows(path: Path, table: Table, column: int) -> bool:
 def _check_repeats(path: Path, lines: list[int], names: list[str], classes: list[str]) -> None:
     """A repeat within one class stays, because it may be there to balance the classes."""
     labelled: dict[str, tuple[int, str]] = {}
-    spellings = list(map(_one_spelling, names))
+    spellings = list(map(_normalised, names))
     for line, name, label in zip(lines, spellings, classes, strict=True):
         earlier, its_label = labelled.setdefault(name, (line, label)) if label else (line, label)
         if its_label != label:

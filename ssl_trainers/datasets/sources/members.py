@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-from ssl_trainers.datasets.sources.clutter import Search
+from ssl_trainers.datasets.sources.ignored import FileFilter
 from ssl_trainers.utils.errors import UserError
 
 MAX_EXPANSION, _ALWAYS_UNPACKED = 100, 1_000_000_000  # times an archive's size; bytes
@@ -46,12 +46,12 @@ class Members:
             raise FileNotFoundError(f"it leads to {target}, which is no file of the archive")
         return self.read_file(member)
 
-    def under(self, inner: str, search: Search | None) -> dict[str, str]:
-        """Each file's member, by its path from `inner`. Without a `search`, nothing is left out."""
+    def under(self, inner: str, file_filter: FileFilter | None) -> dict[str, str]:
+        """Each file's member, by its path from `inner`. Without a filter, nothing is left out."""
         top = self._followed(inner)
-        return dict(self._walk(top, search)) if top in self._children else {}
+        return dict(self._walk(top, file_filter)) if top in self._children else {}
 
-    def _walk(self, top: str, search: Search | None) -> Iterator[tuple[str, str]]:
+    def _walk(self, top: str, file_filter: FileFilter | None) -> Iterator[tuple[str, str]]:
         room = MAX_LINKED + sum(map(len, self._children.values()))
         pending: list[tuple[str, str, tuple[str, ...]]] = [(top, "", (top,))]
         while pending:
@@ -62,14 +62,14 @@ class Members:
                     f"The links in {self.path} add more than {MAX_LINKED:,} entries, which is past "
                     "the limit. Remove those that repeat folders."
                 )
-            if search:
-                entries = search.wanted(prefix, entries, partial(self._read_in, folder))
+            if file_filter:
+                entries = file_filter.wanted(prefix, entries, partial(self._read_in, folder))
             for entry in entries:
                 member = f"{folder}/{entry}" if folder else entry
                 real = self._followed(member) if member in self.links else member
                 if real is None:
-                    if search:
-                        search.note_broken_link(prefix + entry, self.links[member])
+                    if file_filter:
+                        file_filter.note_broken_link(prefix + entry, self.links[member])
                     yield prefix + entry, member
                 elif real in self.sizes:
                     yield prefix + entry, real

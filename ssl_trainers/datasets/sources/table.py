@@ -12,7 +12,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ssl_trainers.datasets.sources.listing import is_array_name, is_image_name, is_video_name
+from ssl_trainers.datasets.sources.listing import (
+    is_example_name,
+    is_video_name,
+)
 from ssl_trainers.utils.errors import UserError
 
 CLASS_HEADINGS = ("label", "class", "class name", "category", "identity", "pid", "target")
@@ -123,10 +126,6 @@ def _path_column(path: Path, records: Rows, is_path: IsPath) -> int:
     return counts[0][0]
 
 
-def _is_file_name(cell: str) -> bool:
-    return is_image_name(cell) or is_video_name(cell) or is_array_name(cell)
-
-
 def _read_rows(path: Path) -> Rows:
     """The rows that hold anything."""
     try:
@@ -143,7 +142,7 @@ def _read_rows(path: Path) -> Rows:
         for row in reader:
             for cells in _each_line(lines[start : reader.line_num], separator):
                 is_note = len(row) > len(cells) == 1 and " " in cells[0]  # may mention a file
-                if any(map(_is_file_name, cells)) and not is_note:
+                if any(map(is_example_name, cells)) and not is_note:
                     raise unclosed_quote(path, start)
             rows[start], start = [cell.strip() for cell in row], reader.line_num + 1
     except csv.Error:  # a cell is longer than 131,072 characters
@@ -168,7 +167,7 @@ def _each_line(lines: list[str], separator: str) -> Iterator[list[str]]:
 def _plausibility(lines: list[str], separator: str) -> tuple[int, ...]:
     """Rank a separator by the paths that it sets apart, and then by how cleanly it does so."""
     sample = list(islice(_each_line(lines, separator), _SAMPLED_LINES))
-    rows = [row for row in sample if any(map(_is_file_name, row))]
+    rows = [row for row in sample if any(map(is_example_name, row))]
     several = sum(len(row) > 1 for row in rows)
     cells = [cell for row in rows for cell in row]
     return (
@@ -176,5 +175,5 @@ def _plausibility(lines: list[str], separator: str) -> tuple[int, ...]:
         several if 2 * several > len(rows) else -several,  # if few split, it is part of a name
         any(len(row) > 1 and _names(row) for row in sample[:10]),
         -sum("\t" in cell for cell in cells),
-        -sum(not set(cell).isdisjoint(_SEPARATORS) for cell in filter(_is_file_name, cells)),
+        -sum(not set(cell).isdisjoint(_SEPARATORS) for cell in filter(is_example_name, cells)),
     )

@@ -1,7 +1,7 @@
 """Which frames of a video form a clip. A rule maps a video's length to frame numbers."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,20 +11,9 @@ _TEST_DRAWS = 16
 _SPEEDS_FOR_GAPS = 3  # with fewer, a warp takes frames from the whole video
 
 
-class Cut(NamedTuple):
+class Clip(NamedTuple):
     frames: np.ndarray  # numbers, in the rule's shape
     label: int
-
-
-class ClipRule(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def draw(self, length: int, label: int, random: np.random.Generator) -> Cut:
-        """A training example of a video of `length` frames and of the class `label`."""
-
-    def tests(self, length: int, label: int, random: np.random.Generator) -> list[Cut]:
-        """The examples over which a video's test results are averaged."""
 
 
 @dataclass(frozen=True)
@@ -37,13 +26,13 @@ class ActionClips:
     def shape(self) -> tuple[int, ...]:
         return (self.frames,)
 
-    def draw(self, length: int, label: int, random: np.random.Generator) -> Cut:
+    def draw(self, length: int, label: int, random: np.random.Generator) -> Clip:
         offsets, starts = self._spacing(length)
-        return Cut(random.integers(starts) + offsets, label)
+        return Clip(random.integers(starts) + offsets, label)
 
-    def tests(self, length: int, label: int, random: np.random.Generator) -> list[Cut]:
+    def tests(self, length: int, label: int, random: np.random.Generator) -> list[Clip]:
         offsets, starts = self._spacing(length)
-        return [Cut(s + offsets, label) for s in range(0, starts, max(starts // _TEST_STARTS, 1))]
+        return [Clip(s + offsets, label) for s in range(0, starts, max(starts // _TEST_STARTS, 1))]
 
     def _spacing(self, length: int) -> tuple[np.ndarray, int]:
         stride = min(length // self.frames, _LONGEST_STRIDE)
@@ -62,12 +51,12 @@ class TransformedClips:
     def shape(self) -> tuple[int, ...]:
         return len(self.kinds), self.frames
 
-    def draw(self, length: int, label: int, random: np.random.Generator) -> Cut:
+    def draw(self, length: int, label: int, random: np.random.Generator) -> Clip:
         kappa = _between(random, 0, self._fastest(length))
         clips = [getattr(self, f"_{kind}")(length, 1 << kappa, random) for kind in self.kinds]
-        return Cut(np.stack(clips), kappa)
+        return Clip(np.stack(clips), kappa)
 
-    def tests(self, length: int, label: int, random: np.random.Generator) -> list[Cut]:
+    def tests(self, length: int, label: int, random: np.random.Generator) -> list[Clip]:
         return [self.draw(length, label, random) for _ in range(_TEST_DRAWS)]
 
     def _fastest(self, n: int) -> int:
@@ -93,6 +82,9 @@ class TransformedClips:
         widest = 1 << self._fastest(n)
         gaps = random.integers(1, widest, self.frames, endpoint=True)
         return _between(random, 0, n - self.frames * widest) + np.cumsum(gaps) - 1
+
+
+ClipRule = ActionClips | TransformedClips
 
 
 def _between(random: np.random.Generator, low: int, high: int) -> int:

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssl_trainers.datasets.decode.decoder import Decoder, Shape
-from ssl_trainers.datasets.decode.pillow import MAX_PIXELS, Original, UnreadableImage
-from ssl_trainers.datasets.sources.listing import is_clutter, is_image_name
+from ssl_trainers.datasets.decode.pillow import MAX_PIXELS, DecodeError, ImageHeader
+from ssl_trainers.datasets.sources.ignored import is_ignored_name
+from ssl_trainers.datasets.sources.listing import is_image_name
 
 # The frame's place among those decoded, its timestamp, and the checksum of its pixels.
 MARK = np.dtype([("ordinal", "<i8"), ("stamp", "<i8"), ("checksum", "<u4")])
@@ -32,11 +33,7 @@ _INSIDE = 0.45
 _REWINDS = (0, 1, 8, 64)  # seconds; MPEG streams have no index, and land near the time asked for
 
 
-class UnreadableVideo(Exception):
-    """The message is the reason, without the file's name."""
-
-
-class Header(NamedTuple):
+class VideoHeader(NamedTuple):
     """What a video says of itself. Its length may be wrong, so it serves for estimates only."""
 
     height: int  # as shown
@@ -64,13 +61,13 @@ class VideoFile:
     def __init__(self, path: Path) -> None:
         self.files = [path]
 
-    def header(self) -> Header:
+    def header(self) -> VideoHeader:
         with self._opened() as stream:
             if (first := next(stream.container.decode(stream), None)) is None:
-                raise UnreadableVideo("no frames")
+                raise DecodeError("no frames")
             height, width = _shown_size(stream, first)
             seconds = stream.container.duration and stream.container.duration / 1e6
-            return Header(height, width, stream.codec_context.name, _rate(stream), seconds)
+            return VideoHeader(height, width, stream.codec_context.name, _rate(stream), seconds)
 
     def scan(self, shape: Shape, rate: float) -> Iterator[Frame]:
         """Frame i is the one on show i/rate seconds after the first."""
@@ -88,11 +85,11 @@ class VideoFile:
             try:
                 with closing(self._frames_from(shape, marks, rewind)) as frames:
                     found = dict(frames)
-            except UnreadableVideo:
+            except DecodeError:
                 continue
             if all(n in found and zlib.crc32(found[n].tobytes()) == c for n, _, c in marks):
                 return (found[mark["ordinal"]] for mark in marks)
-        raise UnreadableVideo("its frames differ")
+        raise DecodeError("its frames differ")
 
     def _frames_from(
         self, shape: Shape, marks: np.ndarray, rewind: float | None
@@ -125,29 +122,31 @@ class VideoFile:
                 str(self.files[0]), container_options=options, metadata_errors="ignore"
             ) as file:
                 if (stream := file.streams.best("video")) is None or not stream.codec_context:
-                    raise UnreadableVideo("no video track in a known format")
+                    raise DecodeError("no video track in a known format")
                 if stream.width * stream.height > MAX_PIXELS:
-                    raise UnreadableVideo(f"larger than {MAX_PIXELS:,} pixels")
+                    raise DecodeError(f"larger than {MAX_PIXELS:,} pixels")
                 stream.codec_context.thread_count = 1  # videos are decoded side by side
                 yield stream
         except MemoryError:  # the machine's fault, though FFmpeg's own is an FFmpegError too
             raise
         except (av.FFmpegError, OSError) as error:
-            raise UnreadableVideo(error.strerror or type(error).__name__) from error
+            raise DecodeError(error.strerror or type(error).__name__) from error
 
 
 class FrameFolder:
     """Frames have no times, so they are taken to be at whatever rate is asked for."""
 
     def __init__(self, path: Path) -> None:
-        names = (p for p in path.iterdir() if is_image_name(p.name) and not is_clutter(p.name))
+        names = (p for p in path.iterdir() if is_image_name(p.name) and not is_ignored_name(p.name))
         self.files = sorted(names, key=_natural_order)
 
-    def header(self) -> Header:
+    def header(self) -> VideoHeader:
         if not self.files:
-            raise UnreadableVideo("no frames")
-        original = self._decode(0, (1, 1, 3))[1]
-        return Header(original.height, original.width, "frames", None, len(self.files) / USUAL_RATE)
+            raise DecodeError("no frames")
+        header = self._decode(0, (1, 1, 3))[1]
+        return VideoHeader(
+            header.height, header.width, "frames", None, len(self.files) / USUAL_RATE
+        )
 
     def scan(self, shape: Shape, rate: float) -> Iterator[Frame]:
         return (Frame(self._decode(n, shape)[0], n) for n in range(len(self.files)))
@@ -156,17 +155,17 @@ class FrameFolder:
         for ordinal, _, checksum in marks:
             pixels = self._decode(ordinal, shape)[0] if ordinal < len(self.files) else None
             if pixels is None or zlib.crc32(pixels.tobytes()) != checksum:
-                raise UnreadableVideo("its frames differ")
+                raise DecodeError("its frames differ")
             yield pixels
 
-    def _decode(self, number: int, shape: Shape) -> tuple[np.ndarray, Original]:
+    def _decode(self, number: int, shape: Shape) -> tuple[np.ndarray, ImageHeader]:
         try:
             with self.files[number].open("rb") as file:
                 # Frames that were each scaled by their own bits would flicker.
-                frame, original = Decoder(shape[:2], shape[2], full_range=True)(file)
-        except (OSError, UnreadableImage) as error:
-            raise UnreadableVideo(f"{self.files[number].name}: {error}") from error
-        return frame.image, original
+                frame, header = Decoder(shape[:2], shape[2], full_range=True)(file)
+        except (OSError, DecodeError) as error:
+            raise DecodeError(f"{self.files[number].name}: {error}") from error
+        return frame.image, header
 
 
 class _Converter:

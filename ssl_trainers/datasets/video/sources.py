@@ -2,20 +2,20 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
-from ssl_trainers.datasets.sources.archive import ARCHIVE_SUFFIXES
-from ssl_trainers.datasets.sources.clutter import without_thumbnails
-from ssl_trainers.datasets.sources.folder import find_files, missing_source, walk
+from ssl_trainers.datasets.sources.archive import find_archive
+from ssl_trainers.datasets.sources.class_names import class_name, classes_from_folders
+from ssl_trainers.datasets.sources.folder import find_files, list_files, missing_source, walk
+from ssl_trainers.datasets.sources.ignored import without_thumbnails
 from ssl_trainers.datasets.sources.listing import (
+    NO_CLASS,
     VIDEO_SUFFIXES,
-    class_name,
-    classes_from_folders,
+    Listing,
     is_image_name,
     is_video_name,
 )
-from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, read_manifest
+from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, list_on_disk, manifest_rows
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.files import PathLike
@@ -24,16 +24,6 @@ _HMDB_FILE = re.compile(r"(.+)_test_split(\d)\.txt", re.IGNORECASE)
 _HMDB_SELECTOR = re.compile(r"(train|test)(\d)", re.IGNORECASE)
 _HMDB_MARKS = {"train": "1", "test": "2"}  # 0 is neither
 _LINE = re.compile(r"(.*?)(?:[\s,;]+(\d+))?")  # a path, then perhaps a number
-
-
-@dataclass(frozen=True)
-class VideoListing:
-    root: Path
-    names: list[str]  # relative to the root, with forward slashes
-    classes: list[str]  # one per name
-
-    def path(self, position: int) -> Path:
-        return self.root / self.names[position]
 
 
 def names_videos(source: str) -> bool:
@@ -48,7 +38,7 @@ def names_videos(source: str) -> bool:
     return _selects_hmdb_split(path)
 
 
-def list_videos(source: str, image_root: PathLike | None = None) -> VideoListing:
+def list_videos(source: str, image_root: PathLike | None = None) -> Listing:
     if not source:
         raise UserError("The path of the data is empty. Name a folder or a file.")
     path, root = Path(source), Path(image_root) if image_root else None
@@ -57,16 +47,14 @@ def list_videos(source: str, image_root: PathLike | None = None) -> VideoListing
     elif _selects_hmdb_split(path):
         listing = _in_class_folders(path, _hmdb_names(path), root or path.parent.parent)
     elif path.is_file() and is_video_name(path.name):
-        listing = VideoListing(path.parent, [path.name], [""])
+        listing = list_files(path.parent, [path.name], [NO_CLASS])
     elif _HMDB_FILE.fullmatch(path.name):
         raise UserError(f"{path} mixes the splits of one class. Name {path.with_name('train1')}.")
     elif path.is_file() and path.suffix.lower() == ".txt":
         listing = _in_class_folders(path, [name for name, _ in _lines(path)], root or path.parent)
     elif path.is_file() and path.suffix.lower() in MANIFEST_SUFFIXES:
-        listing = VideoListing(root or path.parent, *read_manifest(path, root, is_video_name))
-    elif any(
-        p.is_file() and p.name.lower().endswith(ARCHIVE_SUFFIXES) for p in (path, *path.parents)
-    ):
+        listing = list_on_disk(path, root, *manifest_rows(path, is_video_name))
+    elif find_archive(path):
         raise UserError(f"{path} is an archive, in which videos cannot be sought. Unpack it.")
     elif path.exists():
         raise UserError(
@@ -80,10 +68,10 @@ def list_videos(source: str, image_root: PathLike | None = None) -> VideoListing
             f"{source} holds no videos. Name a place with {first_few(VIDEO_SUFFIXES, 7)} files, "
             "or with a folder of frames for each video."
         )
-    return VideoListing(listing.root.resolve(), listing.names, listing.classes)
+    return listing
 
 
-def _list_folder(folder: Path) -> VideoListing:
+def _list_folder(folder: Path) -> Listing:
     """Beside video files, images are thumbnails, not frames."""
     files = find_files(folder)
     names = list(filter(is_video_name, files))
@@ -94,10 +82,10 @@ def _list_folder(folder: Path) -> VideoListing:
     ):
         names = sorted({posixpath.dirname(name) or "." for name in frames})
         log.info(f"{folder} has no video files, so each folder of images counts as a video")
-    return VideoListing(folder, names, classes_from_folders(names, str(folder), archive=False))
+    return list_files(folder, names, classes_from_folders(names, str(folder), archive=False))
 
 
-def _in_class_folders(source: Path, names: list[str], root: Path) -> VideoListing:
+def _in_class_folders(source: Path, names: list[str], root: Path) -> Listing:
     """A name may also stand for the folder of that video's frames."""
     found = [name if (root / name).exists() else posixpath.splitext(name)[0] for name in names]
     if missing := [n for n, at in zip(names, found, strict=True) if not (root / at).exists()]:
@@ -105,7 +93,7 @@ def _in_class_folders(source: Path, names: list[str], root: Path) -> VideoListin
             f"{len(missing)} of the {len(names)} videos in {source} are not under {root}: "
             f"{first_few(missing)}. Set --image-root to the folder that holds the classes."
         )
-    return VideoListing(root, found, [class_name(posixpath.dirname(name)) for name in found])
+    return list_files(root, found, [class_name(posixpath.dirname(name)) for name in found])
 
 
 def _hmdb_files(folder: Path) -> dict[Path, re.Match[str]]:

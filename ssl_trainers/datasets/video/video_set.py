@@ -9,7 +9,7 @@ import numpy as np
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.datasets.video.clips import ClipRule
-from ssl_trainers.datasets.video.footage import Footage
+from ssl_trainers.datasets.video.frames import VideoFrames
 from ssl_trainers.utils.cores import usable_cores
 
 
@@ -20,7 +20,7 @@ class VideoSet(ImageSet):
     noun: ClassVar[str] = "videos"
     is_excerpted: ClassVar[bool] = True
 
-    pixels: Footage
+    pixels: VideoFrames
     rule: ClipRule
 
     @property
@@ -30,6 +30,12 @@ class VideoSet(ImageSet):
     @property
     def example_shape(self) -> tuple[int, ...]:
         return *self.rule.shape, *self.pixels.shape[1:]
+
+    @property
+    def native_sizes(self) -> np.ndarray:
+        """The array [N, 2] holds each video's height and width, as a player shows it."""
+        notes = (self.pixels.notes[row] for row in self.rows)
+        return np.array([(note["height"], note["width"]) for note in notes]).reshape(-1, 2)
 
     def info(self) -> DataInfo:
         return replace(super().info(), frame_rate=self.pixels.rate)
@@ -43,8 +49,9 @@ class VideoSet(ImageSet):
 
         def fill(index: tuple[int, ...]) -> None:
             row, label = self.rows[positions[index]], self.labels[positions[index]]
-            cut = self.rule.draw(self._length(row), label, np.random.default_rng(keys[index]))
-            pixels[index], labels[index] = self.pixels.frames(row, cut.frames), cut.label
+            random = np.random.default_rng(keys[index])
+            clip = self.rule.draw(int(self.pixels.lengths[row]), label, random)
+            pixels[index], labels[index] = self.pixels.frames(row, clip.frames), clip.label
 
         with ThreadPoolExecutor(usable_cores() if self.streamed else 1) as pool:
             list(pool.map(fill, np.ndindex(positions.shape)))
@@ -54,9 +61,6 @@ class VideoSet(ImageSet):
         """The pixels and labels of one video's test examples; the same in every set."""
         row = self.rows[position]
         random = generator(0, Purpose.CLIPS, int(self.checksums[row]), 0)
-        cuts = self.rule.tests(self._length(row), self.labels[position], random)
-        frames, labels = zip(*cuts, strict=True)
+        clips = self.rule.tests(int(self.pixels.lengths[row]), self.labels[position], random)
+        frames, labels = zip(*clips, strict=True)
         return self.pixels.frames(row, np.stack(frames)), np.array(labels, np.int32)
-
-    def _length(self, row: int) -> int:
-        return int(self.pixels.lengths[row])

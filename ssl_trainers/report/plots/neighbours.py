@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.datasets.embeddings import Embeddings, pictures_of
+from ssl_trainers.datasets.embeddings import Embeddings, thumbnails
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
 from ssl_trainers.utils.figures import picture_grid, shortened
@@ -47,7 +47,7 @@ def plot_matches(
     """The same, for stored embeddings with these `labels`. In `ranked`, −1 is no position."""
 
     def cells(side: Embeddings, own_labels: np.ndarray, rows: list[int]) -> dict[int, _Cell]:
-        pictures, titles = pictures_of(side, rows, _HEIGHT), side.identities or side.paths or []
+        pictures, titles = thumbnails(side, rows, _HEIGHT), side.identities or side.paths or []
         return {
             row: _Cell(picture, posixpath.basename(titles[row]), own_labels[row])
             for row, picture in zip(rows, pictures, strict=True)

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 
 from ssl_trainers.datasets.decode.gaps import filled
-from ssl_trainers.datasets.decode.pillow import Size, UnreadableImage, fit
+from ssl_trainers.datasets.decode.pillow import DecodeError, Size, fit
 from ssl_trainers.datasets.decode.reading import Reading
 
 
-class Cut(NamedTuple):
+class Tiles(NamedTuple):
     """The tiles stay in their image, so that a large one is never held twice."""
 
     image: np.ndarray  # [H, W, all its channels]
@@ -27,7 +27,9 @@ class Cut(NamedTuple):
         return self.image[top : top + height, left : left + width][..., self.kept]
 
 
-def cut(image: np.ndarray, size: Size, reading: Reading, nodata: float | None = None) -> Cut:
+def make_tiles(
+    image: np.ndarray, size: Size, reading: Reading, nodata: float | None = None
+) -> Tiles:
     """Fill the gaps, and then cut. An image that is too small to crop or tile is enlarged."""
     kept = [channel - 1 for channel in reading.channels] or slice(None)
     count = len(set(reading.channels)) or image.shape[-1]
@@ -46,10 +48,10 @@ def cut(image: np.ndarray, size: Size, reading: Reading, nodata: float | None = 
             if (not tile.any() if reading.as_first_released else tile.min() < count)
         ]
         if not usable:
-            raise UnreadableImage(f"NaN or nodata values: {total:,}")
+            raise DecodeError(f"NaN or nodata values: {total:,}")
     if is_scaled:
-        return Cut(resized(image[..., kept], size, reading.stretch), size, usable, gaps=total)
-    return Cut(image, size, usable, kept, len(corners) - len(usable), total)
+        return Tiles(resized(image[..., kept], size, reading.stretch), size, usable, gaps=total)
+    return Tiles(image, size, usable, kept, len(corners) - len(usable), total)
 
 
 def resized(image: np.ndarray, size: Size, stretch: bool = False) -> np.ndarray:

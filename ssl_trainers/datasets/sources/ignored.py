@@ -6,20 +6,31 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from ssl_trainers.datasets.sources.listing import (
-    is_array_name,
-    is_clutter,
-    is_image_name,
-    is_video_name,
+    is_example_name,
 )
 from ssl_trainers.datasets.sources.own_outputs import is_own_folder, own_entries
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import first_few
 
+_IGNORED = re.compile(
+    r"__MACOSX|Network Trash Folder|Temporary Items|TheVolumeSettingsFolder"  # macOS
+    r"|\$RECYCLE\.BIN|(?-i:RECYCLER)|System Volume Information|FOUND\.\d{3}"  # Windows
+    r"|AlbumArt(Small|_\{.*\}_(Small|Large))\.jpg"  # Windows Media Player
+    r"|@eaDir|@tmp|@Recycle|@Recently-Snapshot|@__thumb|@Transcode"  # Synology and QNAP
+    r"|#recycle|[#~]snapshot|lost\+found|__pycache__|_vti_cnf"  # file servers and tools
+    r"|.*\.lrdata|CaptureOne",  # the previews of photo editors
+    re.IGNORECASE,
+)
 _THUMBNAILS = re.compile(r"(.*/)?(_*thumb(?:nail)?s)/[^/]+", re.IGNORECASE)
 
 
+def is_ignored_name(component: str) -> bool:
+    """Hidden files and folders, and what other software keeps among pictures."""
+    return component.startswith(".") or bool(_IGNORED.fullmatch(component))
+
+
 @dataclass
-class Search:
+class FileFilter:
     """What a search of `source` leaves out, so that the user can be told once it ends."""
 
     source: str
@@ -35,11 +46,11 @@ class Search:
             return []
         own = own_entries(entries, read)
         self.outputs += [prefix + name for name in own]
-        return [name for name in entries if not (is_clutter(name) or name in own)]
+        return [name for name in entries if not (is_ignored_name(name) or name in own)]
 
     def note_broken_link(self, name: str, target: str) -> None:
         """A link that is named as an example is listed, and so counted among the unreadable."""
-        if not (is_image_name(name) or is_video_name(name) or is_array_name(name)):
+        if not is_example_name(name):
             self.broken_links.append(f"{name} (to {target})")
 
     def report(self) -> None:
