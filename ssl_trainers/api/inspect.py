@@ -1,4 +1,4 @@
-"""`inspect`."""
+"""`inspect` says what a data set holds, before any training."""
 
 from typing import Any
 

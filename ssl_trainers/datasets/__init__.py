@@ -1,1 +1,1 @@
-"""Find, decode, cache and sample examples. NumPy and Pillow only."""
+"""This package finds, decodes, caches and samples examples, without a neural-network framework."""

@@ -1,4 +1,4 @@
-"""Reading embeddings: the HDF5 files of `embed`, and others' that hold only `emb`."""
+"""This module reads the HDF5 files of `embed`, and other programs' files that hold only `emb`."""
 
 import os
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ class Embeddings:
         return os.path.realpath(self.data or self.file)
 
     def described_by(self, manifest: PathLike) -> "Embeddings":
-        """With the manifest's paths and identities. Its images need not exist."""
+        """Return a copy with the manifest's paths and identities. Its images need not exist."""
         if not Path(manifest).is_file():
             raise UserError(f"{manifest} is not a file. Name the CSV manifest of {self.file}.")
         paths, identities = manifest_rows(Path(manifest), is_image_name)
@@ -56,7 +56,7 @@ class Embeddings:
         return replace(self, paths=paths, identities=identities, data=os.path.abspath(manifest))
 
     def of(self, images: ImageSet) -> np.ndarray:
-        """A vector for each of `images`: by path or, failing that, by its row in the data."""
+        """Return a vector for each of `images`, by its path or else by its row in the data."""
         if self.paths is None:
             if len(self.vectors) == len(images.names):
                 return self.vectors[images.rows]
@@ -100,7 +100,7 @@ def _texts(dataset: Any) -> list[str] | None:
 
 
 def thumbnails(embeddings: Embeddings, rows: Sequence[int], height: int) -> list[np.ndarray]:
-    """The images of some rows, for showing: uint8 RGB, in their own proportions."""
+    """Return the images of some rows as uint8 RGB, in their own proportions."""
     source, paths = embeddings.data, embeddings.paths
     if not (source and paths):
         raise UserError(f"{embeddings.file} does not say where its images are.")

@@ -1,4 +1,4 @@
-"""Writing HDF5 files, so that a full disk is an error and not a crash."""
+"""This module writes HDF5 files so that a full disk is an error and not a crash."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from ssl_trainers.utils.files import atomic_path
 
 
 class _DeferredErrors(io.FileIO):
-    """HDF5 crashes the process when it closes a file after a failed write, so it sees none."""
+    """This file hides a failed write from HDF5, which would crash the process on closing."""
 
     failure: OSError | None = None
 
@@ -41,8 +41,9 @@ class _DeferredErrors(io.FileIO):
 
 @contextmanager
 def new_hdf5(path: Path) -> Iterator[tuple[Any, Callable[[], None]]]:
-    """Yield an `h5py.File` that replaces `path` once it is whole, and a function to call between
-    long steps, which raises if a write has failed.
+    """Yield an `h5py.File` that replaces `path` once it is whole, and a check.
+
+    The check raises if a write has failed, so call it between long steps.
     """
     import h5py  # slow to import
 

@@ -1,4 +1,4 @@
-"""A set of decoded images of one shape, wherever their pixels are kept."""
+"""An ImageSet is a data set of decoded images of one shape, wherever their pixels are kept."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ UNLABELLED = -1
 
 
 class Pixels(Protocol):
-    """An array [N, H, W, C], or something that makes its rows when they are asked for."""
+    """A pixel store is an array [N, H, W, C], or makes its rows when they are asked for."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -31,7 +31,7 @@ class Pixels(Protocol):
 
 @dataclass(frozen=True)
 class DataInfo:
-    """What a run remembers of its data; enough to build its networks again."""
+    """A run remembers this much of its data, which is enough to build its networks again."""
 
     count: int
     height: int
@@ -48,6 +48,11 @@ class DataInfo:
 
 @dataclass(frozen=True)
 class ImageSet:
+    """A set is a labelled selection from a store of images, which its subsets share.
+
+    A row indexes the store, and a position indexes the set: position i is row `rows[i]`.
+    """
+
     noun: ClassVar[str] = "images"
     is_excerpted: ClassVar[bool] = False  # whether `take` shows only a part of each file
 
@@ -77,7 +82,7 @@ class ImageSet:
 
     @property
     def white(self) -> float:
-        """Full intensity, in what `take` returns."""
+        """This value means full intensity in what `take` returns."""
         return 1.0 if self.dtype.kind == "f" else float(np.iinfo(self.dtype).max)
 
     @property
@@ -110,22 +115,23 @@ class ImageSet:
         )
 
     def take(self, positions: np.ndarray) -> np.ndarray:
-        """[*positions.shape, H, W, C], from zero to `white`."""
+        """Return the images as [*positions.shape, H, W, C], from zero to `white`."""
         return self._scaled(self.raw(positions))
 
     def raw(self, positions: np.ndarray) -> np.ndarray:
+        """Return the images as they were decoded, before measurements are normalised."""
         return np.asarray(self.pixels[self.rows[positions]])
 
     def pictures(self, positions: np.ndarray) -> np.ndarray:
-        """Uint8 RGB, for showing."""
+        """Return the images as uint8 RGB, for showing."""
         return self.display(self.take(positions), 0, self.white)
 
     def each_tile(self) -> "ImageSet":
-        """With an image for each tile, if files are cut into several."""
+        """Return a set with an image for each tile, if files are cut into several."""
         return self
 
     def showing(self, channels: Sequence[int]) -> Self:
-        """`channels` are numbered as in the files, from 1."""
+        """Return a copy whose montages show `channels`, numbered from 1 as in the files."""
         available = self.reading.channels or range(1, self.pixels.shape[-1] + 1)
         if len(channels) > 3 or not set(channels) <= set(available):
             raise UserError(f"--show-channels takes up to three of {first_few(available, 12)}.")
@@ -143,14 +149,14 @@ class ImageSet:
         return self.pixels.shape[1:]
 
     def examples(self, positions: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The pixels and labels to train on. `keys`, one per position, decide any choice."""
+        """Return the pixels and labels to train on. A key per position seeds any random choice."""
         return self.take(positions), self.labels[positions]
 
     def subset(self, positions: np.ndarray) -> Self:
         return replace(self, rows=self.rows[positions], labels=self.labels[positions])
 
     def labelled(self) -> Self:
-        """The images that have a class, for training a classifier."""
+        """Return the images that have a class, for training a classifier."""
         if len(self.classes) < 2:
             raise UserError(
                 f"{self.source} has {'one class' if self.classes else 'no labels'}, and a "
@@ -160,7 +166,7 @@ class ImageSet:
         return self.labelled_like(self.classes)
 
     def labelled_like(self, classes: Sequence[str]) -> Self:
-        """The images that have a class, numbered as in `classes`: those of the training set."""
+        """Return the images that have a class, numbered as in the train set's `classes`."""
         if not self.classes:
             raise UserError(
                 f"{self.source} has no labels to score against. Put each class in a folder of "

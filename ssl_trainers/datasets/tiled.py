@@ -1,4 +1,4 @@
-"""Files that are larger than the network's input. A file, not a tile, has the label."""
+"""A tiled set holds files that are larger than the network's input. Labels belong to files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -11,7 +11,7 @@ from ssl_trainers.datasets.image_set import ImageSet
 
 @dataclass(frozen=True, kw_only=True)
 class TiledSet(ImageSet):
-    """Its rows are files, and its `pixels` their tiles. Networks' outputs are means over those."""
+    """The set's rows are files, and its `pixels` their tiles, over which outputs are averaged."""
 
     is_excerpted: ClassVar[bool] = True
 
@@ -23,7 +23,7 @@ class TiledSet(ImageSet):
         return np.diff(self.starts)[self.rows]
 
     def raw(self, positions: np.ndarray) -> np.ndarray:
-        """One tile stands for each file."""
+        """Return the middle tile of each file, which stands for the whole."""
         return self._tiles(positions, self.tile_counts[positions] // 2)
 
     def examples(self, positions: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,14 +49,14 @@ class TiledSet(ImageSet):
 
 
 def with_tiles(images: ImageSet, starts: np.ndarray, corners: np.ndarray) -> ImageSet:
-    """`images` has a row per file, and `pixels` with a row per tile."""
+    """Make a TiledSet of `images` if its `pixels` have more tiles than it has files."""
     if len(corners) == len(images.names):
         return images
     return TiledSet(**vars(images), starts=starts, corners=corners)
 
 
 class _TileNames(Sequence[str]):
-    """`path#top,left`, made on demand: there may be millions."""
+    """The names are `path#top,left`. They are made on demand, as there may be millions."""
 
     def __init__(self, names: Sequence[str], files: np.ndarray, corners: np.ndarray) -> None:
         self._names, self._files, self._corners = names, files, corners

@@ -1,1 +1,1 @@
-"""Pictures of results, and the HTML report."""
+"""This package turns results into plots, tables and the HTML report."""

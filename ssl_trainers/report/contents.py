@@ -1,4 +1,4 @@
-"""What a report is about, read from folders. No network is built."""
+"""The contents of a report are read from folders of results, without building a network."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -83,7 +83,7 @@ def gather(folders: Sequence[Path]) -> Contents:
 
 
 def _names(folders: Sequence[Path]) -> dict[Path, str]:
-    """The shortest ends of the paths that tell them apart."""
+    """Name each folder by the shortest end of its path that tells it from the others."""
     paths = list(dict.fromkeys(Path(os.path.abspath(folder)) for folder in folders))
     root = os.path.commonpath([path.parent for path in paths])
     return {path: path.relative_to(root).as_posix() for path in paths}

@@ -1,4 +1,4 @@
-"""The summary and the montage of a data set that `inspect` writes."""
+"""This module makes the summary and the montage of a data set that `inspect` writes."""
 
 import math
 from collections import Counter
@@ -87,7 +87,7 @@ def _summary(images: ImageSet, sizes: np.ndarray, details: dict[str, Any]) -> Su
 
 
 def _pixel_details(images: ImageSet) -> dict[str, Any]:
-    """As they will be read. The ranges are those of a sample."""
+    """Describe the pixels as they will be read. The ranges are those of a sample."""
     sample, reading = raw_sample(images), images.reading
     lows, highs = (ends(axis=(0, 1, 2)).tolist() for ends in (sample.min, sample.max))
     is_counted = reading.is_measured and sample.dtype.kind != "f" and min(lows) >= 0
@@ -113,7 +113,7 @@ def _extent(values: np.ndarray) -> dict[str, int]:
 
 
 def data_montage(images: ImageSet) -> np.ndarray:
-    """A row for each of the first classes, or a random choice if there are no classes."""
+    """Show a row for each of the first classes, or a random choice if there are no classes."""
     if isinstance(images, VideoSet):
         return _film_strips(images)
     images = images.each_tile()
@@ -132,7 +132,7 @@ def data_montage(images: ImageSet) -> np.ndarray:
 
 
 def _film_strips(videos: VideoSet) -> np.ndarray:
-    """A row for each of a spread of videos, from its first frame to its last."""
+    """Show a row for each of a few videos, from its first frame to its last."""
     store = videos.pixels
     rows = videos.rows[evenly_spaced(len(videos), _ROWS)]
     numbers = (np.linspace(0, store.lengths[row] - 1, _COLUMNS).astype(int) for row in rows)

@@ -1,4 +1,4 @@
-"""One HTML page that needs no other file, no script and no network."""
+"""The report is one HTML page that needs no other file, no script and no network."""
 
 import base64
 from importlib import resources
@@ -30,13 +30,13 @@ def render_page(contents: Contents, plots: Plots) -> str:
         common=common,
         captions=_CAPTIONS,
         remarks=remarks,
-        address=_data_address,
+        address=_data_url,
     )
     return page.encode(errors="replace").decode()  # file names need not be valid text
 
 
 def _settings(runs: list[Run]) -> tuple[dict[str, list[str]], dict[str, str]]:
-    """Those that differ among the runs, with a value for each run, and those that all share."""
+    """Return the settings that differ, with a value for each run, and those that all runs share."""
     columns = [
         {"method": run.record.method, **vars(run.record.sources)}
         | run.record.settings
@@ -57,5 +57,5 @@ def _as_text(value: Any) -> str:
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _data_address(content: bytes, kind: str) -> str:
+def _data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

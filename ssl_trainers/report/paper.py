@@ -1,4 +1,4 @@
-"""A report's tables as CSV and LaTeX, and its plots as PDF."""
+"""This module writes a report's tables as CSV and LaTeX, and its plots as PDF."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -18,9 +18,9 @@ _NOT_IN_LATEX = ("effective_rank", "seconds", "remarks")  # they would not fit a
 
 
 def write_paper(folder: Path, contents: Contents, plots: Plots) -> None:
-    """The files of an earlier report go, and whatever else is in `folder` stays."""
-    ledger, written = folder / ".written.json", list[str]()
-    earlier = json_in(ledger) or []
+    """Replace the files of an earlier report, and leave whatever else is in `folder`."""
+    index, written = folder / ".written.json", list[str]()
+    earlier = json_in(index) or []
 
     def place(title: str, suffix: str) -> Path:
         stem = re.sub(r"[\W_]+", "-", title.lower()).strip("-")[:100]
@@ -40,7 +40,7 @@ def write_paper(folder: Path, contents: Contents, plots: Plots) -> None:
         save_figure(figure, place(title, ".pdf"))
     for stale in set(earlier) - set(written):
         (folder / Path(stale).name).unlink(missing_ok=True)
-    write_json(ledger, written)
+    write_json(index, written)
 
 
 def _tables(contents: Contents) -> Iterator[tuple[str, list[Row]]]:

@@ -1,4 +1,8 @@
-"""The cache folder. An entry appears whole or not at all, and can always be built again."""
+"""An entry of the cache appears whole or not at all, and can always be built again.
+
+Its path is `subject/stamp`. The subject says what was computed, such as the pixels of a folder at
+one size, and the stamp changes whenever the files behind it do.
+"""
 
 import errno
 import os
@@ -33,7 +37,7 @@ def entry_path(subject: Iterable[object], stamp: str) -> Path:
 
 
 def cached_entry(subject: Iterable[object], stamp: str, build: Callable[[Path], None]) -> Path:
-    """The folder that `build` filled for this subject and stamp. Older stamps are removed."""
+    """Return the folder that `build` filled for this subject and stamp. Older stamps go."""
     entry = entry_path(subject, stamp)
     hold(entry)
     if _is_whole(entry):
@@ -88,7 +92,7 @@ def hold(path: PathLike) -> None:
 
 @cache
 def _user(folder: Path, _process: int) -> CacheUser:
-    """A forked process needs a lock of its own."""
+    """Return one user for each process, because a forked process needs a lock of its own."""
     return CacheUser(folder)
 
 
@@ -103,7 +107,7 @@ def explaining_cache_errors() -> Iterator[None]:
 
 
 def _is_whole(entry: Path) -> bool:
-    """A cleaner of temporary files, or a copy that was cut short, may have left a part."""
+    """Tell whether all files are there. A clean-up or a cut-off copy may have left only a part."""
     try:
         return (entry / CONTENTS).read_text() == _contents(entry)
     except OSError:

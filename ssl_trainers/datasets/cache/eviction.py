@@ -1,4 +1,4 @@
-"""Keeping the cache within its limit, without removing what a running process uses.
+"""Eviction keeps the cache within its limit, without removing what a running process uses.
 
 Each process lists the subjects that it uses in a file, and holds a lock on that list. The system
 lets go of the lock when the process dies. A subject is the folder around an entry.
@@ -33,7 +33,7 @@ def limit_in_bytes() -> float:
 
 
 class CacheUser:
-    """This process's part in one cache folder."""
+    """A user records which subjects its process needs, and evicts those that no process does."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._lists = folder, folder / ".in-use"
@@ -63,7 +63,7 @@ class CacheUser:
             sizes = {path: _size(path) for path in self._folder.iterdir() if _is_subject(path)}
             total, in_use = sum(sizes.values()), self._subjects_in_use()
             freed = 0
-            for subject in sorted((s for s in sizes if s.name not in in_use), key=_worth):
+            for subject in sorted((s for s in sizes if s.name not in in_use), key=_eviction_order):
                 if total - freed <= limit:
                     break
                 shutil.rmtree(subject, ignore_errors=True)
@@ -100,13 +100,13 @@ def _is_locked(path: Path) -> bool:
 
 
 def _is_subject(path: Path) -> bool:
-    """SSL_TRAINERS_CACHE may name a folder that also holds files of the user's own."""
+    """Tell whether the cache made `path`. SSL_TRAINERS_CACHE may hold the user's own files too."""
     return bool(_SUBJECT_NAME.fullmatch(path.name)) and (
         any(path.glob(f"*/{CONTENTS}")) or (path / SCRATCH).is_dir()
     )
 
 
-def _worth(subject: Path) -> tuple[bool, float]:
+def _eviction_order(subject: Path) -> tuple[bool, float]:
     return any(subject.glob(f"*/{ARRAYS}")), subject.stat().st_mtime
 
 

@@ -1,4 +1,4 @@
-"""Feature vectors in the cache folder, found again by the pixels that they were computed from."""
+"""The cache keeps feature vectors under the hash of the pixels that they were computed from."""
 
 import hashlib
 import sqlite3

@@ -1,4 +1,4 @@
-"""Whether a set's images have an "up": does anything about them change when they are turned?"""
+"""This check tells whether images have an "up", so that rotating them changes their statistics."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ _LEAST_EFFECT, _LEAST_SCORE = 0.2, 3.5  # in deviations over the images; in stan
 
 
 def has_upright_orientation(images: np.ndarray) -> bool | None:
-    """For [N, H, W, C]. None if they are too few to tell."""
+    """Judge images [N, H, W, C]. The result is None if they are too few to tell."""
     if len(images) < _FEWEST:
         return None
     grey = images.mean(axis=-1, dtype=np.float32)

@@ -1,4 +1,4 @@
-"""Images that two sets share, whatever their names."""
+"""This check finds the images that two sets share, whatever their names."""
 
 import hashlib
 from collections import defaultdict
@@ -13,7 +13,7 @@ _BATCH_SIZE = 256
 
 
 def _content_keys(images: ImageSet, by_file: bool) -> list[object]:
-    """Equal for equal images. Comparing pixels also finds a copy in another lossless format."""
+    """Return keys that are equal for equal images. Pixels also match across lossless formats."""
     if by_file:
         return images.checksums[images.rows].tolist()
     blocks = np.split(np.arange(len(images)), range(_BATCH_SIZE, len(images), _BATCH_SIZE))
@@ -21,7 +21,7 @@ def _content_keys(images: ImageSet, by_file: bool) -> list[object]:
 
 
 def shared_images(train: ImageSet, test: ImageSet) -> list[tuple[str, str]]:
-    """Pairs of paths: one of `test`, then its twin. A set is searched for its own repeats."""
+    """Pair each test path with its copy in `train`. A set given twice is searched for repeats."""
     # Decoding a streamed set again would take long, and one tile or frame says little of a file.
     by_file = any(one.streamed or one.is_excerpted for one in (train, test))
     places = defaultdict(list)
@@ -41,7 +41,7 @@ def shared_images(train: ImageSet, test: ImageSet) -> list[tuple[str, str]]:
 
 
 def warn_of_overlap(train: ImageSet, test: ImageSet, use: str = "training") -> list[str]:
-    """Returns the warning too, if there is one."""
+    """Log a warning if the sets share images, and return it in a list, which is otherwise empty."""
     if not (pairs := shared_images(train, test)):
         return []
     place = "repeat others in it" if train is test else f"are also in {train.source}, for {use}"

@@ -1,4 +1,4 @@
-"""Which way a file is decoded, given how its set is read."""
+"""A decoder chooses between Pillow and the readers of raw values, and returns a file's tiles."""
 
 from dataclasses import dataclass, replace
 from typing import IO
@@ -32,6 +32,8 @@ _WHITES = (255, 1023, 4095, 65535)  # cameras store 8, 10 or 12 bits in files of
 
 @dataclass(frozen=True)
 class Decoder:
+    """A decoder serves all files of a set. Its fields, by name, are part of the cache key."""
+
     size: Size
     bands: int = 3  # before any are chosen
     reading: Reading = PICTURES
@@ -66,7 +68,7 @@ class Decoder:
         return make_tiles(values, self.size, self.reading, nodata), header
 
     def _picture(self, file: IO[bytes], region: Region | None) -> tuple[np.ndarray, ImageHeader]:
-        """Pillow decodes pictures, but not files whose bits or channels it would drop."""
+        """Decode with Pillow, unless it would drop some of the file's bits or channels."""
         size = self.size if self.reading.fit == "scale" else None
         options = size, self.bands, self.reading.stretch, region
         if not (kind := numeric_format(file)):
@@ -75,18 +77,18 @@ class Decoder:
                 header = header._replace(bands=1, dtype="int32")
             return image, header
         is_array, is_deep = kind == "NPY", kind == "PNG"
-        stored, is_former = read_header(file), self.reading.as_first_released
+        stored, is_legacy = read_header(file), self.reading.as_first_released
         if not is_array:
             require_within_limit(stored.height, stored.width, size)
-        if not is_array and (is_former or not (is_deep or stored.bands in (1, 3))):
+        if not is_array and (is_legacy or not (is_deep or stored.bands in (1, 3))):
             file.seek(0)
             try:
                 image, header = decode(file, *options)
                 return image, header._replace(bands=stored.bands, dtype=stored.dtype)
             except DecodeError:
-                if is_former:
+                if is_legacy:
                     raise
-        if is_former and is_array and not np.isfinite(read_values(file).values).all():
+        if is_legacy and is_array and not np.isfinite(read_values(file).values).all():
             raise DecodeError("NaN or infinite values")
         image, seen = picture_pixels(
             _to_picture(file, self.reading.image_range, self.full_range), *options

@@ -1,4 +1,4 @@
-"""Any channels as a picture for the eye."""
+"""A display turns images with any number of channels into RGB for montages and plots."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ class Display(NamedTuple):
     stretch: bool = False
 
     def __call__(self, images: np.ndarray, black: float = 0.0, white: float = 1.0) -> np.ndarray:
-        """Uint8 [..., 3]. One channel is grey, and two are magenta and green."""
+        """Return uint8 [..., 3]. One channel is grey, and two are magenta and green."""
         chosen = list(self.channels or range(min(images.shape[-1], 3)))
         shown = np.nan_to_num(images[..., (chosen * 3)[:3]].astype(np.float32))
         low, high = np.full(3, black), np.full(3, white)

@@ -1,4 +1,4 @@
-"""Per-channel normalisation of measurements: a low and a high level, which become 0 and 1."""
+"""Measurements are normalised per channel by a low and a high level, which become 0 and 1."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,10 @@ _BULK = 0.1, 99.9  # percentiles
 
 
 def estimate_levels(sample: np.ndarray) -> tuple[float, ...]:
-    """The extremes of each channel of [..., C], but no further from its bulk than that is wide.
+    """Return the low and the high level of each channel of [..., C], in turn.
 
-    A few hot pixels would otherwise squeeze everything else into a sliver of the range.
+    They are its extremes, but no further from its bulk than that is wide. A few hot pixels would
+    otherwise squeeze everything else into a sliver of the range.
     """
     levels: list[float] = []
     for values in np.moveaxis(sample, -1, 0):
@@ -28,7 +29,7 @@ def lows_and_spans(levels: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def normalised(values: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-    """Float32 from 0 to 1. What lies beyond the levels saturates."""
+    """Return float32 from 0 to 1. Values beyond the levels saturate."""
     exact = np.result_type(values.dtype, np.float32)
     lows, spans = (part.astype(exact) for part in lows_and_spans(levels))
     return ((values - lows) / spans).clip(0, 1).astype(np.float32, copy=False)
@@ -40,6 +41,6 @@ def restored(shares: np.ndarray, levels: Sequence[float]) -> np.ndarray:
 
 
 def saturated_shares(values: np.ndarray, levels: Sequence[float]) -> np.ndarray:
-    """[C]: how much of each channel lies beyond its levels."""
+    """Return the share of each channel's values that lies beyond its levels, as [C]."""
     lows, highs = np.reshape(levels, (-1, 2)).T
     return ((values < lows) | (values > highs)).reshape(-1, values.shape[-1]).mean(axis=0)

@@ -1,4 +1,4 @@
-"""A file's values as they are stored: every channel, at full depth. Also its header alone."""
+"""These readers give a file's header, or its values as stored: every channel, at full depth."""
 
 import logging
 import math
@@ -32,7 +32,7 @@ logging.getLogger("tifffile").addFilter(lambda record: "GDAL_NODATA" not in reco
 
 
 class StoredValues(NamedTuple):
-    """A file's values, and what its header says about them."""
+    """This record holds a file's values, and what its header says about them."""
 
     values: np.ndarray  # [H, W, C]
     header: ImageHeader
@@ -42,7 +42,7 @@ class StoredValues(NamedTuple):
 
 
 def read_header(file: IO[bytes]) -> ImageHeader:
-    """Decodes no pixels. `bands` is set for the files that no 8-bit RGB picture could hold."""
+    """Describe a file without decoding it. `bands` is set unless it is an ordinary picture."""
     start = _start_of(file)
     if start.startswith(_TIFF_MAGIC):
         with _tiff(file) as (series, is_picture):
@@ -170,7 +170,7 @@ def _native(dtype: np.dtype) -> np.dtype:
 
 @contextmanager
 def _tiff(file: IO[bytes]) -> Iterator[tuple[list[Any], bool]]:
-    """The series that make up the first image, and whether that is an ordinary picture."""
+    """Yield the series that make up the first image, and whether that is an ordinary picture."""
     import tifffile  # slow to import
 
     file.seek(0)

@@ -1,4 +1,4 @@
-"""From the bytes of a file to the picture that a viewer shows, at a chosen size."""
+"""Pillow decodes a file to the picture that a viewer shows, at a chosen size."""
 
 import io
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _OUT_OF_MEMORY = ("out of memory", "decoder error -9")  # as Pillow's codecs put
 
 
 class DecodeError(Exception):
-    """The message is the reason, without the file's name."""
+    """An image or a video cannot be decoded. The message is the reason, without the file's name."""
 
 
 def is_transient(error: BaseException) -> bool:
@@ -29,7 +29,7 @@ def is_transient(error: BaseException) -> bool:
 
 
 class ImageHeader(NamedTuple):
-    """A file as it is stored; the size is that of the upright picture."""
+    """The header describes a file as it is stored, but gives the size of the upright picture."""
 
     height: int
     width: int
@@ -44,7 +44,7 @@ class ImageHeader(NamedTuple):
 
 
 class Region(NamedTuple):
-    """Part of a picture. It may reach beyond the border, where it is black."""
+    """A region is a box in a picture. It may reach beyond the border, where it is black."""
 
     edges: tuple[float, ...]  # left, top, right, bottom
     picture: Size  # as it was when the region was marked
@@ -118,7 +118,7 @@ def as_viewed(image: Image.Image, channels: int = 3) -> Image.Image:
 
 
 def upright_size(image: Image.Image) -> Size:
-    """From the header. A PNG file may keep its orientation at its end, so that is passed over."""
+    """Return the size from the header alone, so without an orientation at the end of a PNG file."""
     is_known = image.format != "PNG" or "exif" in image.info
     return image.size if is_known and _is_sideways(image) else (image.height, image.width)
 
@@ -130,7 +130,7 @@ def _is_sideways(image: Image.Image) -> bool:
 
 
 def fit(image: Image.Image, size: Size, stretch: bool = False) -> Image.Image:
-    """Scaled to cover `size` and cropped centrally, unless it is to be stretched."""
+    """Scale the image to cover `size` and crop its centre, or else stretch it to `size`."""
     if image.size == size[::-1]:
         return image
     if stretch:
@@ -150,7 +150,7 @@ def _crop_region(image: Image.Image, region: Region, size: Size) -> Image.Image:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's `convert` clips deep grey images and drops alpha, so both are settled here."""
+    """Scale deep grey images and lay alpha on white, as Pillow's `convert` clips and drops them."""
     if image.mode == "F" or image.mode.startswith("I"):
         values = np.asarray(image)
         white = 1 if image.mode == "F" else 65535

@@ -1,4 +1,4 @@
-"""The three ranges in which pictures are commonly held."""
+"""Pictures are commonly held in one of three ranges, between which this module converts."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ _ENDS = {"-1->1": (-1, 1), "0->1": (0, 1), "0->255": (0, 255)}
 
 
 def convert_range(images: np.ndarray, source: str, target: str, clip: bool = True) -> np.ndarray:
-    """Between `-1->1`, `0->1` and `0->255`. The last is uint8, rounded and always clipped."""
+    """Convert between `-1->1`, `0->1` and `0->255`. The last is uint8, rounded and clipped."""
     if unknown := [name for name in (source, target) if name not in _ENDS]:
         raise UserError(f"Unknown range '{unknown[0]}'. Choose from {', '.join(_ENDS)}.")
     (a, b), (c, d) = _ENDS[source], _ENDS[target]

@@ -1,4 +1,4 @@
-"""How files and arrays become the pixels that a network sees."""
+"""These options say how files and arrays become the pixels that a network sees."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ Fit = Literal["scale", "crop", "tile"]
 
 @dataclass(frozen=True)
 class Reading:
-    """What is None or empty is left to the data."""
+    """Options that are None or empty are chosen from the data. Their names are in cache keys."""
 
     pixels: PixelKind | None = None
     fit: Fit | None = None
@@ -27,7 +27,7 @@ class Reading:
         return self.pixels == "measured"
 
     def kept_of(self, count: int, source: str) -> int:
-        """How many of `count` channels remain."""
+        """Return how many of `count` channels remain, and refuse a channel that is not there."""
         if max(self.channels, default=0) > count:
             raise UserError(
                 f"--image-channels names channel {max(self.channels)}, but {source} has {count}. "

@@ -1,4 +1,4 @@
-"""From an image of any size and depth to one or more of the size that a network takes."""
+"""Tiling turns an image of any size and depth into one or more of a network's input size."""
 
 import itertools
 import math
@@ -13,7 +13,7 @@ from ssl_trainers.datasets.decode.reading import Reading
 
 
 class Tiles(NamedTuple):
-    """The tiles stay in their image, so that a large one is never held twice."""
+    """Tiles are views of their image, so that a large one is never held twice."""
 
     image: np.ndarray  # [H, W, all its channels]
     size: Size
@@ -30,7 +30,7 @@ class Tiles(NamedTuple):
 def make_tiles(
     image: np.ndarray, size: Size, reading: Reading, nodata: float | None = None
 ) -> Tiles:
-    """Fill the gaps, and then cut. An image that is too small to crop or tile is enlarged."""
+    """Fill the gaps, then scale, crop or tile. An image that is too small is always scaled."""
     kept = [channel - 1 for channel in reading.channels] or slice(None)
     count = len(set(reading.channels)) or image.shape[-1]
     image, gaps = filled(image, None if reading.as_first_released else nodata, reading.channels)
@@ -55,7 +55,7 @@ def make_tiles(
 
 
 def resized(image: np.ndarray, size: Size, stretch: bool = False) -> np.ndarray:
-    """As pictures are, and in the same type."""
+    """Resize [H, W, C] as pictures are resized, channel by channel, and keep its dtype."""
     if image.shape[:2] == size:
         return image
     planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(image, -1, 0))
@@ -69,7 +69,7 @@ def rounded_to(dtype: np.dtype, values: np.ndarray) -> np.ndarray:
 
 
 def _starts(whole: int, side: int, tiled: bool) -> list[int]:
-    """Tiles overlap as little as it takes to reach from edge to edge."""
+    """Return where tiles start. They overlap as little as it takes to reach from edge to edge."""
     if not tiled:
         return [(whole - side) // 2]
     return np.linspace(0, whole - side, math.ceil(whole / side)).round().astype(int).tolist()

@@ -1,1 +1,1 @@
-"""Labels and annotations, and the folds that they are divided into."""
+"""This package reads annotations, divides labels into folds, and adds noise to them."""

@@ -1,4 +1,4 @@
-"""Keypoints and masks for the images of a set, by stored row."""
+"""This module finds the keypoints and masks of a set's images, by stored row."""
 
 import posixpath
 from collections import defaultdict
@@ -26,7 +26,7 @@ _EXAMINED_MASKS = 64
 
 
 def keypoints_for(images: ImageSet, path: Path) -> np.ndarray:
-    """[stored, 17, 3]: row and column as shares of the sides, and 1 where the joint is marked.
+    """Return [stored, 17, 3]: row and column as shares of the sides, and 1 for a marked joint.
 
     Of several people in an image, the one with the most marked joints counts.
     """
@@ -51,7 +51,7 @@ def keypoints_for(images: ImageSet, path: Path) -> np.ndarray:
 
 
 def masks_for(images: ImageSet, folder: str, cache_gb: float) -> ImageSet:
-    """A grey picture for each stored row: that with its path or name, whatever the extension."""
+    """Return a grey mask for each stored row, matched by path or name, whatever the extension."""
     available = list_source(folder)
     found = _matches(images.names, available.names)
     if missing := [images.names[row] for row in images.rows if found[row] < 0]:
@@ -76,8 +76,9 @@ def masks_for(images: ImageSet, folder: str, cache_gb: float) -> ImageSet:
 
 
 def _matches(names: Sequence[str], candidates: Sequence[str]) -> np.ndarray:
-    """For each name, the one candidate with its path, else its path but for the extension, else
-    its file name, if no other image has that too; −1 if there is none.
+    """Return the position of each name's candidate, or −1 if none matches it unambiguously.
+
+    Whole paths are tried first, then paths without extensions, then file names without extensions.
     """
     found = np.full(len(names), -1)
     for key in (posixpath.normpath, _stem, lambda name: posixpath.basename(_stem(name))):

@@ -1,4 +1,4 @@
-"""A matrix that describes the classes: a row per attribute, and a column per class."""
+"""An attribute matrix describes the classes, with a row per attribute and a column per class."""
 
 import csv
 import re
@@ -15,8 +15,9 @@ Row = list[str]
 
 
 def read_attributes(path: Path, classes: Sequence[str]) -> np.ndarray:
-    """[attributes, classes], from text or CSV. A header of class names says which column is which,
-    and rows may begin with a name.
+    """Read the matrix [attributes, classes] from text or CSV.
+
+    A header of class names says which column is which, and rows may begin with a name.
     """
     rows, names = _read_rows(path), _folded(classes)
     headers = (n for n, row in enumerate(rows) if _is_header(_folded(row), names))
@@ -33,9 +34,8 @@ def read_attributes(path: Path, classes: Sequence[str]) -> np.ndarray:
     firsts = [row[filled[0]] for row in rows if len(row) == width]
     is_named = not any(map(_is_number, firsts))
     matrix = _matrix(path, rows, filled[is_named:], width)
-    if (is_named and sorted(_folded(firsts)) == sorted(names)) or len(matrix) == len(
-        classes
-    ) != matrix.shape[1]:
+    rows_are_classes = is_named and sorted(_folded(firsts)) == sorted(names)
+    if rows_are_classes or len(matrix) == len(classes) != matrix.shape[1]:
         raise UserError(
             f"{path} has a row for each of the {len(classes)} classes, so it is transposed. Save "
             "it with a column for each class."
@@ -45,11 +45,8 @@ def read_attributes(path: Path, classes: Sequence[str]) -> np.ndarray:
             f"{path} has {matrix.shape[1]} columns, and the data has {len(classes)} classes: "
             f"{first_few(classes)}. Give a column for each."
         )
-    if (
-        above
-        and len(above[-1]) >= len(classes)
-        and set(headings := _folded(above[-1])) & set(names)
-    ):
+    headings = _folded(above[-1]) if above else []
+    if len(headings) >= len(classes) and set(headings) & set(names):
         missing = [own for own, name in zip(classes, names, strict=True) if name not in headings]
         raise UserError(f"The header of {path} lacks the classes {first_few(missing)}. Correct it.")
     if matrix.shape[0] == matrix.shape[1] and (matrix != matrix.T).any():
@@ -73,18 +70,18 @@ def _read_rows(path: Path) -> list[Row]:
 
 
 def _is_footer(row: Row) -> bool:
-    """A spreadsheet's sums of the columns, which describe no class."""
+    """Tell whether the row holds a spreadsheet's column sums, which are no attribute."""
     return next(filter(None, _folded(row)), "").rstrip(":") in ("total", "totals", "sum")
 
 
 def _is_header(row: Row, names: Row) -> bool:
-    """Where classes are numbers, only the corner tells their row from that of an attribute."""
+    """Tell whether the row names the classes. If they are numbers, only its first cell can tell."""
     is_plain = not all(map(_is_number, names)) or row[0] in ("", "attribute", "name", "class")
     return is_plain and set(names) <= set(row)
 
 
 def _holds_values(row: Row, width: int) -> bool:
-    """A title may have a number in it, and a row of values a fault."""
+    """Tell values from a title, though a title may hold a number and a row of values a typo."""
     numbers, cells = sum(map(_is_number, row)), sum(map(bool, row))
     return 2 * numbers > cells or (numbers > 0 and len(row) == width)
 

@@ -1,4 +1,4 @@
-"""Cross-validation folds that keep the classes' shares, and divide no group."""
+"""Cross-validation folds keep the classes' shares, and divide no group."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +28,7 @@ def can_have_groups(images: ImageSet, column: str) -> bool:
 
 
 def with_groups(images: ImageSet, column: str | None) -> ImageSet:
-    """From a manifest's column, an .npz file's array or a data set's key."""
+    """Return a copy with groups from a manifest's column, an .npz array or a data set's key."""
     if column is None:
         return images
     if not can_have_groups(images, column):
@@ -52,7 +52,7 @@ def groups_of(images: ImageSet) -> np.ndarray | None:
 
 
 def without_fold(images: ImageSet, fold: int | None, count: int, seed: int) -> ImageSet:
-    """The training part of one of `count` folds, counted from one."""
+    """Return the train set of one of `count` folds, which are counted from one."""
     if fold is None:
         return images
     folds = stratified_folds(images.labels, count, seed, groups_of(images))
@@ -64,7 +64,7 @@ def without_fold(images: ImageSet, fold: int | None, count: int, seed: int) -> I
 def stratified_folds(
     labels: np.ndarray, count: int, seed: int, groups: np.ndarray | None = None
 ) -> list[Fold]:
-    """Up to `count`. Without groups, the only example of a class is never held out."""
+    """Return up to `count` folds. Without groups, a class's only example is never held out."""
     random = generator(seed, Purpose.FOLDS)
     if groups is None:
         fold = np.where(
@@ -79,12 +79,12 @@ def stratified_folds(
 def _folds_of_groups(
     labels: np.ndarray, groups: np.ndarray, count: int, random: np.random.Generator
 ) -> np.ndarray:
-    """Large groups first, each to the fold that has least of its classes so far."""
+    """Give each group, large ones first, to the fold that has least of its classes so far."""
     weights, classes = 1 / np.bincount(labels)[labels], labels.max() + 1
     members = positions_by_class(groups)
 
     def shares_of(rows: np.ndarray) -> np.ndarray:
-        """One group's share of each class. A table of all groups' might not fit in memory."""
+        """Return one group's share of each class. A table of all groups might not fit in memory."""
         return np.bincount(labels[rows], weights[rows], classes)
 
     sizes = np.array([shares_of(rows).sum() for rows in members])
@@ -98,5 +98,5 @@ def _folds_of_groups(
 
 
 def _normalised(name: str) -> str:
-    """Spreadsheets drop leading zeros. Merging two groups by mistake leaks nothing."""
+    """Ignore case and leading zeros, which spreadsheets drop. A mistaken merge leaks nothing."""
     return str(int(name)) if name.isdecimal() else name.casefold()

@@ -1,4 +1,4 @@
-"""Wrong labels, made on purpose and reproducibly."""
+"""Label noise makes some labels wrong, on purpose and reproducibly."""
 
 import math
 from dataclasses import replace
@@ -12,7 +12,7 @@ TRUE_LABELS = "true_labels"  # the annotation that keeps them
 
 
 def with_label_noise(images: ImageSet, share: float, seed: int) -> ImageSet:
-    """In each class, exactly ⌊share·n⌋ get another, whatever the order in which they are listed."""
+    """Give exactly ⌊share·n⌋ of each class another label, whatever the order of the listing."""
     if not share:
         return images
     by_path = np.argsort(images.paths, kind="stable")
@@ -28,5 +28,5 @@ def with_label_noise(images: ImageSet, share: float, seed: int) -> ImageSet:
 
 
 def true_labels(images: ImageSet) -> np.ndarray | None:
-    """None unless the labels were corrupted here."""
+    """Return the labels from before `with_label_noise`, or None if it changed none."""
     return images.annotations_at(np.arange(len(images))).get(TRUE_LABELS)

@@ -1,4 +1,4 @@
-"""Open what --data names as an ImageSet, cached if it fits and streamed if not."""
+"""This module opens what --data names as an ImageSet, cached if it fits and streamed if not."""
 
 import math
 import os
@@ -61,9 +61,10 @@ def open_images(
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
 ) -> ImageSet:
-    """Without a `size`, images become squares of their typical short side, within limits.
+    """Open a folder, an archive, a manifest or an .npz file.
 
-    `channels` is how many a run takes.
+    Without a `size`, images become squares of their typical short side, within limits, which
+    `choose_side` may adjust. `channels` is how many a run takes.
     """
     source = os.fspath(source)
     if is_npz(source):
@@ -106,7 +107,7 @@ def scan_images(
 
 
 def native_shape(source: PathLike, image_root: PathLike | None = None) -> Shape:
-    """The typical height, width and channels of the images, as pictures."""
+    """Return the typical height, width and channels of the images, read as pictures."""
     source = os.fspath(source)
     if is_npz(source):
         _, height, width, channels = read_npz(Path(source))[0].shape
@@ -133,7 +134,7 @@ def raw_sample(images: ImageSet) -> np.ndarray:
 
 
 def with_levels(images: ImageSet, levels: tuple[float, ...]) -> ImageSet:
-    """Measurements get those that are given, or else their own."""
+    """Return measurements with the given levels, or else with those of a sample."""
     if not images.reading.is_measured:
         return images
     sample, count = raw_sample(images), images.pixels.shape[-1]
@@ -159,14 +160,14 @@ def with_levels(images: ImageSet, levels: tuple[float, ...]) -> ImageSet:
 
 @contextmanager
 def large_pictures_allowed() -> Iterator[None]:
-    """Pillow warns of sizes that are within our own limit."""
+    """Silence Pillow's warning of sizes that are within our own limit."""
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         yield
 
 
 @contextmanager
 def reading_as_first_released() -> Iterator[None]:
-    """Within this, files are read as they were for the runs of the first release."""
+    """Read files within this block as they were read for the runs of the first release."""
     token = _AS_FIRST_RELEASED.set(True)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Warnings for wherever the network gets other pixels than the files hold."""
+"""These warnings say where the network gets other pixels than the files hold."""
 
 from collections.abc import Mapping, Sequence
 

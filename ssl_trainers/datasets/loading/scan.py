@@ -1,4 +1,4 @@
-"""One pass over a listing: which files decode, their checksums and, if wanted, their pixels."""
+"""A scan decodes each file once, to learn whether it is readable and perhaps cache its pixels."""
 
 import json
 import math
@@ -14,10 +14,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ssl_trainers.datasets.cache.entries import (
-    fits_in_cache,
-    rechecked_entry,
-)
+from ssl_trainers.datasets.cache.entries import fits_in_cache, rechecked_entry
 from ssl_trainers.datasets.decode.decoder import Decoder
 from ssl_trainers.datasets.decode.pillow import DecodeError, ImageHeader, is_transient
 from ssl_trainers.datasets.decode.tiling import Tiles
@@ -134,7 +131,7 @@ def _decode_one(listing: Listing, decoder: Decoder, row: int) -> _Decoded | _Pro
 def _decode_all(
     listing: Listing, decoder: Decoder, most_pixels: int
 ) -> Iterator[_Decoded | _Problem]:
-    """For each file in turn, what it holds or why it cannot be read."""
+    """Yield each file's tiles, or why it cannot be read, in order and with bounded memory."""
     decode = partial(_decode_one, listing, decoder)
     depth = decoder.bands * np.dtype(decoder.dtype).itemsize
     at_once = max(1, _BLOCK_BYTES // (max(most_pixels, math.prod(decoder.size)) * depth))
@@ -153,7 +150,7 @@ def _decode_all(
 def _write_scan(
     files: Iterator[_Decoded | _Problem], decoder: Decoder, entry: Path, kept: IO[bytes] | None
 ) -> None:
-    """Plain writes: a full disk is then an error, where a memory map would crash the process."""
+    """Fill a cache entry by plain writes. With a memory map, a full disk would be a crash."""
     blank = Tiles(np.zeros(decoder.shape, decoder.dtype), decoder.size, [(0, 0)])
     checksums: list[int] = []
     sizes, starts, corners = [], [0], []

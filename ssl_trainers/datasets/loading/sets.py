@@ -1,4 +1,4 @@
-"""An ImageSet from arrays or from surveyed files, once it is settled how they are read."""
+"""These functions assemble an ImageSet from arrays or from scanned files."""
 
 import zlib
 from collections import Counter

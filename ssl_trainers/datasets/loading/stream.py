@@ -1,4 +1,4 @@
-"""Pixels that are fetched when asked for. They index like an array [tiles, H, W, C]."""
+"""These pixel stores fetch tiles when asked for them, and index like an array [tiles, H, W, C]."""
 
 import math
 import threading
@@ -16,7 +16,7 @@ from ssl_trainers.utils.cores import usable_cores
 
 
 class StreamedPixels:
-    """Decoded anew, for sets too large to cache. They have the values that the cache would."""
+    """This store decodes on demand, for sets too large to cache, and gives the same values."""
 
     is_streamed = True
 
@@ -55,7 +55,7 @@ class StreamedPixels:
 
 
 class CachedTiles:
-    """Read from the cache's file. Through a memory map, every tile would stay resident."""
+    """This store reads the cache's file. Through a memory map, every tile would stay resident."""
 
     def __init__(self, path: Path, shape: tuple[int, ...], dtype: str) -> None:
         self.shape, self.dtype = shape, np.dtype(dtype)

@@ -1,1 +1,1 @@
-"""People and their poses, from COCO's keypoint files."""
+"""This package reads people and their poses from COCO's keypoint files."""

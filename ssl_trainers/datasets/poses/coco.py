@@ -1,4 +1,4 @@
-"""COCO's files of keypoints: annotations, and the results of estimators."""
+"""This module reads COCO's keypoint files: annotations, and the results of estimators."""
 
 import json
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ PERSON = 1  # its category
 ImageId = int | str
 
 
-class Picture(NamedTuple):
+class CocoImage(NamedTuple):
     file_name: str
     size: tuple[int, int]  # height, width
 
@@ -27,7 +27,7 @@ class Pose(NamedTuple):
 
     @property
     def area(self) -> float:
-        """Of the person's outline, if the file has it."""
+        """The area is that of the person's outline if the file has it, and else of the box."""
         return float(self.entry.get("area", self.box[2] * self.box[3]))
 
     @property
@@ -37,12 +37,12 @@ class Pose(NamedTuple):
 
 class Annotations(NamedTuple):
     path: Path
-    pictures: dict[ImageId, Picture]
+    pictures: dict[ImageId, CocoImage]
     people: list[Pose]
 
 
 def read_annotations(path: Path, joints: int) -> Annotations:
-    """The file may list images alone, as COCO's test sets do."""
+    """Read the images and people of a file. It may list images alone, as COCO's test sets do."""
     content = _read_json(path)
     needs = (
         "'images' with id, file_name, height and width, and 'annotations' with image_id and "
@@ -64,7 +64,7 @@ def read_annotations(path: Path, joints: int) -> Annotations:
 
 
 def read_results(path: Path, joints: int) -> list[Pose]:
-    """Whatever its confidence, a joint is given unless all three of its values are 0."""
+    """Read estimates. Whatever its confidence, a joint is given unless all its values are 0."""
     content = _read_json(path)
     with _in_format(path, "a list of poses, each with image_id, keypoints and score"):
         if not isinstance(content, list):
@@ -78,7 +78,7 @@ def read_results(path: Path, joints: int) -> list[Pose]:
 
 
 def extent(points: np.ndarray) -> np.ndarray:
-    """The box around [n, 2]."""
+    """Return the left, top, width and height of the box around points [n, 2]."""
     return np.r_[points.min(axis=0), np.ptp(points, axis=0)] if len(points) else np.zeros(4)
 
 
@@ -104,11 +104,11 @@ def _in_format(path: Path, needs: str) -> Iterator[None]:
         raise UserError(f"{path} is not in COCO's format ({fault}). It needs {needs}.") from None
 
 
-def _picture(path: Path, image: dict[str, Any]) -> Picture:
+def _picture(path: Path, image: dict[str, Any]) -> CocoImage:
     name, size = image["file_name"].replace("\\", "/"), (int(image["height"]), int(image["width"]))
     if min(size) < 1:
         raise UserError(f"{path} gives {name} an empty size. Put its height and width there.")
-    return Picture(name, size)
+    return CocoImage(name, size)
 
 
 def _points(path: Path, entry: dict[str, Any], owner: str, joints: int) -> np.ndarray:

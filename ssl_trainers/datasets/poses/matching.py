@@ -1,4 +1,4 @@
-"""Which annotated people are trained on, and the estimate and the neighbours of each."""
+"""Matching selects the people to train on, and finds the estimate and the neighbours of each."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from ssl_trainers.datasets.poses.coco import Annotations, ImageId, Pose
 
-_NEIGHBOURLY = 0.1  # the least IoU
+_NEIGHBOUR_IOU = 0.1  # the least that makes two people neighbours
 
 
 class Matched(NamedTuple):
@@ -18,7 +18,7 @@ class Matched(NamedTuple):
 
 
 def usable_people(annotations: Annotations) -> list[Pose]:
-    """With their boxes clipped to the picture."""
+    """Return the people with joints and an area, with their boxes clipped to the picture."""
     people = []
     for person in annotations.people:
         last = np.array(annotations.pictures[person.image_id].size[::-1]) - 1
@@ -35,13 +35,13 @@ def match(people: Sequence[Pose], estimates: Sequence[Pose]) -> list[Matched]:
     for person in people:
         others = [(iou(person.box, p.box), p) for p in true[person.image_id] if p is not person]
         others.sort(key=lambda other: -other[0])
-        neighbours = [other for overlap, other in others if overlap >= _NEIGHBOURLY]
+        neighbours = [other for overlap, other in others if overlap >= _NEIGHBOUR_IOU]
         matched.append(Matched(person, closest(person, estimated[person.image_id]), neighbours))
     return matched
 
 
 def closest(pose: Pose, candidates: Sequence[Pose]) -> Pose | None:
-    """By the overlap of their boxes, if there is any."""
+    """Return the candidate whose box overlaps that of `pose` most, if any does."""
     best = max(candidates, key=lambda candidate: iou(pose.box, candidate.box), default=None)
     return best if best and iou(pose.box, best.box) > 0 else None
 

@@ -1,4 +1,4 @@
-"""People cut out of their pictures, with their poses in the pixels of each one's crop."""
+"""People are cropped from their pictures, and their poses are given in each crop's pixels."""
 
 import math
 import zlib
@@ -28,7 +28,7 @@ _CONTEXT, _BEYOND_JOINTS, _LEAST_EXTENT = 1.25, 1.2, 20
 
 
 class Crops(NamedTuple):
-    """Where they lie in their pictures."""
+    """This record says where crops lie in their pictures."""
 
     corners: np.ndarray  # [N, 2]: the x and y that a crop's first pixel shows
     scales: np.ndarray  # [N]: the picture's pixels per pixel of the crop
@@ -39,7 +39,7 @@ class Crops(NamedTuple):
         return cls(boxes[:, :2] + (boxes[:, 2:] - scales[:, None] * size[::-1]) / 2, scales)
 
     def inside(self, poses: np.ndarray) -> np.ndarray:
-        """Poses [N, J, 3], from the pictures' pixels to the crops'."""
+        """Map poses [N, J, 3] from the pictures' pixels to the crops'."""
         points = (poses[..., :2] - self.corners[:, None]) / self.scales[:, None, None]
         return np.concatenate([points, poses[..., 2:]], axis=-1).astype(np.float32)
 
@@ -50,7 +50,7 @@ class Crops(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class PersonSet(ImageSet):
-    """An image is a patch: a crop of `crop_size`, with equal margins on opposite sides."""
+    """Each image of the set is a crop of `crop_size`, with equal margins on opposite sides."""
 
     noun: ClassVar[str] = "people"
 
@@ -70,6 +70,8 @@ class PersonSet(ImageSet):
 
 @dataclass(frozen=True)
 class Cutter:
+    """The cropper makes a PersonSet of the people in a file of annotations, or of estimates."""
+
     annotations: Annotations
     skeleton: Skeleton
     size: Size
@@ -77,7 +79,7 @@ class Cutter:
     cache_gb: float
 
     def annotated_people(self, estimates: Sequence[Pose] = ()) -> PersonSet:
-        """`poses` [N, 2 + neighbours, J, 3] are the true one, the estimate and the neighbours'."""
+        """Crop the people. `poses` [N, 2 + neighbours, J, 3] holds truth, estimate, neighbours."""
         if not (people := usable_people(self.annotations)):
             raise UserError(
                 f"{self.annotations.path} has no person with labelled keypoints, a box and an "
@@ -100,18 +102,18 @@ class Cutter:
         }
         reach = WIDEST_ZOOM * math.hypot(*self.size)  # of a crop that is zoomed out and turned
         down, across = (math.ceil((reach - side) / 2) for side in self.size)
-        return self._cut(people, crops, annotations, (down, across))
+        return self._crop(people, crops, annotations, (down, across))
 
     def estimated_people(self, estimates: Sequence[Pose]) -> PersonSet:
-        """With each estimate as `pose`."""
+        """Crop around each estimate, which becomes the annotation `pose`."""
         poses = np.array([estimate.joints for estimate in estimates])
         poses[..., 2] *= self.skeleton.used
         tight = np.array([extent(pose[pose[:, 2] > 0, :2]) for pose in poses])
         sides = _BEYOND_JOINTS * np.where(tight[:, 2:] > 0, tight[:, 2:], _LEAST_EXTENT)
         crops = Crops.around(np.c_[tight[:, :2] + (tight[:, 2:] - sides) / 2, sides], self.size)
-        return self._cut(estimates, crops, {"pose": crops.inside(poses)}, (0, 0))
+        return self._crop(estimates, crops, {"pose": crops.inside(poses)}, (0, 0))
 
-    def _cut(
+    def _crop(
         self,
         people: Sequence[Pose],
         crops: Crops,

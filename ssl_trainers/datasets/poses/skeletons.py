@@ -1,4 +1,4 @@
-"""Which joints a pose has, and what is known of each."""
+"""A skeleton says which joints a pose has, and what is known of each."""
 
 import math
 import re
@@ -88,7 +88,7 @@ class Skeleton:
 
 
 def skeleton_text(source: str) -> str:
-    """The checked YAML of a preset or a file."""
+    """Return the checked YAML of a preset or a file."""
     if is_preset(source):
         return dump(_PRESETS[source.lower()], inline_leaves=True)
     try:

@@ -1,4 +1,4 @@
-"""Which examples are drawn when. Every choice is a function of the seed."""
+"""These functions choose which examples are drawn when. Every choice follows from the seed."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -14,7 +14,7 @@ Sampler = Callable[[int], np.ndarray]  # from the number of a batch to its posit
 
 
 class Purpose(IntEnum):
-    """Keeps apart the random streams that share a seed. Stored runs depend on these numbers."""
+    """A purpose keeps apart random streams that share a seed. Stored runs rely on the numbers."""
 
     ORDER = 1
     KEYS = 2
@@ -34,7 +34,7 @@ def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generato
 
 
 def batch_positions(count: int, batch_size: int, seed: int, draw: int) -> np.ndarray:
-    """Batch number `draw` of an endless series of shuffled passes. Every batch is full."""
+    """Return batch number `draw` of an endless series of shuffled passes. Every batch is full."""
     passes, offsets = np.divmod(draw * batch_size + np.arange(batch_size), count)
     return np.concatenate(
         [shuffled(count, seed, int(one))[offsets[passes == one]] for one in np.unique(passes)]
@@ -53,7 +53,7 @@ def random_subset(images: ImageSet, most: int, seed: int = 0) -> ImageSet:
 
 
 def few_per_class(images: ImageSet, per_class: int | None, seed: int) -> ImageSet:
-    """At most `per_class` images of each class. A smaller draw is a part of every larger one."""
+    """Keep at most `per_class` images of each class. A smaller draw is part of every larger one."""
     if per_class is None:
         return images
     counts = images.class_counts
@@ -67,7 +67,7 @@ def positions_per_class(labels: np.ndarray, per_class: int, seed: int) -> np.nda
 
 
 def split_by_share(images: ImageSet, share: float, seed: int) -> tuple[ImageSet, ImageSet]:
-    """The rest, and `share` of each class, rounded, but never all of it."""
+    """Return a train and a validation set, which has `share` of each class but never all of it."""
     ranks = rank_within_class(images.labels, generator(seed, Purpose.FOLDS))
     sizes = np.bincount(images.labels)[images.labels]
     held_out = ranks < np.minimum(np.rint(share * sizes), sizes - 1)
@@ -80,6 +80,7 @@ def shuffled(count: int, seed: int, pass_number: int) -> np.ndarray:
 
 
 def rank_within_class(labels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Return each example's place in a random order of its class, counted from zero."""
     order = np.lexsort((random.random(len(labels)), labels))
     ranks = np.empty(len(labels), np.int64)
     ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
@@ -92,5 +93,5 @@ def positions_by_class(labels: np.ndarray) -> list[np.ndarray]:
 
 
 def evenly_spaced(count: int, most: int) -> np.ndarray:
-    """Up to `most` positions, from the first to the last."""
+    """Return up to `most` of `count` positions, from the first to the last."""
     return np.unique(np.linspace(0, count - 1, most).astype(int))

@@ -1,4 +1,4 @@
-"""Batches of groups that have the same labels, in the same order, and different images."""
+"""This sampler draws groups that have the same labels, in the same order, and different images."""
 
 from functools import lru_cache
 
@@ -14,7 +14,7 @@ from ssl_trainers.datasets.sampling.draws import (
 
 
 class StratifiedGroups:
-    """A function from the number of a batch to its positions.
+    """The sampler maps the number of a batch to its positions.
 
     The labels are read from shuffled passes over the set. Each class has a queue of its examples,
     shuffled anew when it runs out, from which each group in turn takes one for each label.
@@ -47,6 +47,6 @@ class StratifiedGroups:
         )
 
     def _places_in(self, pass_number: int) -> list[np.ndarray]:
-        """For each class, where its label comes up in that pass."""
+        """Return, for each class, where its label comes up in that pass."""
         labels = self._labels[shuffled(len(self._labels), self._seed, pass_number)]
         return positions_by_class(labels)

@@ -1,4 +1,4 @@
-"""Batches of P identities with K adjacent images each."""
+"""Metric learning draws batches of P identities with K adjacent images each."""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ _PASS, _BATCH = 0, 1  # two streams under one purpose
 
 @dataclass(frozen=True, kw_only=True)
 class IdentitySet(ImageSet):
-    """Its pixels may be larger than the network's input, to leave room for crops."""
+    """The set's images may be larger than the network's input, to leave room for crops."""
 
     input_size: Size
     pools: np.ndarray | None = None  # [identities, H − 1]: those most like each
@@ -29,7 +29,7 @@ class IdentitySet(ImageSet):
 
 
 class PKSampler:
-    """A function from the number of a batch to its P·K positions."""
+    """The sampler maps the number of a batch to its P·K positions."""
 
     def __init__(
         self, labels: np.ndarray, p: int, k: int, seed: int, pools: np.ndarray | None = None
@@ -65,7 +65,7 @@ class PKSampler:
 
 
 def hard_pools(embeddings: np.ndarray, labels: np.ndarray, size: int) -> np.ndarray:
-    """For each identity, the first `size` − 1 others that are met going out from its first image.
+    """Return, for each identity, the `size` − 1 others that come nearest to its first image.
 
     `labels` must use every number from zero up.
     """

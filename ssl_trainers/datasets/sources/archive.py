@@ -1,4 +1,4 @@
-"""Zip files, tar files and WebDataset-style shards, read in place: no member is ever extracted."""
+"""Zip files, tar files and WebDataset shards are read in place, so no member is extracted."""
 
 import os
 import posixpath
@@ -37,7 +37,7 @@ class _Example(NamedTuple):
 
 
 def find_archive(path: Path) -> tuple[Path, str] | None:
-    """The archive that `path` is or leads into, and the folder inside it ('' for all)."""
+    """Return the archive that `path` is or leads into, and the folder inside it ('' for all)."""
     for candidate in (path, *path.parents):
         if candidate.is_file() and candidate.name.lower().endswith(ARCHIVE_SUFFIXES):
             return candidate, "/".join(path.relative_to(candidate).parts)
@@ -53,7 +53,7 @@ def list_archive(path: Path, inner: str) -> Listing:
 
 
 def list_members(path: Path, inner: str, wanted: Callable[[str], bool]) -> Listing:
-    """The `wanted` files under the folder `inner`, wherever they lie, and without classes."""
+    """List the `wanted` files under the folder `inner`, ignored or not, and without classes."""
     archive = _open(path)
     files = archive.under(inner, None)
     names = sorted(filter(wanted, files))
@@ -138,7 +138,7 @@ def _zip_members(path: Path) -> Members:
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 without the flag that says so, and Python then reads code page 437."""
+    """Decode a name that macOS wrote as UTF-8 without the flag, and Python read as cp437."""
     with suppress(UnicodeError):
         if not info.flag_bits & _UTF8_NAME:
             return info.filename.encode("cp437").decode()
@@ -146,6 +146,6 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 
 def _sample_key(name: str) -> tuple[str, str]:
-    """WebDataset groups members by their path up to the first dot of the file name."""
+    """Return the path up to the first dot of the file name, by which WebDataset groups members."""
     folder, file = posixpath.split(name)
     return folder, file.partition(".")[0]

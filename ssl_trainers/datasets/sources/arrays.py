@@ -1,4 +1,4 @@
-"""An .npz file with `images` and, optionally, `labels` and `classes`."""
+"""This module reads and checks arrays: `images` and, optionally, `labels` and `classes`."""
 
 import zipfile
 import zlib
@@ -27,7 +27,7 @@ def read_npz(path: Path) -> tuple[np.ndarray, list[str]]:
 def images_and_classes(
     arrays: Mapping[str, np.ndarray], path: object
 ) -> tuple[np.ndarray, list[str]]:
-    """`path` names the arrays in messages."""
+    """Do what `read_npz` does for arrays in memory, which `path` names in messages."""
     images = _checked(arrays["images"], path)
     if "labels" not in arrays:
         return images, [NO_CLASS] * len(images)
@@ -69,7 +69,7 @@ def fill_gaps(images: np.ndarray, source: str) -> None:
 
 
 def holds_pictures(images: np.ndarray, image_range: str | None) -> bool:
-    """Grey or RGB, as whole numbers up to 255, or as floats that use much of 0 to 1."""
+    """Tell whether images are grey or RGB, as bytes or as floats that use much of 0 to 1."""
     if images.shape[-1] not in (1, 3):
         return False
     if image_range or images.dtype == np.uint8:
@@ -81,7 +81,7 @@ def holds_pictures(images: np.ndarray, image_range: str | None) -> bool:
 
 
 def as_pictures(images: np.ndarray, source: str, image_range: str | None) -> np.ndarray:
-    """Uint8, uint16 or float32, from zero to the white of that type."""
+    """Return uint8, uint16 or float32, from zero to the white of that dtype."""
     if images.dtype in (np.uint8, np.uint16):
         return images
     if image_range:
@@ -98,7 +98,7 @@ def as_pictures(images: np.ndarray, source: str, image_range: str | None) -> np.
 
 
 def with_channels(images: np.ndarray, channels: int) -> np.ndarray:
-    """Pictures convert between grey and colour; others stay as they are."""
+    """Convert pictures between grey and colour, and leave other images as they are."""
     if (images.shape[-1], channels) == (3, 1):
         return rounded_to(images.dtype, (images @ LUMA)[..., None])
     return (

@@ -1,4 +1,4 @@
-"""Labels as tables spell them: which texts are classes, and which say that there is none."""
+"""Class names come from the labels in a table, or from the folders that files lie in."""
 
 import posixpath
 import re
@@ -25,7 +25,7 @@ _HELD_OUT_SPLIT = re.compile(
 
 
 def plain_label(text: str) -> str:
-    """Data frames write 7 as 7.0 once the column has an empty cell, and NumPy as 7.0e+00."""
+    """Undo number formats: data frames may write 7 as 7.0, and NumPy as 7.0e+00."""
     number = unicodedata.normalize("NFKC", text) if text.isdecimal() else text.replace("−", "-")
     if re.fullmatch(r"-?\d(\.\d+)?[eE]\+\d\d", number) and float(number).is_integer():
         return str(int(float(number)))
@@ -35,7 +35,7 @@ def plain_label(text: str) -> str:
 
 
 def classes_of(labels: Sequence[str], source: object) -> list[str]:
-    """The labels, with no class where one says that it is missing."""
+    """Return a class for each label, or NO_CLASS where it is a mark of a missing value."""
     counts = Counter(labels)
     missing = set(filter(_MISSING.fullmatch, counts))
     others = counts.keys() - missing - {NO_CLASS, "-1", "None"}
@@ -52,8 +52,8 @@ def classes_of(labels: Sequence[str], source: object) -> list[str]:
     return [NO_CLASS if label in missing else class_name(label) for label in labels]
 
 
-def a_fraction_among(classes: Sequence[str]) -> str | None:
-    """One that is not whole, if all are numbers: then they are quantities rather than classes."""
+def first_fraction(classes: Sequence[str]) -> str | None:
+    """Return a label that is not whole if all are numbers, since they are then quantities."""
     texts = [text for text in dict.fromkeys(classes) if text != NO_CLASS]
     if not all(map(_NUMBER.fullmatch, texts)):
         return None
@@ -61,7 +61,7 @@ def a_fraction_among(classes: Sequence[str]) -> str | None:
 
 
 def class_name(text: str) -> str:
-    """One spelling for accents, which macOS stores decomposed, and one string per class."""
+    """Compose accents, which macOS stores decomposed, and keep one string per class."""
     return sys.intern(unicodedata.normalize("NFC", text))
 
 

@@ -1,4 +1,4 @@
-"""From the text given to --data to a listing of its files."""
+"""This module tells which kind of source --data names, and lists its images."""
 
 import glob
 from pathlib import Path

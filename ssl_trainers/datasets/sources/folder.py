@@ -1,4 +1,4 @@
-"""A folder, searched to any depth."""
+"""A folder is searched for files to any depth, through links too."""
 
 import os
 from collections.abc import Iterator
@@ -17,14 +17,14 @@ def list_folder(root: Path) -> Listing:
 
 
 def find_files(root: Path) -> list[str]:
-    """Relative paths, sorted. What is left out is reported."""
+    """Return the sorted relative paths of the files, and report what is left out."""
     names = sorted(_file_names(file_filter := FileFilter(str(root)), str(root), "", ()))
     file_filter.report()
     return names
 
 
 def walk(root: Path) -> Iterator[str]:
-    """The same paths one at a time, and without a report."""
+    """Yield the paths that `find_files` returns, unsorted and without a report."""
     return _file_names(FileFilter(str(root)), str(root), "", ())
 
 

@@ -1,13 +1,11 @@
-"""Which files under a folder are data. One set of rules serves disks and archives."""
+"""These rules say which files under a folder are not data. They serve disks and archives alike."""
 
 import posixpath
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
-from ssl_trainers.datasets.sources.listing import (
-    is_example_name,
-)
+from ssl_trainers.datasets.sources.listing import is_example_name
 from ssl_trainers.datasets.sources.own_outputs import is_own_folder, own_entries
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import first_few
@@ -25,13 +23,13 @@ _THUMBNAILS = re.compile(r"(.*/)?(_*thumb(?:nail)?s)/[^/]+", re.IGNORECASE)
 
 
 def is_ignored_name(component: str) -> bool:
-    """Hidden files and folders, and what other software keeps among pictures."""
+    """Tell whether a file or folder is hidden, or one that other software keeps among pictures."""
     return component.startswith(".") or bool(_IGNORED.fullmatch(component))
 
 
 @dataclass
 class FileFilter:
-    """What a search of `source` leaves out, so that the user can be told once it ends."""
+    """The filter records what it leaves out of `source`, so that the user is told once."""
 
     source: str
     outputs: list[str] = field(default_factory=list)
@@ -40,7 +38,7 @@ class FileFilter:
     def wanted(
         self, prefix: str, entries: Collection[str], read: Callable[[str], bytes]
     ) -> list[str]:
-        """The entries of one folder that may be data. The source itself has no `prefix`."""
+        """Return the entries of one folder that may be data. The source has an empty `prefix`."""
         if prefix and is_own_folder(entries):
             self.outputs.append(prefix.rstrip("/"))
             return []
@@ -49,7 +47,7 @@ class FileFilter:
         return [name for name in entries if not (is_ignored_name(name) or name in own)]
 
     def note_broken_link(self, name: str, target: str) -> None:
-        """A link that is named as an example is listed, and so counted among the unreadable."""
+        """Record a link, unless it is named as an example and so counts as an unreadable one."""
         if not is_example_name(name):
             self.broken_links.append(f"{name} (to {target})")
 

@@ -1,7 +1,7 @@
-"""Data sets that live in Python: arrays, and anything with a length and an index.
+"""A data set may live in Python, as arrays or as anything with a length and an index.
 
-Each is read once, into the cache, under a name that follows from its content. From there on it is
-a path like any other, so its runs repeat and resume even if it draws random numbers.
+Each is read once, into the cache, under a name that follows from its content. From there on it is a
+path like any other, so its runs repeat and resume even if it draws random numbers.
 """
 
 import hashlib
@@ -37,7 +37,7 @@ def is_items(source: str | Path) -> bool:
 
 
 def store(data: Any, image_key: str = "image", label_key: str = "label") -> Path:
-    """The path that stands for `data`."""
+    """Write `data` into the cache, and return the path that stands for it."""
     if isinstance(data, np.ndarray):
         return _store_arrays({"images": data})
     if isinstance(data, Mapping):
@@ -74,7 +74,7 @@ def list_items(path: Path) -> Listing:
 
 
 def item_annotations(source: str) -> dict[str, Any]:
-    """The examples' further numbers, by key path."""
+    """Return the numbers that the examples hold beside image and label, by key path."""
     if not is_items(source):
         return {}
     with np.load(Path(source).with_name(ARRAYS)) as leaves:
@@ -173,7 +173,7 @@ def _classes(labels: list[Any], names: Any) -> list[str]:
 
 
 def _stacked(leaves: Mapping[str, list[Any]], count: int) -> Iterator[tuple[str, np.ndarray]]:
-    """Those that are numbers of one shape in every example; no batch could hold the others."""
+    """Stack the leaves that are numbers of one shape in every example. No batch holds others."""
     for key, values in leaves.items():
         arrays = [np.asarray(v, object if isinstance(v, list) else None) for v in values]
         if len(arrays) == count and len({array.shape for array in arrays}) == 1:

@@ -1,4 +1,4 @@
-"""What every source of image files comes down to: names, classes and a way to read bytes."""
+"""A listing is what every source of files comes down to: names, classes and a way to read."""
 
 import io
 import zlib
@@ -63,7 +63,7 @@ def is_array_name(name: str) -> bool:
 
 
 def images_among(names: Iterable[str]) -> list[str]:
-    """Arrays count only where there are no images, beside which they hold labels or the like."""
+    """Return the images or, if there are none, the .npy files, which beside images hold labels."""
     names = sorted(names)
     return list(filter(is_image_name, names)) or list(filter(is_array_name, names))
 

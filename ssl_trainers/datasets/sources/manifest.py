@@ -1,4 +1,4 @@
-"""CSV manifests: a column of paths and, optionally, a column of classes."""
+"""A CSV manifest has a column of paths and, optionally, a column of classes."""
 
 import os
 import posixpath
@@ -9,8 +9,8 @@ from unicodedata import normalize
 
 from ssl_trainers.datasets.sources.archive import find_archive, list_members
 from ssl_trainers.datasets.sources.class_names import (
-    a_fraction_among,
     classes_of,
+    first_fraction,
     plain_label,
     refuse_mixed_splits,
 )
@@ -44,7 +44,7 @@ def list_manifest(path: Path, image_root: Path | None) -> Listing:
 
 
 def manifest_column(path: Path, name: str) -> list[str]:
-    """The cells under the heading `name`, for the same rows as `manifest_rows`."""
+    """Return the cells under the heading `name`, for the same rows as `manifest_rows`."""
     records, headings, _ = read_table(path, is_image_name, is_video_name, is_array_name)
     if heading(name) not in headings:
         found = f"its header has {first_few(headings, 12)}" if headings else "it has no header"
@@ -58,7 +58,7 @@ def manifest_column(path: Path, name: str) -> list[str]:
 def list_named(
     path: Path, image_root: Path | None, names: list[str], classes: list[str]
 ) -> Listing:
-    """The files that `path` names. `image_root` may be an archive, or a folder inside one."""
+    """List the files that `path` names. `image_root` may be an archive, or a folder inside one."""
     if not (image_root and (place := find_archive(image_root))):
         return list_on_disk(path, image_root, names, classes)
     wanted = set(map(_normalised, names))
@@ -86,7 +86,7 @@ def list_on_disk(
 
 
 def manifest_rows(path: Path, *kinds: IsPath) -> tuple[list[str], list[str]]:
-    """The files that the manifest names, in its order, and their classes."""
+    """Return the files that the manifest names, in its order, and their classes."""
     records, headings, path_column = table = read_table(path, *kinds)
     if "split" in headings:
         _refuse_split_column(path, {row[headings.index("split")] for row in records.values()})
@@ -128,8 +128,8 @@ def _classes(path: Path, table: Table) -> list[str]:
             )
     classes = classes_of([plain_label(row[column]) for row in records.values()], path)
     title = "".join(headings[column : column + 1])
-    is_declared = _known(title) not in (None, *_MAY_BE_QUANTITIES)
-    if not is_declared and (fraction := a_fraction_among(classes)):
+    is_declared = _class_heading(title) not in (None, *_MAY_BE_QUANTITIES)
+    if not is_declared and (fraction := first_fraction(classes)):
         log.warning(
             f"{path} counts as unlabelled: its labels are quantities, such as {fraction} on line "
             f"{list(records)[classes.index(fraction)]}. If each value is a class, head the column "
@@ -139,7 +139,7 @@ def _classes(path: Path, table: Table) -> list[str]:
     return classes
 
 
-def _known(title: str) -> str | None:
+def _class_heading(title: str) -> str | None:
     return next((known for known in CLASS_HEADINGS if title in (known, f"{known}s")), None)
 
 
@@ -147,11 +147,11 @@ def _class_column(path: Path, table: Table) -> int | None:
     records, headings, path_column = table
     for known in CLASS_HEADINGS:
         for column, title in enumerate(headings):
-            if _known(title) == known and column != path_column:
+            if _class_heading(title) == known and column != path_column:
                 return column
     filled = {column for row in records.values() for column, cell in enumerate(row) if cell}
     filled -= {path_column, *(n for n, title in enumerate(headings) if title == "split")}
-    others = [n for n in sorted(filled) if not _numbers_the_rows(path, table, n)]
+    others = [n for n in sorted(filled) if not _is_index_column(path, table, n)]
     if len(others) > 1:
         raise UserError(
             f"{path} has {len(others)} columns beside the paths, so the class is ambiguous. "
@@ -162,8 +162,8 @@ def _class_column(path: Path, table: Table) -> int | None:
     return others[0] if others else None
 
 
-def _numbers_the_rows(path: Path, table: Table, column: int) -> bool:
-    """A data frame writes its index first, in any order once it has been shuffled or filtered."""
+def _is_index_column(path: Path, table: Table, column: int) -> bool:
+    """Tell whether the column is a data frame's index, which may be shuffled or filtered."""
     cells = [row[column] for row in table.records.values()]
     if column > table.path_column or not all(map(str.isdecimal, cells)):
         return False
@@ -182,7 +182,7 @@ def _numbers_the_rows(path: Path, table: Table, column: int) -> bool:
 
 
 def _check_repeats(path: Path, lines: list[int], names: list[str], classes: list[str]) -> None:
-    """A repeat within one class stays, because it may be there to balance the classes."""
+    """Refuse a file with two classes. A repeat in one class stays, as it may balance them."""
     labelled: dict[str, tuple[int, str]] = {}
     spellings = list(map(_normalised, names))
     for line, name, label in zip(lines, spellings, classes, strict=True):

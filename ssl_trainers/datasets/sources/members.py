@@ -1,4 +1,4 @@
-"""The members of an archive as the tree that unpacking would give, with links followed in it."""
+"""The members of an archive form the tree that unpacking would give, with its links followed."""
 
 import posixpath
 from collections import defaultdict
@@ -47,7 +47,7 @@ class Members:
         return self.read_file(member)
 
     def under(self, inner: str, file_filter: FileFilter | None) -> dict[str, str]:
-        """Each file's member, by its path from `inner`. Without a filter, nothing is left out."""
+        """Return each file's member by its path from `inner`. Without a filter, all count."""
         top = self._followed(inner)
         return dict(self._walk(top, file_filter)) if top in self._children else {}
 
@@ -91,7 +91,7 @@ class Members:
         return dict(children)
 
     def _followed(self, name: str) -> str | None:
-        """The member that `name` leads to, or None. No link leads out of the archive."""
+        """Return the member that `name` leads to, or None. No link leads out of the archive."""
         real, rest, hops = "", name.split("/")[::-1], 0
         while rest:
             if (component := rest.pop()) == "..":

@@ -1,4 +1,4 @@
-"""How to tell the folders and pictures that our commands wrote from the data around them."""
+"""These rules tell the folders and pictures that our commands wrote from the data around them."""
 
 import json
 from collections.abc import Callable, Collection
@@ -36,12 +36,12 @@ def command_of(results: Any) -> str | None:
 
 
 def is_own_folder(entries: Collection[str]) -> bool:
-    """Whether a folder with these entries is a run, or has been marked as a command's output."""
+    """Tell whether a folder with these entries is a run, or is marked as a command's output."""
     return MARKER in entries or ("config.yaml" in entries and "checkpoints" in entries)
 
 
 def own_entries(entries: Collection[str], read: Callable[[str], bytes]) -> list[str]:
-    """What a command wrote in a folder without a marker, which may hold examples too."""
+    """Return what a command wrote in a folder without a marker, which may hold examples too."""
     command = None
     if RESULTS in entries:
         with suppress(OSError, ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""The text of a manifest as records under a header, whatever its separator and title."""
+"""This module parses a manifest into records under a header, whatever its separator and title."""
 
 import csv
 import difflib
@@ -12,10 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ssl_trainers.datasets.sources.listing import (
-    is_example_name,
-    is_video_name,
-)
+from ssl_trainers.datasets.sources.listing import is_example_name, is_video_name
 from ssl_trainers.utils.errors import UserError
 
 CLASS_HEADINGS = ("label", "class", "class name", "category", "identity", "pid", "target")
@@ -42,7 +39,7 @@ def heading(cell: str) -> str:
 
 
 def read_table(path: Path, *kinds: IsPath) -> Table:
-    """The paths are of the first of the `kinds` that the file has."""
+    """Parse the file. Its paths are of the first of the `kinds` that any cell matches."""
     rows = _read_rows(path)
     for is_path in kinds:
         if first := next((line for line, row in rows.items() if any(map(is_path, row))), None):
@@ -62,7 +59,7 @@ def read_table(path: Path, *kinds: IsPath) -> Table:
 
 
 def _header(above: Rows, records: Rows, column: int, first: int) -> tuple[list[str], int]:
-    """The header, and the line where records start: above the `first` path, if one is mistyped."""
+    """Return the header and the line where records start, which is above `first` after a typo."""
     if not above:
         return [], first
     paths = {_parts(_cell(row, column)) for row in records.values()}
@@ -90,7 +87,9 @@ def _header(above: Rows, records: Rows, column: int, first: int) -> tuple[list[s
         if sum(map(bool, row)) > 1 or (column > 0 and _cell(row, column))
     }
     headers = wide if wide or any(cell for _, cell in values) else above
-    if named := [line for line, row in headers.items() if _names(row) and not has_path(row)]:
+    if named := [
+        line for line, row in headers.items() if _has_known_heading(row) and not has_path(row)
+    ]:
         return headers[named[-1]], named[-1] + 1
     start = next((line for line, row in above.items() if is_record(row)), first)
     return next((row for line, row in reversed(wide.items()) if line < start), []), start
@@ -101,16 +100,16 @@ def _cell(row: list[str], column: int) -> str:
 
 
 def _is_word(text: str) -> bool:
-    """A title may have slashes too, in a date."""
+    """Tell a folder's name from a title, which may have slashes too, in a date."""
     return " " not in text and any(map(str.isalpha, text))
 
 
-def _names(row: list[str]) -> bool:
+def _has_known_heading(row: list[str]) -> bool:
     return any(_KNOWN_HEADING.fullmatch(heading(cell)) for cell in row)
 
 
 def _parts(name: str) -> tuple[str, str, str]:
-    """The folder, the file's stem with each number as 0, and its extension."""
+    """Return the folder, the file's stem with each number as 0, and its extension."""
     folder, file = posixpath.split(name.replace("\\", "/").lower())
     stem, ending = posixpath.splitext(file)
     return folder, re.sub(r"\d+", "0", stem), ending[1:]
@@ -127,7 +126,7 @@ def _path_column(path: Path, records: Rows, is_path: IsPath) -> int:
 
 
 def _read_rows(path: Path) -> Rows:
-    """The rows that hold anything."""
+    """Return the rows that hold anything, by line number."""
     try:
         lines = io.StringIO(_INVISIBLE.sub("", path.read_text(encoding="utf-8"))).readlines()
     except UnicodeDecodeError:
@@ -157,7 +156,7 @@ def unclosed_quote(path: Path, line: int) -> UserError:
 
 
 def _each_line(lines: list[str], separator: str) -> Iterator[list[str]]:
-    """The cells of each line by itself, so that a stray quote spoils one line only."""
+    """Yield the cells of each line by itself, so that a stray quote spoils one line only."""
     for line in lines:
         with suppress(csv.Error):
             (row,) = csv.reader([line], delimiter=separator, skipinitialspace=True)
@@ -173,7 +172,7 @@ def _plausibility(lines: list[str], separator: str) -> tuple[int, ...]:
     return (
         len(rows),
         several if 2 * several > len(rows) else -several,  # if few split, it is part of a name
-        any(len(row) > 1 and _names(row) for row in sample[:10]),
+        any(len(row) > 1 and _has_known_heading(row) for row in sample[:10]),
         -sum("\t" in cell for cell in cells),
         -sum(not set(cell).isdisjoint(_SEPARATORS) for cell in filter(is_example_name, cells)),
     )

@@ -1,4 +1,4 @@
-"""The index of a tar file, which is checked to its end and kept in the cache."""
+"""A tar file is checked to its end and indexed once, and the index is kept in the cache."""
 
 import bz2
 import gzip
@@ -68,7 +68,7 @@ def tar_members(path: Path) -> Members:
 
 
 def _scan(tar: Path, origin: Path) -> dict[str, Any]:
-    """Of several members with one name the last counts, as it does on unpacking."""
+    """Index the members. Of several with one name the last counts, as it does on unpacking."""
     found: dict[str, tarfile.TarInfo] = {}
     with tarfile.open(tar, "r:") as archive:
         for info in archive:

@@ -1,1 +1,1 @@
-"""Find, decode, cache and cut videos."""
+"""This package finds, decodes and caches videos, and draws clips from them."""

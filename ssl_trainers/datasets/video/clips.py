@@ -1,4 +1,7 @@
-"""Which frames of a video form a clip. A rule maps a video's length to frame numbers."""
+"""A clip rule says which frames of a video form a clip, given its length and label.
+
+Its `draw` returns a training example, and its `tests` those over which test results are averaged.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,7 +21,7 @@ class Clip(NamedTuple):
 
 @dataclass(frozen=True)
 class ActionClips:
-    """Evenly spaced frames, as far apart as the video allows, up to four."""
+    """This rule takes evenly spaced frames, as far apart as the video allows, up to four."""
 
     frames: int
 
@@ -41,7 +44,7 @@ class ActionClips:
 
 @dataclass(frozen=True)
 class TransformedClips:
-    """One clip for each of `kinds`. The label is κ: speed and periodic clips skip by s = 2^κ."""
+    """This rule takes a clip of each kind. The label is κ, and speeds skip by s = 2^κ frames."""
 
     frames: int
     speeds: int
@@ -66,7 +69,7 @@ class TransformedClips:
         return _between(random, 0, n - self.frames * s) + s * np.arange(self.frames)
 
     def _periodic(self, n: int, s: int, random: np.random.Generator) -> np.ndarray:
-        """Out and back. δ puts the return trip on other frames."""
+        """Play forwards and then back. δ puts the return trip on other frames."""
         delta = _between(random, 1, s - 1) if s > 1 else _between(random, 0, 1)
         outward = s * np.arange(self.frames - 2)
         trip = np.concatenate([outward, outward[::-1] + delta])

@@ -1,4 +1,4 @@
-"""One video as the upright frames that a player shows, at even times and a chosen size.
+"""A video decodes to the upright frames that a player shows, at even times and a chosen size.
 
 A scan decodes it once from start to end and leaves a mark for each frame. With the marks, any
 frames can later be sought, and are known to be the same.
@@ -34,7 +34,7 @@ _REWINDS = (0, 1, 8, 64)  # seconds; MPEG streams have no index, and land near t
 
 
 class VideoHeader(NamedTuple):
-    """What a video says of itself. Its length may be wrong, so it serves for estimates only."""
+    """The header is what a video says of itself. Its length may be wrong, so it is an estimate."""
 
     height: int  # as shown
     width: int
@@ -70,7 +70,7 @@ class VideoFile:
             return VideoHeader(height, width, stream.codec_context.name, _rate(stream), seconds)
 
     def scan(self, shape: Shape, rate: float) -> Iterator[Frame]:
-        """Frame i is the one on show i/rate seconds after the first."""
+        """Yield the frames, of which number i is on show i/rate seconds after the first."""
         with self._opened() as stream:
             convert = _Converter(stream, shape)
             inside, done = _INSIDE / max(rate, _rate(stream)), 0
@@ -80,7 +80,7 @@ class VideoFile:
                     done += repeats
 
     def fetch(self, shape: Shape, marks: np.ndarray) -> Iterator[np.ndarray]:
-        """The frames of `marks`, which are in order and close together."""
+        """Return the frames of `marks`, which are in order and close together."""
         for rewind in (*(_REWINDS if marks[0]["stamp"] != NO_STAMP else ()), None):
             try:
                 with closing(self._frames_from(shape, marks, rewind)) as frames:
@@ -134,7 +134,7 @@ class VideoFile:
 
 
 class FrameFolder:
-    """Frames have no times, so they are taken to be at whatever rate is asked for."""
+    """A folder of images is a video without times, so it has whatever rate is asked for."""
 
     def __init__(self, path: Path) -> None:
         names = (p for p in path.iterdir() if is_image_name(p.name) and not is_ignored_name(p.name))
@@ -169,7 +169,7 @@ class FrameFolder:
 
 
 class _Converter:
-    """To RGB, scaled to cover the shape, upright, and cropped at the centre."""
+    """The converter makes a frame RGB and upright, scales it, and crops its centre."""
 
     def __init__(self, stream: Any, shape: Shape) -> None:
         from av.video.reformatter import VideoReformatter
@@ -191,7 +191,7 @@ class _Converter:
 
 
 def _with_ends(stream: Any) -> Iterator[tuple[Any, float]]:
-    """Each frame, with the seconds from the start of the first to its own end."""
+    """Yield each frame, with the seconds from the start of the first to its own end."""
     usual, tick = 1 / _rate(stream), float(stream.time_base)
     # An MPEG program stream has an even rate, and stamps that are partly FFmpeg's guesses.
     is_even = stream.container.format.name in ("mpeg", "mpegvideo")
@@ -208,7 +208,7 @@ def _with_ends(stream: Any) -> Iterator[tuple[Any, float]]:
 
 
 def _stamp(stream: Any, frame: Any) -> int:
-    """AVI stores decoding times alone; with B-frames, its `pts` are out of order."""
+    """Return the timestamp. AVI stores decoding times alone, so B-frames disorder its `pts`."""
     stamp = frame.dts if stream.container.format.name == "avi" else frame.pts
     return NO_STAMP if stamp is None else stamp
 
@@ -218,7 +218,7 @@ def _rate(stream: Any) -> float:
 
 
 def _quarter_turns(frame: Any) -> int:
-    """Anticlockwise, as a player turns the frame."""
+    """Return how often a player turns the frame anticlockwise."""
     return round(frame.rotation / 90) % 4
 
 

@@ -1,4 +1,4 @@
-"""Open what --data names as a VideoSet, cached as frames if it fits and sought if not."""
+"""This module opens what --data names as a VideoSet, cached if it fits and streamed if not."""
 
 import math
 import os
@@ -35,7 +35,7 @@ def open_videos(
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
 ) -> VideoSet:
-    """Those that can be read and are as long as a clip; the others are named."""
+    """Open the videos that can be read and are as long as a clip, and name the others."""
     videos = scan_videos(os.fspath(source), size, frames, frame_rate, image_root, cache_gb)
     short = {name: why for name, why in videos.skipped.items() if why.startswith(_TOO_SHORT)}
     damaged = {name: why for name, why in videos.skipped.items() if name not in short}
@@ -60,6 +60,7 @@ def scan_videos(
     image_root: PathLike | None,
     cache_gb: float,
 ) -> VideoSet:
+    """Do what `open_videos` does, but leave the skipped videos for the caller to report."""
     listing = list_videos(source, image_root)
     headers = sample_headers(listing, lambda row: open_video(listing.path(row)).header())
     typical = median_size(headers.values())
@@ -81,14 +82,14 @@ def scan_videos(
 
 
 def _default_rate(headers: list[VideoHeader]) -> float:
-    """That of the middle video, whose frames are then neither dropped nor repeated."""
+    """Return the median video's rate, so that its frames are neither dropped nor repeated."""
     rates = sorted(header.rate for header in headers if header.rate) or [USUAL_RATE]
     rate = rates[(len(rates) - 1) // 2]
     return round(rate / math.ceil(rate / _HIGHEST_DEFAULT_RATE), 6)
 
 
 def _estimated_seconds(listing: Listing, headers: dict[int, VideoHeader]) -> float:
-    """From the sampled headers, scaled by the sizes of the files; infinite if none tells."""
+    """Scale the sampled lengths by the files' sizes. The result is infinite if none is known."""
 
     def stored_bytes(row: int) -> int:
         return sum(

@@ -1,4 +1,4 @@
-"""From the text given to --data to a list of videos: files, or folders of frames."""
+"""This module lists the videos that --data names, which are files or folders of frames."""
 
 import posixpath
 import re
@@ -27,7 +27,7 @@ _LINE = re.compile(r"(.*?)(?:[\s,;]+(\d+))?")  # a path, then perhaps a number
 
 
 def names_videos(source: str) -> bool:
-    """Whether `source` can only be meant as videos. Folders of frames look like classes."""
+    """Tell whether `source` can only mean videos. Folders of frames look like classes."""
     path = Path(source)
     if path.is_dir():
         if any(map(is_image_name, walk(path))):
@@ -72,7 +72,7 @@ def list_videos(source: str, image_root: PathLike | None = None) -> Listing:
 
 
 def _list_folder(folder: Path) -> Listing:
-    """Beside video files, images are thumbnails, not frames."""
+    """List the video files or, if there are none, each folder of images as a video."""
     files = find_files(folder)
     names = list(filter(is_video_name, files))
     if not names and _hmdb_files(folder):
@@ -86,7 +86,7 @@ def _list_folder(folder: Path) -> Listing:
 
 
 def _in_class_folders(source: Path, names: list[str], root: Path) -> Listing:
-    """A name may also stand for the folder of that video's frames."""
+    """List `names` under `root`. A name may also stand for the folder of that video's frames."""
     found = [name if (root / name).exists() else posixpath.splitext(name)[0] for name in names]
     if missing := [n for n, at in zip(names, found, strict=True) if not (root / at).exists()]:
         raise UserError(

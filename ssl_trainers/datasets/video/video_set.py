@@ -1,4 +1,4 @@
-"""A set of videos, with the rule by which clips are cut from them."""
+"""A VideoSet holds videos, and the rule by which clips are drawn from them."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -58,7 +58,7 @@ class VideoSet(ImageSet):
         return pixels, labels
 
     def test_clips(self, position: int) -> tuple[np.ndarray, np.ndarray]:
-        """The pixels and labels of one video's test examples; the same in every set."""
+        """Return the pixels and labels of one video's test clips, the same in every set."""
         row = self.rows[position]
         random = generator(0, Purpose.CLIPS, int(self.checksums[row]), 0)
         clips = self.rule.tests(int(self.pixels.lengths[row]), self.labels[position], random)

@@ -1,1 +1,1 @@
-"""The plots of reports."""
+"""This package draws the plots of reports."""

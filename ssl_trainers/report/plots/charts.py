@@ -1,4 +1,4 @@
-"""A report's plots, as figures. Matplotlib is slow to import, so it is imported when needed."""
+"""These functions draw a report's figures. Each imports Matplotlib, which is slow to load."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _MARKERS = "osD^vP"
 
 
 def styles(names: Sequence[str], references: Sequence[str]) -> dict[str, dict[str, str]]:
-    """A name keeps its look from plot to plot. Colours and markers both differ."""
+    """Give each name a colour and a marker that it keeps from plot to plot."""
     methods = [name for name in dict.fromkeys(names) if name not in references]
     looks = {
         name: {"color": _PALETTE[n % len(_PALETTE)], "marker": _MARKERS[n % len(_MARKERS)]}
@@ -64,7 +64,7 @@ def line_chart(
 
 
 def gain_chart(rows: Mapping[str, tuple[Estimate, Estimate]]) -> Any:
-    """By name, the accuracies of a pretrained and a random start."""
+    """Plot the accuracies of a pretrained and a random start for each name."""
     from matplotlib.figure import Figure
 
     figure = Figure((5.6, 1 + 0.4 * len(rows)), layout="constrained")
@@ -83,7 +83,7 @@ def gain_chart(rows: Mapping[str, tuple[Estimate, Estimate]]) -> Any:
 
 
 def panels(series: Mapping[str, Points]) -> Any:
-    """A small plot against the step for each tag."""
+    """Draw a small plot against the step for each tag."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 

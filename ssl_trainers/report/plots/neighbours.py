@@ -1,4 +1,4 @@
-"""Queries beside what was retrieved for them."""
+"""These plots show queries beside the images that were retrieved for them."""
 
 import posixpath
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from ssl_trainers.utils.figures import picture_grid, shortened
 
 _QUERIES, _NEIGHBOURS = 8, 5
 _LONGEST_NAME, _HEIGHT = 14, 128
-_VERDICTS = {None: ("", "black"), True: ("✓ ", "tab:blue"), False: ("✗ ", "tab:red")}
+_MARKS = {None: ("", "black"), True: ("✓ ", "tab:blue"), False: ("✗ ", "tab:red")}
 
 
 class _Cell(NamedTuple):
@@ -24,7 +24,7 @@ class _Cell(NamedTuple):
 
 
 def plot_neighbours(path: Path, queries: ImageSet, gallery: ImageSet, ranked: np.ndarray) -> None:
-    """A row for each of a spread of queries. `ranked` [Q, k] holds positions in the gallery."""
+    """Plot a row for each of a few queries. `ranked` [Q, k] holds positions in the gallery."""
 
     def cell(images: ImageSet, position: int) -> _Cell:
         label = images.labels[position]
@@ -44,7 +44,7 @@ def plot_matches(
     ranked: np.ndarray,
     labels: Sequence[np.ndarray],
 ) -> None:
-    """The same, for stored embeddings with these `labels`. In `ranked`, −1 is no position."""
+    """Do what `plot_neighbours` does for stored embeddings. In `ranked`, −1 is no position."""
 
     def cells(side: Embeddings, own_labels: np.ndarray, rows: list[int]) -> dict[int, _Cell]:
         pictures, titles = thumbnails(side, rows, _HEIGHT), side.identities or side.paths or []
@@ -67,7 +67,7 @@ def _spread(labels: np.ndarray) -> list[int]:
 def _plot(path: Path, rows: list[list[_Cell]]) -> None:
     def captioned(cell: _Cell, query: _Cell) -> tuple[np.ndarray, str, str]:
         is_judged = cell is not query and min(cell.label, query.label) >= 0
-        mark, colour = _VERDICTS[bool(cell.label == query.label) if is_judged else None]
+        mark, colour = _MARKS[bool(cell.label == query.label) if is_judged else None]
         return cell.pixels, mark + shortened(cell.title, _LONGEST_NAME), colour
 
     cells = [[captioned(cell, row[0]) for cell in row] for row in rows]

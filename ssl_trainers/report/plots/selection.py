@@ -1,4 +1,4 @@
-"""Which plots a report has."""
+"""This module chooses which plots a report has."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ _MOST_CURVES = 16
 
 
 class Plots(NamedTuple):
-    """Matplotlib's figures."""
+    """The plots are Matplotlib figures."""
 
     overview: dict[str, Any]  # by title
     curves: dict[str, Any]  # by run
