@@ -4,6 +4,8 @@ import inspect
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -12,6 +14,10 @@ import pytest
 import ssl_trainers
 from ssl_trainers.cli.main import COMMANDS, main
 from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.state.loaded_run import LoadedRun
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.evaluators.protocols import Classifies, Generates
+from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.registry import METHODS
 from ssl_trainers.trainers.runs.stored import StoredRun
 from tests.helpers import ROOT, read_csv, state
@@ -21,10 +27,22 @@ RELEASED = json.loads((STORED / "public.json").read_text())
 
 MEMBERS = {  # what the manual tells users to call or override
     "Trainer": "build_model compute_losses phases measure outputs chance_levels build_backbone "
-    "main_part train_model",
+    "main_part train_model evaluators",
     "Config": "reorient",
     "Batch": "from_all_towers",
     "Hook": "before_epoch before_step after_step after_epoch on_exception",
+    "JointEmbedding": "embedding_loss build_encoder draw_views embed",
+    "Evaluator": "evaluate",
+    "DataSpec": "default_side training_examples sampler",
+}
+HANDED_OVER = {  # Users' code is given these, and never builds or imports them.
+    "batch.random": (Random, "uniform normal integers coin dropout"),
+    "run": (LoadedRun, "features apply trainer step"),
+    "images": (ImageSet, "labels classes paths subset"),
+    "trainer.data": (DataInfo, "height width channels classes"),
+    "trainer": (ssl_trainers.Trainer, "needs_labels learns_features data_spec_class"),
+    "generator": (Generates, "latent_size generate"),
+    "classifier": (Classifies, "probabilities"),
 }
 
 
@@ -43,6 +61,11 @@ def public_surface(read_output):
         surface[name] = "" if is_error else parameters_of(value)
         for member in MEMBERS.get(name, "").split():
             surface[f"{name}.{member}"] = parameters_of(getattr(value, member))
+    for name, (owner, members) in HANDED_OVER.items():
+        fields = {field for base in owner.__mro__ for field in inspect.get_annotations(base)}
+        for member in members.split():
+            value = None if member in fields else getattr(owner, member)
+            surface[f"{name}.{member}"] = parameters_of(value) if callable(value) else ""
     for command in [*COMMANDS, *(f"train {method}" for method in METHODS)]:
         with pytest.raises(SystemExit):
             main([*command.split(), "--help"])
@@ -58,6 +81,23 @@ def test_every_released_name_is_still_there_and_none_came_unnoticed(capsys):
     assert current == RELEASED, (
         "Is the new name worth keeping for good? Then add it to public.json."
     )
+
+
+def test_building_blocks_are_documented_and_import_without_keras():
+    program = """
+import sys
+sys.modules.update(keras=None, tensorflow=None, jax=None)
+import ssl_trainers
+for name in set(ssl_trainers.__all__) - {"BatchNorm"}:  # It is a Keras layer.
+    getattr(ssl_trainers, name)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
+    manual = (ROOT / "docs" / "writing-a-method.md").read_text()
+    for name in ssl_trainers.__all__:
+        value = getattr(ssl_trainers, name)
+        if value.__module__.split(".")[1] in ("losses", "preprocess", "evaluators"):
+            assert value.__doc__, name
+            assert f"`{name}" in manual, name
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The base class of evaluators, and the evaluator of a method's own `measure`."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ _MONITORED = {"images": 256, "people": 128, "videos": 32}
 
 
 class Training(NamedTuple):
-    """What an evaluator is told of the run that is about to be trained."""
+    """This tells an evaluator of the run that is about to be trained."""
 
     folder: RunFolder
     runtime: Runtime
@@ -28,7 +29,7 @@ class Training(NamedTuple):
 
 
 class Request(NamedTuple):
-    """What an evaluator is told by the `evaluate` command."""
+    """This tells an evaluator what the `evaluate` command was asked for."""
 
     run: str
     out: Path
@@ -46,7 +47,11 @@ class Evaluator(Monitor):
     time_share: float | None = 0.02
 
     def evaluate(self, run: LoadedRun, images: ImageSet) -> dict[str, float]:
-        """Return named figures for held-out `images`."""
+        """Return named numbers for held-out `images`.
+
+        `run.features(images)` gives float32 [N, D], and `run.apply(function, images)` runs any
+        function of a batch. `images.labels` [N] are positions in `images.classes`, or -1.
+        """
         return {}
 
     def prepare(self, training: Training) -> None:
@@ -76,8 +81,15 @@ class OwnMeasure(Evaluator):
 
 def named_evaluators(paths: Sequence[str]) -> list[Evaluator]:
     """Build the classes that --evaluators names."""
-    classes = {path: import_callable(path, "--evaluators") for path in paths}
-    for path, found in classes.items():
-        if not (isinstance(found, type) and issubclass(found, Evaluator)):
-            raise UserError(f"--evaluators {path} is not a subclass of ssl_trainers.Evaluator.")
-    return [found() for found in classes.values()]
+    return [_build(path) for path in dict.fromkeys(paths)]
+
+
+def _build(path: str) -> Evaluator:
+    found = import_callable(path, "--evaluators")
+    if not (isinstance(found, type) and issubclass(found, Evaluator)):
+        raise UserError(f"--evaluators {path} is not a subclass of ssl_trainers.Evaluator.")
+    try:
+        inspect.signature(found).bind()
+    except TypeError:
+        raise UserError(f"--evaluators {path} needs arguments. Give them defaults.") from None
+    return found()

@@ -37,7 +37,7 @@ class FeatureQuality(Evaluator):
 
     time_share = 0.05
 
-    def __init__(self, uses_any_labels: bool = True) -> None:
+    def __init__(self, *, uses_any_labels: bool = True) -> None:
         self._uses_any_labels = uses_any_labels
 
     def prepare(self, training: Training) -> None:

@@ -1,39 +1,35 @@
-"""Losses on a discriminator's scores, which are high for what it takes to be real."""
+"""The losses of generative adversarial networks."""
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal, get_args
 
 from ssl_trainers.utils.deferred import Tensor, ops
+from ssl_trainers.utils.errors import UserError
 
-GameName = Literal["non-saturating", "minimax", "hinge"]
-
-
-def logistic_real(scores: Tensor) -> Tensor:
-    return ops.mean(ops.softplus(-ops.cast(scores, "float32")))
+GANLoss = Literal["non-saturating", "minimax", "hinge"]
 
 
-def logistic_fake(scores: Tensor) -> Tensor:
-    return ops.mean(ops.softplus(ops.cast(scores, "float32")))
+def discriminator_losses(
+    real_scores: Tensor, fake_scores: Tensor, kind: GANLoss = "hinge"
+) -> tuple[Tensor, Tensor]:
+    """Return the mean losses on real and on generated images; a discriminator descends their sum.
+
+    Scores are logits of any shape, and high for what the discriminator takes to be real.
+    """
+    real, fake = ops.cast(real_scores, "float32"), ops.cast(fake_scores, "float32")
+    if _checked(kind) == "hinge":
+        return ops.mean(ops.relu(1 - real)), ops.mean(ops.relu(1 + fake))
+    return ops.mean(ops.softplus(-real)), ops.mean(ops.softplus(fake))
 
 
-def hinge_real(scores: Tensor) -> Tensor:
-    return ops.mean(ops.relu(1 - ops.cast(scores, "float32")))
+def generator_loss(fake_scores: Tensor, kind: GANLoss = "hinge") -> Tensor:
+    """Return the mean loss of a generator, from the discriminator's logits for its images."""
+    fake = ops.cast(fake_scores, "float32")
+    if _checked(kind) == "non-saturating":
+        return ops.mean(ops.softplus(-fake))
+    return -ops.mean(fake if kind == "hinge" else ops.softplus(fake))
 
 
-def hinge_fake(scores: Tensor) -> Tensor:
-    return ops.mean(ops.relu(1 + ops.cast(scores, "float32")))
-
-
-class Game(NamedTuple):
-    """The discriminator descends real(D(x)) + fake(D(g)), and the generator generator(D(g))."""
-
-    real: Callable[[Tensor], Tensor]
-    fake: Callable[[Tensor], Tensor]
-    generator: Callable[[Tensor], Tensor]
-
-
-GAMES: dict[GameName, Game] = {
-    "non-saturating": Game(logistic_real, logistic_fake, logistic_real),
-    "minimax": Game(logistic_real, logistic_fake, lambda scores: -logistic_fake(scores)),
-    "hinge": Game(hinge_real, hinge_fake, lambda scores: -ops.mean(ops.cast(scores, "float32"))),
-}
+def _checked(kind: GANLoss) -> GANLoss:
+    if kind not in get_args(GANLoss):
+        raise UserError(f"Unknown GAN loss {kind!r}. Choose from {', '.join(get_args(GANLoss))}.")
+    return kind

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ssl_trainers.losses.distances import unit_length
 from ssl_trainers.utils.deferred import Tensor, ops
 
 _EXCLUDED = -1e9  # a logit that softmax ignores
@@ -18,24 +19,31 @@ class VICRegTerms(NamedTuple):
     covariance: Tensor
 
 
-def nt_xent(z: Tensor, temperature: float) -> Tensor:
-    """−log softmax(cos(z_i, z_k)/τ) at the other views of z_i's image, among all k ≠ i."""
+def nt_xent_loss(z: Tensor, temperature: float) -> Tensor:
+    """Return SimCLR's loss for float32 embeddings [B, views, D] of any length.
+
+    It is the mean of −log softmax(cos(z_i, z_k)/τ) at the other views of z_i's image, among k ≠ i.
+    """
     count, views, _ = z.shape
-    z = unit(z)
+    z = unit_length(z)
     rows = ops.reshape(z, (count * views, -1))
     logits = ops.matmul(rows, ops.transpose(rows) / temperature)
     logits += _EXCLUDED * ops.eye(count * views)
     return ops.mean(ops.logsumexp(logits, axis=1)) - _mean_across_views(z, z) / temperature
 
 
-def normalised_squared_error(predictions: Tensor, targets: Tensor) -> Tensor:
-    """‖q̄ − z̄′‖² = 2 − 2·cos(q, z′), from each view's prediction to the other views' targets."""
-    return 2 - 2 * _mean_across_views(unit(predictions), unit(targets))
+def byol_loss(predictions: Tensor, targets: Tensor) -> Tensor:
+    """Return the mean of 2 − 2·cos(q, z′), from each view's prediction to the others' targets.
+
+    Both are float32 [B, views, D]. The paper's loss, a sum over two views, is twice this.
+    """
+    return 2 - 2 * _mean_across_views(unit_length(predictions), unit_length(targets))
 
 
 def vicreg_terms(z: Tensor, epsilon: float = 1e-4) -> VICRegTerms:
-    """As the authors' code weighs them: the variance is a mean over two views, the covariance
-    their sum.
+    """Return the invariance, variance and covariance terms of float32 embeddings [B, views, D].
+
+    As in the authors' code, the variance is a mean over two views, and the covariance their sum.
     """
     count, views, dimensions = z.shape
     apart = z - ops.mean(z, axis=1, keepdims=True)
@@ -50,30 +58,30 @@ def vicreg_terms(z: Tensor, epsilon: float = 1e-4) -> VICRegTerms:
     return VICRegTerms(invariance, variance, 2 * off_diagonal / (views * dimensions))
 
 
-def distillation_loss(student_logits: Tensor, teacher_probabilities: Tensor) -> Tensor:
-    """H(P_t(x), P_s(x′)) over all x′ ≠ x. The teacher saw the first of the student's views."""
+def dino_loss(student_logits: Tensor, teacher_probabilities: Tensor) -> Tensor:
+    """Return the mean cross-entropy from each of the teacher's views to the student's others.
+
+    The logits [B, views, K] are already divided by their temperature. The probabilities are
+    [B, fewer or as many views, K], and belong to the first of the student's views.
+    """
     return -_mean_across_views(ops.log_softmax(student_logits), teacher_probabilities)
 
 
 def views_match(z: Tensor) -> Tensor:
-    """[B]: one where an image's first view is nearer to its own second than to any other's."""
-    first, second = ops.unstack(unit(z), axis=1)[:2]
+    """Return [B], with one where the second view nearest to an image's first is its own."""
+    first, second = ops.unstack(unit_length(z), axis=1)[:2]
     nearest = ops.argmax(ops.matmul(first, ops.transpose(second)), axis=1)
     return ops.cast(ops.equal(nearest, ops.arange(z.shape[0])), "float32")
 
 
 def spread(z: Tensor) -> Tensor:
-    """The root mean square distance of the unit vectors from their mean: 0 if all are alike."""
-    z = unit(z)
+    """Return the RMS distance of the unit vectors from their mean, which is 0 in a collapse."""
+    z = unit_length(z)
     return ops.sqrt(ops.mean(ops.sum(ops.square(z - ops.mean(z, axis=0)), axis=-1)))
 
 
-def unit(vectors: Tensor, axis: int = -1) -> Tensor:
-    return vectors * ops.rsqrt(ops.sum(ops.square(vectors), axis=axis, keepdims=True) + 1e-12)
-
-
 def _mean_across_views(a: Tensor, b: Tensor) -> Tensor:
-    """The mean of a_v · b_w over the images and all v ≠ w."""
+    """Average a_v · b_w over the images and all v ≠ w."""
     others = 1 - np.eye(a.shape[1], b.shape[1], dtype=np.float32)
     products = ops.mean(ops.matmul(a, ops.swapaxes(b, 1, 2)), axis=0)
     return ops.sum(products * (others / others.sum()))

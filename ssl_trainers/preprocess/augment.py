@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ssl_trainers.preprocess.random import Random, choose
-from ssl_trainers.preprocess.resample import Size, crop, crop_and_resize
+from ssl_trainers.preprocess.resample import Size, crop, crop_and_resize, crop_sides
 from ssl_trainers.utils.deferred import Tensor, ops
 
 _ASPECT_RANGE = (0.75, 1.33)
@@ -14,26 +14,28 @@ _PADDING = 4  # pixels
 _SATURATION_RANGE = (0.5, 1.5)
 
 
-def random_mirror(images: Tensor, random: Random) -> Tensor:
-    return choose(random.coin(), ops.flip(images, axis=2), images)
+def random_mirror(images: Tensor, random: Random, probability: float = 0.5) -> Tensor:
+    """Swap left and right in each of the images [B, H, W, C] with this probability."""
+    return choose(random.coin(probability), ops.flip(images, axis=2), images)
 
 
 def random_orientation(images: Tensor, random: Random) -> Tensor:
-    """One of the eight flips and quarter turns of a square, or of a rectangle's four."""
+    """Apply one of the eight flips and quarter turns of a square, or of a rectangle's four."""
     images = random_mirror(choose(random.coin(), ops.flip(images, axis=1), images), random)
     if images.shape[1] != images.shape[2]:
         return images
     return choose(random.coin(), ops.transpose(images, (0, 2, 1, 3)), images)
 
 
-def random_crop(images: Tensor, random: Random, size: Size) -> Tensor:
-    if tuple(images.shape[1:3]) == size:
+def random_crop(images: Tensor, random: Random, size: int | Size) -> Tensor:
+    """Cut `size` pixels, a side or (height, width), from anywhere in each image [B, H, W, C]."""
+    if (size := crop_sides(images, size)) == tuple(images.shape[1:3]):
         return images
     corners = [random.integers(0, images.shape[axis + 1] - size[axis]) for axis in range(2)]
     return crop(images, ops.stack(corners, axis=1), size)
 
 
-def random_resized_crop(images: Tensor, random: Random, min_area: float, size: Size) -> Tensor:
+def inception_crop(images: Tensor, random: Random, min_area: float, size: Size) -> Tensor:
     """Resize a box of `min_area` to all of the image's area, bilinearly or bicubically."""
     area = random.uniform((), min_area, 1.0)
     aspect = ops.exp(random.uniform((), *map(math.log, _ASPECT_RANGE)))
@@ -44,8 +46,8 @@ def random_resized_crop(images: Tensor, random: Random, min_area: float, size: S
     return ops.clip(crop_and_resize(images, corners, extents, size, random.coin()), -1.0, 1.0)
 
 
-def colour_jitter(images: Tensor, random: Random) -> Tensor:
-    """Brightness and, for three channels, saturation, in random order."""
+def inception_jitter(images: Tensor, random: Random) -> Tensor:
+    """Vary the brightness and, for three channels, saturation, in random order."""
     shift = random.uniform((1, 1, 1), -_BRIGHTNESS, _BRIGHTNESS)
     if images.shape[-1] == 3:
         early = shift * ops.cast(random.coin(shape=(1, 1, 1)), "float32")
@@ -56,7 +58,7 @@ def colour_jitter(images: Tensor, random: Random) -> Tensor:
 
 
 def padded_crop(images: Tensor, random: Random, size: Size) -> Tensor:
-    """The usual recipe for CIFAR: a crop after black padding, then brightness and contrast."""
+    """Pad with black, crop, and vary the brightness and contrast, as is usual for CIFAR."""
     padded = ops.pad(images, ((0, 0), (_PADDING,) * 2, (_PADDING,) * 2, (0, 0)), constant_values=-1)
     x = random_crop(padded, random, size) + random.uniform((1, 1, 1), -63 / 127.5, 63 / 127.5)
     level = ops.mean(x, axis=(1, 2), keepdims=True)

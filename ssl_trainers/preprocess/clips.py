@@ -3,7 +3,7 @@
 import numpy as np
 
 from ssl_trainers.datasets.sources.arrays import LUMA
-from ssl_trainers.preprocess.augment import colour_jitter
+from ssl_trainers.preprocess.augment import inception_jitter
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import interpolation
 from ssl_trainers.utils.deferred import Tensor, ops
@@ -30,7 +30,7 @@ def centre_clip_crop(clips: Tensor, side: int, scale: float, mirrored: bool = Fa
 def jitter_frames(clips: Tensor, random: Random) -> Tensor:
     """Each frame by itself, so that a drift of colour cannot tell the order of the frames."""
     per_frame = random.for_each(clips.shape[1])
-    frames = colour_jitter(ops.reshape(clips, (-1, *clips.shape[2:])), per_frame)
+    frames = inception_jitter(ops.reshape(clips, (-1, *clips.shape[2:])), per_frame)
     grey = ops.matmul(frames, LUMA[:, None].repeat(3, axis=1))
     return ops.reshape(choose(per_frame.coin(_GREY_SHARE), grey, frames), clips.shape)
 

@@ -10,6 +10,7 @@ import numpy as np
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import Size, separable
 from ssl_trainers.utils.deferred import Tensor, ops
+from ssl_trainers.utils.errors import UserError
 
 _LOG_ASPECT = math.log(4 / 3)
 _BLUR_DEVIATION = (0.1 / 224, 2.0 / 224)  # of a view's side
@@ -18,16 +19,22 @@ _FACTOR_RANGE, _HUE_RANGE = 0.8, 0.2  # at strength 1; hue in turns
 _YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 
 
-def random_boxes(
+def random_resized_crop(
     images: Tensor,
     random: Random,
-    size: Size,
-    areas: tuple[float, float],
+    size: int | Size,
+    areas: tuple[float, float] = (0.2, 1.0),
     *,
-    mirror: bool = True,
+    mirror: bool = False,
     blur: float = 0.0,
 ) -> Tensor:
-    """A box of each image, resized. `areas` bound its share; `blur` is a probability."""
+    """Resize a random box of each image [B, H, W, C] to `size`, a side or (height, width).
+
+    `areas` bound the box's share of the image, and its proportions are 3/4 to 4/3 of the image's.
+    `mirror` mirrors half of the results, and `blur` is the probability of SimCLR's Gaussian blur.
+    """
+    if not 0 < areas[0] <= areas[1] <= 1:
+        raise UserError(f"A crop's areas are two rising shares, such as (0.2, 1), not {areas}.")
     area = random.uniform((1,), *areas)
     aspect = ops.exp(random.uniform((1,), -_LOG_ASPECT, _LOG_ASPECT))
     aspect = ops.minimum(ops.maximum(aspect, area), 1 / area)  # so that the box fits
@@ -36,7 +43,7 @@ def random_boxes(
     matrices = [
         _resampling(share * whole, random.uniform((1,)), direction, whole, length)
         for share, direction, whole, length in zip(
-            shares, directions, images.shape[1:3], size, strict=True
+            shares, directions, images.shape[1:3], np.broadcast_to(size, 2).tolist(), strict=True
         )
     ]
     if blur:
@@ -45,9 +52,13 @@ def random_boxes(
     return separable(images, *matrices)
 
 
-def distort_colours(images: Tensor, random: Random, strength: float, grey: float) -> Tensor:
-    """Brightness and contrast; for three channels also saturation, hue and, with probability
-    `grey`, the loss of all colour. Values are clipped once, at the end.
+def colour_jitter(
+    images: Tensor, random: Random, strength: float = 0.5, *, grey: float = 0.0
+) -> Tensor:
+    """Vary the colours of four in five images [B, H, W, C], which run from -1 to 1 and stay so.
+
+    Brightness and contrast change by up to 0.8·strength. With three channels, so does saturation,
+    hue turns by up to 0.2·strength of the circle, and `grey` is the probability of losing colour.
     """
     count, height, width, channels = images.shape
     one = (1, 1)
@@ -69,8 +80,8 @@ def distort_colours(images: Tensor, random: Random, strength: float, grey: float
     return ops.reshape(ops.clip(flat, -1.0, 1.0), images.shape)
 
 
-def solarize(images: Tensor, random: Random, probability: float) -> Tensor:
-    """Invert the values above middle grey."""
+def random_solarize(images: Tensor, random: Random, probability: float = 0.2) -> Tensor:
+    """Invert the values above 0 in each image [B, H, W, C], from -1 to 1, with this probability."""
     return choose(random.coin(probability), -ops.abs(images), images)
 
 
@@ -81,7 +92,7 @@ def _happens(random: Random, probability: float, shape: tuple[int, ...]) -> Tens
 def _resampling(
     extent: Tensor, place: Tensor, direction: Tensor, whole: int, length: int
 ) -> Tensor:
-    """[B, length, whole]: a triangle filter that widens as it shrinks, so that nothing aliases."""
+    """Return a triangle filter [B, length, whole], which widens as it shrinks against aliasing."""
     offsets = (np.arange(length, dtype=np.float32) + 0.5) / length - 0.5
     centres = place * (whole - extent) + extent * (0.5 + direction * offsets) - 0.5
     distance = ops.abs(centres[:, :, None] - np.arange(whole, dtype=np.float32))
@@ -89,7 +100,7 @@ def _resampling(
 
 
 def gaussian_blurring(deviation: Tensor, length: int) -> Tensor:
-    """[B, length, length], for a `deviation` [B, 1, 1] in shares of the length."""
+    """Return a blur [B, length, length], for a `deviation` [B, 1, 1] in shares of the length."""
     along = np.arange(length, dtype=np.float32) / length
     squares = np.square(along[:, None] - along)
     return _summing_to_one(ops.exp(squares * (-0.5 / ops.maximum(ops.square(deviation), 1e-12))))
@@ -100,7 +111,7 @@ def _summing_to_one(weights: Tensor) -> Tensor:
 
 
 def _chroma_mixing(saturation: Tensor, hue: Tensor) -> Tensor:
-    """[B, 3, 3], for rows of RGB: keep the luma Y; scale and turn the chroma (I, Q)."""
+    """Return [B, 3, 3] for rows of RGB. It keeps the luma, and scales and turns the chroma."""
     in_yiq = np.diag([1, 0, 0]), np.diag([0, 1, 1]), np.array([[0, 0, 0], [0, 0, -1], [0, 1, 0]])
     luma, chroma, turned = ((np.linalg.inv(_YIQ) @ m @ _YIQ).T.astype(np.float32) for m in in_yiq)
     return saturation * (ops.cos(hue) * chroma + ops.sin(hue) * turned) + luma

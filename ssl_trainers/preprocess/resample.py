@@ -8,8 +8,20 @@ import math
 import numpy as np
 
 from ssl_trainers.utils.deferred import Tensor, ops
+from ssl_trainers.utils.errors import UserError
 
 Size = tuple[int, int]
+
+
+def crop_sides(images: Tensor, size: int | Size) -> Size:
+    """Return `size` as a height and a width, and refuse a crop that the images cannot hold."""
+    height, width = np.broadcast_to(size, 2).tolist()
+    if not (0 < height <= images.shape[1] and 0 < width <= images.shape[2]):
+        raise UserError(
+            f"A crop of {height} by {width} does not fit into images of {images.shape[1]} by "
+            f"{images.shape[2]}. Change its size, or --image-size."
+        )
+    return height, width
 
 
 def crop_and_resize(

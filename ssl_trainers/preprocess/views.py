@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.preprocess.resample import Size, crop_and_resize
+from ssl_trainers.preprocess.resample import Size, crop_and_resize, crop_sides
 from ssl_trainers.utils.deferred import Tensor, ops
 
 USUAL_CROP = 0.875  # share of a side, where crops need a margin and none is given
@@ -27,7 +27,9 @@ class View(NamedTuple):
         return window[..., ::-1, :] if self.mirrored else window
 
 
-def central_crop(images: Tensor, size: Size) -> Tensor:
+def central_crop(images: Tensor, size: int | Size) -> Tensor:
+    """Cut `size` pixels, a side or (height, width), from the middle of images [B, H, W, C]."""
+    size = crop_sides(images, size)
     top, left = ((whole - own) // 2 for whole, own in zip(images.shape[1:3], size, strict=True))
     return View(top, left, *size).cut(images)
 

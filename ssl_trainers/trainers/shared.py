@@ -6,7 +6,7 @@ from ssl_trainers import models
 from ssl_trainers.core.config.method import Config, architecture
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.optimization.schedules import Schedule, ScheduleName, drops, staircase
-from ssl_trainers.preprocess.augment import colour_jitter, random_mirror, random_resized_crop
+from ssl_trainers.preprocess.augment import inception_crop, inception_jitter, random_mirror
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.deferred import Tensor
@@ -24,11 +24,11 @@ class AugmentedConfig(Config):
 
     def augment(self, images: Tensor, random: Random) -> Tensor:
         if self.min_crop_area < 1:
-            images = random_resized_crop(images, random, self.min_crop_area, images.shape[1:3])
+            images = inception_crop(images, random, self.min_crop_area, images.shape[1:3])
         if self.mirror:
             images = random_mirror(images, random)
         images = self.reorient(images, random)
-        return colour_jitter(images, random) if self.colour_jitter else images
+        return inception_jitter(images, random) if self.colour_jitter else images
 
 
 class EpochDecayConfig(Config):
@@ -64,3 +64,8 @@ def standard_head(trainer: Trainer[Any], name: str, size: tuple[int, int], class
         return models.classifier_head(name, shape, classes, flatten=False)
     hidden = [max(1, round(_ALEXNET_DENSE * config.width))] * 2
     return models.classifier_head(name, shape, classes, flatten=True, hidden=hidden)
+
+
+def discriminator_scalars(real: Tensor, fake: Tensor) -> dict[str, Tensor]:
+    terms = {"real": real, "fake": fake, "total": real + fake}
+    return {f"losses/disc_{name}_loss": value for name, value in terms.items()}

@@ -46,11 +46,11 @@ def theirs():
 
 
 def test_simclr(theirs):
-    assert numpy(losses.nt_xent(tensor(Z), 0.2)) == pytest.approx(theirs["simclr"], rel=1e-5)
+    assert numpy(losses.nt_xent_loss(tensor(Z), 0.2)) == pytest.approx(theirs["simclr"], rel=1e-5)
 
 
 def test_byol(theirs):
-    ours = numpy(losses.normalised_squared_error(tensor(Q), tensor(Z)))
+    ours = numpy(losses.byol_loss(tensor(Q), tensor(Z)))
     assert ours == pytest.approx(2 + 2 * theirs["byol"], rel=1e-5)
 
 
@@ -63,7 +63,7 @@ def test_dino_as_its_centre_moves(theirs):
     head = models.Prototypes(4, 16)
     for expected in theirs["dino"]:
         p = ops.softmax(head.centred(tensor(TEACHER), 0.9) / 0.04)
-        ours = numpy(losses.distillation_loss(tensor(STUDENT / 0.1), p))
+        ours = numpy(losses.dino_loss(tensor(STUDENT / 0.1), p))
         assert ours == pytest.approx(expected, rel=1e-5)
 
 

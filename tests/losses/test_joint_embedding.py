@@ -30,7 +30,7 @@ def test_nt_xent(shape):
             others = [z[place] for place in np.ndindex(count, views) if place != (image, view)]
             total = sum(np.exp(cosine(z[image, view], other) / 0.2) for other in others)
             terms.append(-np.log(np.exp(cosine(z[image, view], z[image, partner]) / 0.2) / total))
-    assert numpy(losses.nt_xent(tensor(z), 0.2)) == pytest.approx(np.mean(terms), rel=1e-5)
+    assert numpy(losses.nt_xent_loss(tensor(z), 0.2)) == pytest.approx(np.mean(terms), rel=1e-5)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -41,7 +41,7 @@ def test_normalised_squared_error(shape):
         for n in range(shape[0])
         for v, w in permutations(range(shape[1]), 2)
     ]
-    found = losses.normalised_squared_error(tensor(q), tensor(z))
+    found = losses.byol_loss(tensor(q), tensor(z))
     assert numpy(found) == pytest.approx(np.mean(terms), rel=1e-5)
 
 
@@ -72,7 +72,7 @@ def test_distillation_skips_the_view_that_the_teacher_saw(student_views):
         for n, view, seen in np.ndindex(4, student_views, 2)
         if view != seen
     ]
-    found = losses.distillation_loss(tensor(s), tensor(p))
+    found = losses.dino_loss(tensor(s), tensor(p))
     assert numpy(found) == pytest.approx(np.mean(terms), rel=1e-5)
 
 
@@ -87,7 +87,7 @@ def test_only_hidden_patches_count():
 @pytest.mark.parametrize("value", [0, 3])
 def test_collapsed_embeddings_give_finite_losses_and_no_spread(value):
     z = tensor(np.full((8, 2, 4), value, np.float32))
-    assert numpy(losses.nt_xent(z, 0.1)) == pytest.approx(np.log(15), rel=1e-4)
+    assert numpy(losses.nt_xent_loss(z, 0.1)) == pytest.approx(np.log(15), rel=1e-4)
     assert [numpy(term) for term in losses.vicreg_terms(z)] == pytest.approx([0, 0.99, 0], abs=1e-6)
     assert numpy(losses.spread(z)) == pytest.approx(0, abs=1e-6)
     assert numpy(losses.views_match(z)).mean() == 1 / 8  # chance

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from ssl_trainers.losses import correct, cross_entropy, hinge_fake, hinge_real, mean_squared_error
+from ssl_trainers.losses import correct, cross_entropy, mean_squared_error
 from tests.helpers import numpy, tensor
 
 random = np.random.default_rng(0)
@@ -25,13 +25,6 @@ def test_cross_entropy_at_the_extremes():
         math.log(6)
     )
     assert float(cross_entropy(tensor(np.float32([[-100, 100]] * 2)), labels)) == 200
-
-
-def test_hinges_against_a_loop():
-    scores = random.normal(0, 2, 20).astype("f4")
-    assert float(hinge_real(scores)) == pytest.approx(np.mean([max(0, 1 - s) for s in scores]))
-    assert float(hinge_fake(scores)) == pytest.approx(np.mean([max(0, 1 + s) for s in scores]))
-    assert float(hinge_real(0 * scores) + hinge_fake(0 * scores)) == 2
 
 
 def test_a_masked_error_divides_by_the_masked_values():

@@ -55,7 +55,7 @@ def test_crop_and_resize_agrees_with_pillow(method):
 
 def test_random_crops_have_the_asked_area_and_aspect():
     ramps = np.broadcast_to(resample.pixel_grid((40, 40)) / 40, (500, 40, 40, 2))
-    crops = numpy(augment.random_resized_crop(tensor(ramps), keys(500), 0.333, (40, 40)))
+    crops = numpy(augment.inception_crop(tensor(ramps), keys(500), 0.333, (40, 40)))
     height, width = ((crops[:, 35, 35] - crops[:, 5, 5]) * 40 / 30).T
     assert [(height * width).min(), (height * width).max()] == pytest.approx([0.333, 1], abs=0.02)
     assert [(width / height).min(), (width / height).max()] == pytest.approx([0.75, 1.33], abs=0.02)
@@ -72,7 +72,9 @@ def test_saturation_agrees_with_hsv(factor):
 
 @pytest.mark.parametrize("channels", [1, 3, 5])
 def test_brightness_moves_by_at_most_32_levels(channels):
-    shifts = numpy(augment.colour_jitter(tensor(np.zeros((300, 1, 1, channels), "f4")), keys(300)))
+    shifts = numpy(
+        augment.inception_jitter(tensor(np.zeros((300, 1, 1, channels), "f4")), keys(300))
+    )
     assert [shifts.min() * 127.5, shifts.max() * 127.5] == pytest.approx([-32, 32], abs=1)
 
 

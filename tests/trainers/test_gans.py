@@ -9,7 +9,7 @@ from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.training.step import TrainingStep
 from ssl_trainers.datasets.image_set import DataInfo
-from ssl_trainers.losses.adversarial import GAMES
+from ssl_trainers.losses.adversarial import discriminator_losses, generator_loss
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.gan.dfgan import DFGAN
 from ssl_trainers.trainers.gan.gan import GAN, GANConfig
@@ -63,9 +63,17 @@ def test_the_games_against_loops():
         "minimax": (real, fake, -fake),
         "hinge": ((1 - scores).clip(0).mean(), (1 + scores).clip(0).mean(), -scores.mean()),
     }
-    for name, game in GAMES.items():
-        assert [float(loss(scores)) for loss in game] == pytest.approx(expected[name], rel=1e-5)
-        assert all(math.isfinite(loss(np.float32([-100, 100]))) for loss in game)
+
+    def losses(x, kind):
+        return [
+            float(loss) for loss in (*discriminator_losses(x, x, kind), generator_loss(x, kind))
+        ]
+
+    for kind, values in expected.items():
+        assert losses(scores, kind) == pytest.approx(values, rel=1e-5)
+        assert all(map(math.isfinite, losses(np.float32([-100, 100]), kind)))
+    with pytest.raises(UserError, match="Unknown GAN loss 'wasserstein'"):
+        losses(scores, "wasserstein")
 
 
 def test_zero_logits():

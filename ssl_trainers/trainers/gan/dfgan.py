@@ -12,7 +12,9 @@ from ssl_trainers import models
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
-from ssl_trainers.trainers.gan.gan import GRID, Adversarial, GANConfig, discriminator_scalars
+from ssl_trainers.losses.adversarial import discriminator_losses
+from ssl_trainers.trainers.gan.gan import GRID, Adversarial, GANConfig
+from ssl_trainers.trainers.shared import discriminator_scalars
 from ssl_trainers.utils.deferred import Tensor, ops
 
 LARGEST_NOISE = 2.0  # from black to white
@@ -33,7 +35,7 @@ class DFGAN(Adversarial[DFGANConfig]):
         return [*super().build_model(), self.opposing_part("noise", self.N)]
 
     def compute_losses(self, batch: Batch) -> Outcome:
-        random, game = batch.random, self.game
+        random, kind = batch.random, self.config.loss
         z = self.latents(random)
         g = self.G(z, training=True)
         noise_z = self.latents(random) if self.config.independent_noise else z
@@ -43,17 +45,17 @@ class DFGAN(Adversarial[DFGANConfig]):
         fakes = _noisy_then_clean(self.augmented(g, random), epsilon)
         on_fake = self.D(fakes, real=False)
         if batch.phase == "generator":
-            loss_g = game.generator(on_fake)
-            return Outcome({"generator": loss_g}, {"losses/generator_fake_loss": loss_g})
+            return self.generator_outcome(on_fake)
 
         x = self.real_images(batch)
         reals = _noisy_then_clean(self.augmented(x, random), epsilon)
         on_real = self.D(reals, real=True)
-        real, fake = game.real(on_real), game.fake(on_fake)
+        real, fake = discriminator_losses(on_real, on_fake, kind)
         count = x.shape[0]
+        noisy_real, noisy_fake = discriminator_losses(on_real[:count], on_fake[:count], kind)
         for_noise = {
-            "losses/noise_real_loss": -game.real(on_real[:count]) / 2,
-            "losses/noise_fake_loss": -game.fake(on_fake[:count]) / 2,
+            "losses/noise_real_loss": -noisy_real / 2,
+            "losses/noise_fake_loss": -noisy_fake / 2,
             "losses/mse_eps_loss": self.config.noise_penalty * ops.mean(ops.square(epsilon)),
         }
         shown = {"train": x, "fake": g, "train_noisy": reals[:count], "fake_noisy": fakes[:count]}

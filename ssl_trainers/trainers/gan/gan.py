@@ -21,13 +21,13 @@ from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.evaluators.base import Evaluator
 from ssl_trainers.evaluators.features import FeatureQuality
 from ssl_trainers.evaluators.generation.sample_quality import SampleQuality
-from ssl_trainers.losses.adversarial import GAMES, GameName
+from ssl_trainers.losses.adversarial import GANLoss, discriminator_losses, generator_loss
 from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.preprocess.augment import random_mirror
 from ssl_trainers.preprocess.differentiable import differentiable_augment
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.base import Trainer
-from ssl_trainers.trainers.shared import last_layer
+from ssl_trainers.trainers.shared import discriminator_scalars, last_layer
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError
 
@@ -44,7 +44,7 @@ class GANConfig(Config):
     momentum: float = 0.0
     beta2: float = 0.99
     average_weights: bool = setting(True, "sample from a moving average of the generator")
-    loss: GameName = setting("hinge", "the game that the networks play")
+    loss: GANLoss = setting("hinge", "the game that the networks play")
     latent_size: int = setting(128, "values in z", at_least=1)
     generator_width: float | None = setting(None, "by default --width", above=0)
     discriminator_rate: float | None = setting(None, "by default --learning-rate", above=0)
@@ -80,7 +80,7 @@ class Adversarial(Trainer[GANConfigT]):
                 f"A generator needs sides that are powers of two, not {data.height} by "
                 f"{data.width}. Give an --image-size such as 32 or 64."
             )
-        self.game, self.latent_size = GAMES[config.loss], config.latent_size
+        self.latent_size = config.latent_size
         self.shape = data.height, data.width, data.channels
 
     def build_model(self) -> list[Part]:
@@ -117,6 +117,10 @@ class Adversarial(Trainer[GANConfigT]):
         last_map = self.backbone(images, training=training)[last_layer(self.config)]
         return self.score(last_map, training=training)
 
+    def generator_outcome(self, fake_scores: Tensor) -> Outcome:
+        loss = generator_loss(fake_scores, self.config.loss)
+        return Outcome({"generator": loss}, {"losses/generator_fake_loss": loss})
+
     def latents(self, random: Random) -> Tensor:
         return random.normal((self.config.latent_size,))
 
@@ -137,20 +141,14 @@ class GAN(Adversarial[GANConfig]):
         g = self.G(self.latents(batch.random), training=True)
         on_fake = self.D(self.augmented(g, batch.random), real=False)
         if batch.phase == "generator":
-            loss_g = self.game.generator(on_fake)
-            return Outcome({"generator": loss_g}, {"losses/generator_fake_loss": loss_g})
+            return self.generator_outcome(on_fake)
 
         x = self.real_images(batch)
         on_real = self.D(self.augmented(x, batch.random), real=True)
-        real, fake = self.game.real(on_real), self.game.fake(on_fake)
+        real, fake = discriminator_losses(on_real, on_fake, self.config.loss)
         return Outcome(
             {"discriminator": real + fake},
             discriminator_scalars(real, fake),
             {"imgs/train": Montage(x, *GRID), "imgs/fake": Montage(g, *GRID)},
             {"real_scores": on_real, "fake_scores": on_fake},
         )
-
-
-def discriminator_scalars(real: Tensor, fake: Tensor) -> dict[str, Tensor]:
-    terms = {"real": real, "fake": fake, "total": real + fake}
-    return {f"losses/disc_{name}_loss": value for name, value in terms.items()}

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from ssl_trainers import models
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.parts import Part
-from ssl_trainers.losses.joint_embedding import normalised_squared_error
-from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, ViewsConfig
+from ssl_trainers.losses.joint_embedding import byol_loss
+from ssl_trainers.models.heads.projection import projection_head
+from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, JointEmbeddingConfig
 from ssl_trainers.utils.deferred import ops
 
 
-class BYOLConfig(ViewsConfig):
+class BYOLConfig(JointEmbeddingConfig):
     learning_rate: float = 2e-2
     weight_decay: float = 2e-3
     projector: tuple[int, ...] = (256, 64)
@@ -33,23 +33,23 @@ class BYOL(JointEmbedding[BYOLConfig]):
 
     def build_model(self) -> list[Part]:
         config, size = self.config, self.config.projector[-1]
-        self.predictor = models.projector("predictor", size, [config.predictor_units], size)
+        self.predictor = projection_head(size, [config.predictor_units, size], name="predictor")
         encoder = self.main_part("encoder", *self.build_encoder())
 
-        def hurried(step: int, total: int) -> float:
+        def faster(step: int, total: int) -> float:
             return config.predictor_speed * encoder.schedule(step, total)
 
         return [
             replace(encoder, teacher_momentum=config.teacher_momentum),
-            replace(self.main_part("predictor", self.predictor), schedule=hurried),
+            replace(self.main_part("predictor", self.predictor), schedule=faster),
         ]
 
     def compute_losses(self, batch: Batch) -> Outcome:
-        x = self.usual_views(batch)
-        z, maps = self.embed(x, self.config.views)
+        x = self.draw_views(batch)
+        z, maps = self.embed(x)
         q = ops.reshape(self.predictor(ops.reshape(z, (-1, z.shape[-1])), training=True), z.shape)
         with batch.as_teacher():
-            targets, _ = self.embed(x, self.config.views)
-        loss = 2 * normalised_squared_error(q, targets)  # L + L̃: each view predicts the other
-        outcome = self.outcome(loss, {"losses/byol": loss}, x, batch.from_all_towers(z), maps)
+            targets, _ = self.embed(x)
+        loss = 2 * byol_loss(q, targets)  # L + L̃: each view predicts the other
+        outcome = self._outcome(loss, {"losses/byol": loss}, x, batch.from_all_towers(z), maps)
         return replace(outcome, losses={"encoder": loss, "predictor": loss})

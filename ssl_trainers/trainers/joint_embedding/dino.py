@@ -10,8 +10,8 @@ from ssl_trainers import models
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.parts import Part
-from ssl_trainers.losses.joint_embedding import distillation_loss
-from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, ViewsConfig
+from ssl_trainers.losses.joint_embedding import dino_loss
+from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, JointEmbeddingConfig
 from ssl_trainers.utils.deferred import ops
 
 _FIRST_TEACHER_TEMPERATURE = 0.04
@@ -19,7 +19,7 @@ _TEMPERATURE_WARMUP = 0.1  # share of the run
 _LEAST_LOCAL_AREA = 1 / 5  # of the largest
 
 
-class DINOConfig(ViewsConfig):
+class DINOConfig(JointEmbeddingConfig):
     learning_rate: float = 2e-2
     weight_decay: float = 2e-3
     projector: tuple[int, ...] = (256, 64)
@@ -53,22 +53,22 @@ class DINO(JointEmbedding[DINOConfig]):
 
     def compute_losses(self, batch: Batch) -> Outcome:
         config = self.config
-        x = self.usual_views(batch)
+        x = self.draw_views(batch)
         with batch.as_teacher():
-            t = self.head(self.embed(x, config.views)[0])
+            t = self.head(self.embed(x)[0])
         warmed = ops.minimum(batch.progress / _TEMPERATURE_WARMUP, 1.0)
         first = min(_FIRST_TEACHER_TEMPERATURE, config.teacher_temperature)
         tau = first + warmed * (config.teacher_temperature - first)
         log_p = ops.log_softmax(self.head.centred(t, config.centre_momentum) / tau)
 
         local_z = []
-        if config.local_views:  # areas end where those of the teacher's views begin
+        if config.local_views:  # Their areas end where those of the teacher's views begin.
             areas = _LEAST_LOCAL_AREA * config.min_crop_area, config.min_crop_area
-            local_x = self.draw_views(batch, config.local_views, config.local_scale, areas)
-            local_z.append(self.embed(local_x, config.local_views)[0])
-        z, maps = self.embed(x, config.views)
+            local_x = self._random_views(batch, config.local_views, config.local_scale, areas)
+            local_z.append(self.embed(local_x)[0])
+        z, maps = self.embed(x)
         s = self.head(ops.concatenate([z, *local_z], axis=1))
 
-        loss = distillation_loss(s / config.student_temperature, p := ops.exp(log_p))
+        loss = dino_loss(s / config.student_temperature, p := ops.exp(log_p))
         scalars = {"losses/dino": loss, "teacher/entropy": -ops.mean(ops.sum(p * log_p, axis=-1))}
-        return self.outcome(loss, scalars, x, batch.from_all_towers(z), maps)
+        return self._outcome(loss, scalars, x, batch.from_all_towers(z), maps)

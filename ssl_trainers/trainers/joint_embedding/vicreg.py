@@ -3,13 +3,12 @@ Self-Supervised Learning", ICLR 2022: L = λ·s + μ·v + ν·c.
 """
 
 from ssl_trainers.core.config.settings import setting
-from ssl_trainers.core.method.batch import Batch, Outcome
-from ssl_trainers.core.method.parts import Part
 from ssl_trainers.losses.joint_embedding import vicreg_terms
-from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, ViewsConfig
+from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, JointEmbeddingConfig
+from ssl_trainers.utils.deferred import Tensor
 
 
-class VICRegConfig(ViewsConfig):
+class VICRegConfig(JointEmbeddingConfig):
     projector: tuple[int, ...] = (256, 512)
     invariance_weight: float = setting(10.0, "λ, which pulls the views together", at_least=0)
     variance_weight: float = setting(25.0, "μ, which keeps each dimension varied", at_least=0)
@@ -19,17 +18,10 @@ class VICRegConfig(ViewsConfig):
 class VICReg(JointEmbedding[VICRegConfig]):
     """Embed the views of an image alike, in dimensions that vary and are uncorrelated."""
 
-    def build_model(self) -> list[Part]:
-        return [self.main_part("encoder", *self.build_encoder())]
-
-    def compute_losses(self, batch: Batch) -> Outcome:
+    def embedding_loss(self, z: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         config = self.config
-        x = self.usual_views(batch)
-        z, maps = self.embed(x, config.views)
-        z = batch.from_all_towers(z)
         s, v, c = terms = vicreg_terms(z)
         loss = (
             config.invariance_weight * s + config.variance_weight * v + config.covariance_weight * c
         )
-        scalars = {f"losses/{name}": value for name, value in terms._asdict().items()}
-        return self.outcome(loss, scalars, x, z, maps)
+        return loss, terms._asdict()

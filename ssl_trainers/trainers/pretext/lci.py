@@ -19,7 +19,8 @@ from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.core.optimization.optimizers import Adam
 from ssl_trainers.datasets.image_set import DataInfo
-from ssl_trainers.losses import correct, cross_entropy, hinge_fake, hinge_real, mean_squared_error
+from ssl_trainers.losses import correct, cross_entropy, mean_squared_error
+from ssl_trainers.losses.adversarial import discriminator_losses, generator_loss
 from ssl_trainers.preprocess.augment import random_crop, random_mirror
 from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.resample import crop, paste
@@ -31,7 +32,12 @@ from ssl_trainers.preprocess.transformations import (
     tilt_and_crop,
 )
 from ssl_trainers.trainers.base import Trainer
-from ssl_trainers.trainers.shared import last_layer, require_up, standard_head
+from ssl_trainers.trainers.shared import (
+    discriminator_scalars,
+    last_layer,
+    require_up,
+    standard_head,
+)
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
@@ -206,17 +212,13 @@ class LCI(Trainer[LCIConfig]):
         real = self.D(ops.concatenate(ops.split(i.patch, 2), axis=-1), training=True)
         border = border_mask(self.geometry.patch, self.geometry.border)
         for_f = {
-            "losses/generator_fake_loss": -ops.mean(fake),
+            "losses/generator_fake_loss": generator_loss(fake),
             "losses/loss_ae_erase": RECONSTRUCTION_WEIGHT
             * mean_squared_error(i.filled, i.patch, border),
             "losses/loss_ae_orig": RECONSTRUCTION_WEIGHT * mean_squared_error(i.copied, i.patch),
         }
-        for_d = {
-            "losses/disc_real_loss": hinge_real(real),
-            "losses/disc_fake_loss": hinge_fake(fake),
-        }
-        loss_f, loss_d = sum(for_f.values()), sum(for_d.values())
-        return loss_f, loss_d, for_f | for_d | {"losses/disc_total_loss": loss_d}
+        for_d = discriminator_scalars(*discriminator_losses(real, fake))
+        return sum(for_f.values()), for_d["losses/disc_total_loss"], for_f | for_d
 
     def _by_kind(self, hits: Tensor) -> dict[str, Tensor]:
         """Rows of `hits` [classes, B], by the suffix of their tag."""

@@ -13,7 +13,7 @@ from ssl_trainers.core.method.parts import Part
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.losses.reconstruction import masked_squared_error, patch_statistics
 from ssl_trainers.models.catalog import TransformerName
-from ssl_trainers.preprocess.distortions import random_boxes
+from ssl_trainers.preprocess.distortions import random_resized_crop
 from ssl_trainers.preprocess.patches import patchify, unpatchify
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.base import Trainer
@@ -76,7 +76,7 @@ class MAE(Trainer[MAEConfig]):
     def compute_losses(self, batch: Batch) -> Outcome:
         config, size = self.config, (self.data.height, self.data.width)
         areas = config.min_crop_area, 1.0
-        x = random_boxes(batch.images, batch.random, size, areas, mirror=config.mirror)
+        x = random_resized_crop(batch.images, batch.random, size, areas, mirror=config.mirror)
         x = config.reorient(x, batch.random)
         predicted, target, hidden, maps = painting = self.paint(x, batch.random)
         loss = ops.mean(masked_squared_error(predicted, target, hidden))
