@@ -8,7 +8,7 @@ from ssl_trainers.core.config.method import Config, as_size
 from ssl_trainers.core.config.own_data import Data, as_source, own_data
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.datasets.loading.images import large_pictures_allowed
-from ssl_trainers.datasets.video.sources import names_videos
+from ssl_trainers.datasets.video.sources import is_video_source
 from ssl_trainers.report.data_summary import data_montage, summarise_images, summarise_videos
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike, write_json, write_png
@@ -38,7 +38,7 @@ def inspect(
     folder = None if out is None else results_folder(out, "inspect", [source, image_root])
     size = as_size(options.image_size)
     with large_pictures_allowed():
-        if videos or names_videos(source):
+        if videos or is_video_source(source):
             options.refuse_for("Videos")
             if options.stretch:
                 raise UserError("--stretch is for images. Leave it out.")

@@ -31,7 +31,7 @@ def write_paper(folder: Path, contents: Contents, plots: Plots) -> None:
 
     for title, rows in _tables(contents):
         columns = _columns(rows)
-        write_csv(place(title, ".csv"), _columns([dict(_flat(row)) for row in rows]))
+        write_csv(place(title, ".csv"), _columns([dict(_split_intervals(row)) for row in rows]))
         dropped = _NOT_IN_LATEX if "accuracy" in columns else ()
         shown = {k.replace("_", " "): cells for k, cells in columns.items() if k not in dropped}
         write_latex(place(title, ".tex"), shown)
@@ -54,18 +54,21 @@ def _tables(contents: Contents) -> Iterator[tuple[str, list[Row]]]:
         ]
         yield f"ranking {'test' * is_test if is_alone else title}", rows
     if contents.transfers:
-        yield "transfers", [row for item in contents.transfers.items() for row in _starts(*item)]
-        yield "classes", [row for item in contents.transfers.items() for row in _classes(*item)]
+        yield (
+            "transfers",
+            [row for item in contents.transfers.items() for row in _transfer_rows(*item)],
+        )
+        yield "classes", [row for item in contents.transfers.items() for row in _class_rows(*item)]
 
 
-def _starts(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
+def _transfer_rows(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
     common = {"mode": results["protocol"]["mode"], "labels": results["training_images"]}
     gain = {"gain": estimate(results, "gain")}
     yield {"transfer": name, "start": "pretrained", **common, **_measures(results), **gain}
     yield {"transfer": name, "start": "random", **common, **_measures(results, "baseline_")}
 
 
-def _classes(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
+def _class_rows(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
     for label, accuracy in results["per_class_accuracy"].items():
         baseline = results["baseline_per_class_accuracy"][label]
         yield {"transfer": name, "class": label, "pretrained": accuracy, "random": baseline}
@@ -76,7 +79,7 @@ def _measures(results: Mapping[str, Any], prefix: str = "") -> Row:
     return {name: estimate(results, prefix + name) for name in known}
 
 
-def _flat(row: Row) -> Iterator[tuple[str, Any]]:
+def _split_intervals(row: Row) -> Iterator[tuple[str, Any]]:
     for name, cell in row.items():
         if isinstance(cell, tuple):
             yield from zip((name, f"{name}_low", f"{name}_high"), cell, strict=True)

@@ -26,7 +26,7 @@ class Reading:
     def is_measured(self) -> bool:
         return self.pixels == "measured"
 
-    def kept_of(self, count: int, source: str) -> int:
+    def channel_count(self, count: int, source: str) -> int:
         """Return how many of `count` channels remain, and refuse a channel that is not there."""
         if max(self.channels, default=0) > count:
             raise UserError(

@@ -99,7 +99,7 @@ def scan_images(
     size = size or default_size(headers.size, choose_side, reading.is_measured)
     is_grey = channels == 1 and not reading.channels
     bands, dtype = headers.stored_as() if reading.is_measured else (1 if is_grey else 3, "uint8")
-    _require_channels(source, reading.kept_of(bands, source), channels)
+    _require_channels(source, reading.channel_count(bands, source), channels)
     reading = replace(reading, as_first_released=_AS_FIRST_RELEASED.get())
     # If most files are deep, they share a scale, and a dark one must stay dark.
     decoder = Decoder(size, bands, reading, dtype, full_range=mostly_measured)
@@ -201,7 +201,7 @@ def _open_arrays(
     checksums = array_checksums(images)
     if channels and not (reading.is_measured or reading.channels):
         images = with_channels(images, channels)
-    _require_channels(source, reading.kept_of(images.shape[-1], source), channels)
+    _require_channels(source, reading.channel_count(images.shape[-1], source), channels)
     size = size or default_size(images.shape[1:3], choose_side, reading.is_measured)
     rows = [f"row {row}" for row in range(len(images))]
     warn_of_cropping(source, rows, np.tile(images.shape[1:3], (len(rows), 1)), size, reading)

@@ -48,8 +48,8 @@ class Scan:
     problems: dict[int, str]  # why a row cannot be used
     doubtful: dict[int, str]  # the transient problems, such as a missing permission
     reduced: dict[int, int]  # the channels of measurements that were read as pictures
-    holes: dict[int, int]  # how many tiles were left out
-    gaps: dict[int, int]  # how many values were filled
+    holes: dict[int, int]  # how many tiles were left out, as they hold nothing but gaps
+    gaps: dict[int, int]  # how many NaN or nodata values were filled
     pixels: Path | None  # the tiles, one after another
 
 

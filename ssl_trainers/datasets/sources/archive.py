@@ -49,7 +49,7 @@ def list_archive(path: Path, inner: str) -> Listing:
     images = _examples(_open(path), inner)
     names = [image.name for image in images]
     by_folder = classes_from_folders(names, source, archive=not inner)
-    return _listing([path], inner, images, names, _labelled(images, source) or by_folder)
+    return _listing([path], inner, images, names, _cls_file_classes(images, source) or by_folder)
 
 
 def list_members(path: Path, inner: str, wanted: Callable[[str], bool]) -> Listing:
@@ -66,7 +66,7 @@ def list_shards(paths: Sequence[Path]) -> Listing:
     splits = {re.split(r"[-_.\d]", path.name)[0] for path in paths}
     refuse_mixed_splits(splits, str(paths[0].parent), suffix="*.tar")
     images = [image for path in paths for image in _examples(_open(path), "")]
-    classes = _labelled(images, paths[0].parent) or classes_from_folders(
+    classes = _cls_file_classes(images, paths[0].parent) or classes_from_folders(
         [image.name for image in images], str(paths[0]), archive=True
     )
     names = [f"{image.archive.path.name}/{image.name}" for image in images]
@@ -88,7 +88,7 @@ def _examples(archive: Members, inner: str) -> list[_Example]:
     ]
 
 
-def _labelled(images: Sequence[_Example], source: object) -> list[str] | None:
+def _cls_file_classes(images: Sequence[_Example], source: object) -> list[str] | None:
     labels = [image.label for image in images]
     return classes_of(labels, source) if any(labels) else None
 

@@ -26,7 +26,7 @@ _HMDB_MARKS = {"train": "1", "test": "2"}  # 0 is neither
 _LINE = re.compile(r"(.*?)(?:[\s,;]+(\d+))?")  # a path, then perhaps a number
 
 
-def names_videos(source: str) -> bool:
+def is_video_source(source: str) -> bool:
     """Tell whether `source` can only mean videos. Folders of frames look like classes."""
     path = Path(source)
     if path.is_dir():

@@ -32,7 +32,7 @@ def plot_neighbours(path: Path, queries: ImageSet, gallery: ImageSet, ranked: np
 
     rows = [
         [cell(queries, query), *(cell(gallery, found) for found in ranked[query, :_NEIGHBOURS])]
-        for query in _spread(queries.labels)
+        for query in _example_queries(queries.labels)
     ]
     _plot(path, rows)
 
@@ -53,13 +53,17 @@ def plot_matches(
             for row, picture in zip(rows, pictures, strict=True)
         }
 
-    shown = {query: [int(n) for n in ranked[query] if n >= 0] for query in _spread(labels[0])}
-    asked = cells(queries, labels[0], list(shown))
+    shown = {
+        query: [int(n) for n in ranked[query] if n >= 0] for query in _example_queries(labels[0])
+    }
+    query_cells = cells(queries, labels[0], list(shown))
     found = cells(gallery, labels[1], [row for rows in shown.values() for row in rows])
-    _plot(path, [[asked[query], *(found[row] for row in rows)] for query, rows in shown.items()])
+    _plot(
+        path, [[query_cells[query], *(found[row] for row in rows)] for query, rows in shown.items()]
+    )
 
 
-def _spread(labels: np.ndarray) -> list[int]:
+def _example_queries(labels: np.ndarray) -> list[int]:
     places = evenly_spaced(len(labels), _QUERIES)
     return np.argsort(labels, kind="stable")[places].tolist()
 

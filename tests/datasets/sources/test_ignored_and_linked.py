@@ -16,7 +16,7 @@ from ssl_trainers.datasets.sources import members
 from ssl_trainers.datasets.sources.dispatch import list_source
 from ssl_trainers.datasets.sources.items import store
 from ssl_trainers.datasets.sources.own_outputs import MARKER
-from ssl_trainers.datasets.video.sources import list_videos, names_videos
+from ssl_trainers.datasets.video.sources import is_video_source, list_videos
 from tests.helpers import stripes, write_folder
 
 CLEAN = ["cat/1.png", "dog/2.png"]
@@ -96,7 +96,7 @@ def test_a_manifest_may_name_what_a_search_passes_over(data, tmp_path):
 
 def test_videos_among_a_file_servers_previews(tmp_path):
     fill(tmp_path, "run/1.mp4", "run/@eaDir/1.mp4/film.mp4", "run/@eaDir/1.mp4/still.jpg")
-    assert names_videos(str(tmp_path))
+    assert is_video_source(str(tmp_path))
     assert list_videos(str(tmp_path)).names == ["run/1.mp4"]
 
 
