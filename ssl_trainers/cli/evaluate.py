@@ -21,7 +21,5 @@ def run(parser: Parser, arguments: list[str]) -> None:
     for name, value in results.items():
         if isinstance(value, float):
             interval = results.get(f"{name}_interval")
-            print(
-                f"{name}: {value:.4f}"
-                + (" ({:.4f} to {:.4f})".format(*interval) if interval else "")
-            )
+            ends = " ({:.4f} to {:.4f})".format(*interval) if interval else ""
+            print(f"{name}: {value:.4f}{ends}")

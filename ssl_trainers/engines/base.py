@@ -1,4 +1,4 @@
-"""What the skeleton needs of an engine."""
+"""The training loop and inference use an engine through these abstract classes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -32,7 +32,7 @@ class TrainingTower(Tower, ABC):
         weights: Tensors,
         owned: Mapping[str, Sequence[str]],
     ) -> tuple[Tensors, Carry]:
-        """From one forward pass, the gradient of each loss for the weights that it owns."""
+        """Return each loss's gradient for the weights that it owns, from one forward pass."""
 
     @abstractmethod
     def repeat(self, count: int, body: Callable[[Tensor, Carry], Carry], carry: Carry) -> Carry:
@@ -45,14 +45,14 @@ Step = Callable[[Tensors, Tensors, TrainingTower], tuple[Tensors, Tensor, Tensor
 
 @dataclass(frozen=True)
 class Pending:
-    """The results of a call that may still be running. Asking for them waits."""
+    """These are the results of a call that may still be running. Asking for them waits."""
 
     scalars: Callable[[], np.ndarray]  # [steps, scalars]
     details: Callable[[], Arrays]  # of the last step, on this worker's first tower
 
 
 class Program(ABC):
-    """A compiled step and its state, of which each of this worker's towers holds a copy."""
+    """A program is a compiled step and its state, of which each local tower holds a copy."""
 
     @abstractmethod
     def write(self, states: Sequence[Arrays]) -> None:
@@ -103,10 +103,10 @@ class Engine(ABC):
 
     @abstractmethod
     def _status(self, error: Exception) -> str:
-        """The status code of one of the framework's runtime errors, else ''."""
+        """Return the status code of one of the framework's runtime errors, else ''."""
 
     def gather(self, values: np.ndarray) -> np.ndarray:
-        """Every worker's `values`, stacked. All workers must call it at the same point."""
+        """Return every worker's `values`, stacked. All workers must call it at the same point."""
         return values[None] if self.cluster.size == 1 else self._gather(values)
 
     @contextmanager
@@ -132,9 +132,8 @@ class Engine(ABC):
     def description(self) -> str:
         towers = f"{self.towers} towers" if self.towers > 1 else "1 tower"
         workers = f" on {self.cluster.size} workers" if self.cluster.size > 1 else ""
-        return (
-            f"{self.accelerator or f'CPU, {self.threads} threads'} ({self.name}, {towers}{workers})"
-        )
+        device = self.accelerator or f"CPU, {self.threads} threads"
+        return f"{device} ({self.name}, {towers}{workers})"
 
     def _assign(
         self, hardware: Hardware, accelerators: Sequence[Any], cpus: Sequence[Any]
@@ -163,7 +162,7 @@ class Engine(ABC):
 
 
 def by_tower(inputs: Arrays, rows: int) -> tuple[int, list[Arrays]]:
-    """The number of steps, and each tower's inputs padded to `rows`: one shape compiles once."""
+    """Return the step count, and each tower's inputs padded to `rows`, to compile one shape."""
     steps, towers = next(iter(inputs.values())).shape[:2]
     order = slice(None) if steps == rows else np.minimum(np.arange(rows), steps - 1)
     return steps, [

@@ -24,7 +24,7 @@ class Cluster:
 
 
 def find_cluster() -> Cluster:
-    """From TF_CONFIG, else from the job step that `srun` started, else a single worker."""
+    """Read TF_CONFIG, or else the job step that `srun` started. Without either, work alone."""
     if os.environ.get("TF_CONFIG", "").strip() not in ("", "{}"):
         return _from_tf_config(os.environ["TF_CONFIG"])
     # The batch script of a job has SLURM_NTASKS too, but only a step's tasks are workers.

@@ -17,7 +17,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def choose_backend(requested: str | None, preferred: str | None = None) -> str:
-    """The requested engine; else the running one, the `preferred` one or the default."""
+    """Return the requested engine, else the running one, the `preferred` one or the default."""
     running = sys.modules["keras"].backend.backend() if "keras" in sys.modules else None
     candidates = [running, preferred, os.environ.get("KERAS_BACKEND"), *BACKENDS]
     usable = [name for name in candidates if name in BACKENDS and name and _installed(name)]

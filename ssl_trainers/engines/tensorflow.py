@@ -216,9 +216,8 @@ class _Program(Program):
             lambda output: tf.zeros(output.shape, output.dtype), traced.structured_outputs
         )
         start = (tf.constant(0), tf.stack([scalars] * self._steps_per_call), details)
-        return tf.while_loop(lambda index, *_: index < steps, body, start, parallel_iterations=1)[
-            1:
-        ]
+        end = tf.while_loop(lambda index, *_: index < steps, body, start, parallel_iterations=1)
+        return end[1:]
 
     def _on_all_towers(self, inputs: list[Tensors], resident: list[Tensors]) -> Any:
         engine = self._engine
@@ -263,7 +262,7 @@ def _fetch(tensors: Tensors) -> Arrays:
 
 
 def _cpu_has_bfloat16() -> bool:
-    """TensorFlow has fast kernels for it only through oneDNN, which needs these instructions."""
+    """TensorFlow's fast bfloat16 kernels come from oneDNN, which needs these instructions."""
     description = Path("/proc/cpuinfo")
     return description.exists() and "avx512_bf16" in description.read_text()
 

@@ -13,7 +13,7 @@ from ssl_trainers.utils.errors import UserError
 def checkpoint_variables(
     prefix: str,
 ) -> Iterator[tuple[Collection[str], Callable[[str], np.ndarray]]]:
-    """The variables' names, and a function that reads one."""
+    """Return the variables' names, and a function that reads one."""
     with silenced_stderr():
         import tensorflow as tf
     try:

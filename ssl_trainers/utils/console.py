@@ -15,7 +15,7 @@ console = Console(stderr=True, force_jupyter=False, markup=False, highlight=Fals
 
 
 class _ConsoleHandler(logging.Handler):
-    """Prints through Rich, which keeps a message clear of a running progress bar."""
+    """The handler prints through Rich, which keeps messages clear of a running progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""

@@ -1,4 +1,4 @@
-"""How much of the processor this process may use."""
+"""This module counts the CPU cores that the process may use."""
 
 import os
 

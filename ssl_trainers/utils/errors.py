@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 class UserError(Exception):
-    """Something the user can put right. The message names the file or flag, and the remedy."""
+    """The user can put this error right. The message names the file or flag, and the remedy."""
 
 
 class DataChanged(UserError):
@@ -29,6 +29,6 @@ class Interrupted(SystemExit):
 
 
 def first_few(items: Sequence[object], most: int = 5) -> str:
-    """'a, b and 7 more': a list short enough for a message."""
+    """Return a list that is short enough for a message, such as 'a, b and 7 more'."""
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most} more"

@@ -1,4 +1,4 @@
-"""What all plots do alike."""
+"""All plots share these functions, which render and save Matplotlib figures."""
 
 import io
 import warnings
@@ -12,13 +12,13 @@ from ssl_trainers.utils.files import atomic_path
 
 
 def shortened(name: str, longest: int) -> str:
-    """Its end, which tells paths apart, without characters that cannot be written."""
+    """Keep the end of `name`, which tells paths apart, and replace what cannot be encoded."""
     name = name if len(name) <= longest else f"…{name[1 - longest :]}"
     return name.encode(errors="replace").decode()
 
 
 def rendered(figure: Any, kind: str) -> bytes:
-    """As a file of this `kind`, such as png or svg."""
+    """Return the figure as the bytes of a file of this `kind`, such as png or svg."""
     from matplotlib import rc_context
 
     buffer = io.BytesIO()

@@ -1,4 +1,4 @@
-"""Writing files so that a reader sees the old content or the new, never a part."""
+"""Files are written atomically, so that a reader sees the old content or the new, never a part."""
 
 import errno
 import json
@@ -90,7 +90,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def write_png(path: Path, pixels: Any, **options: Any) -> None:
-    """Uint8 [H, W, C], with 1, 3 or 4 channels."""
+    """Write uint8 pixels [H, W, C], with 1, 3 or 4 channels."""
     from PIL import Image  # `--help` does without it
 
     with atomic_path(path) as scratch:

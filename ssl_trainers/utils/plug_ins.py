@@ -40,7 +40,7 @@ def import_callable(path: str, role: str) -> Any:
 
 
 def copy_sources(paths: Iterable[str], folder: Path) -> None:
-    """The modules that `paths` name and, within a package, the code and YAML beside them."""
+    """Copy the modules that `paths` name and, within a package, the code and YAML beside them."""
     for path in paths:
         *packages, _ = (name := path.rpartition(".")[0]).split(".")
         file = getattr(sys.modules.get(name), "__file__", None)

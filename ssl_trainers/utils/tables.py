@@ -33,7 +33,7 @@ def write_csv(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
 
 
 def write_latex(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
-    """A `tabular` for the booktabs package. A cell may be a value with its interval's ends."""
+    """Write a `tabular` for booktabs. A cell may be a value with its interval's ends."""
     cells = [[_escaped(title), *map(_latex_cell, column)] for title, column in columns.items()]
     head, *rows = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
     sides = "".join("l" if isinstance(column[0], str) else "r" for column in columns.values())

@@ -8,18 +8,18 @@ from ssl_trainers.utils.deferred import Tensor, ops
 
 
 class Tower:
-    """On its own: the only tower there is."""
+    """This base class is a tower that runs alone."""
 
     count = 1
     index: Tensor = 0  # among all towers of all workers
     trains_on_cpu = False
 
     def mean(self, values: Tensor) -> Tensor:
-        """The mean of `values` over all towers; differentiable."""
+        """Return the mean of `values` over all towers. It is differentiable."""
         return values
 
     def gather(self, rows: Tensor) -> Tensor:
-        """The `rows` of all towers, in the order of the global batch; differentiable."""
+        """Return the `rows` of all towers, in the global batch's order. It is differentiable."""
         if self.count == 1:
             return rows
         own_place = ops.reshape(ops.one_hot(self.index, self.count), (-1,) + (1,) * rows.ndim)
@@ -28,7 +28,7 @@ class Tower:
     def batch_norm(
         self, x: Tensor, scale: Tensor, offset: Tensor, epsilon: float, across_towers: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Normalise by the batch's statistics. Also returns its mean and biased variance."""
+        """Normalise by the batch's statistics, and also return its mean and biased variance."""
         pool = self.mean if across_towers else lambda values: values
         axes = tuple(range(x.ndim - 1))
         exact = ops.cast(x, "float32")

@@ -100,7 +100,7 @@ def load_record(path: Path) -> Any:
 
 
 def literal(text: str) -> Any:
-    """A number, list or the like if YAML can read it so; else the text."""
+    """Return a number, a list or the like if YAML can read the text so, and else the text."""
     try:
         value = load(text, "A flag's value")
     except InvalidYaml:

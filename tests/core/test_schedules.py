@@ -4,7 +4,7 @@ import pytest
 
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.optimization.schedules import SCHEDULES, constant, staircase, with_warmup
-from ssl_trainers.core.training.cadence import Cadence, Chore
+from ssl_trainers.core.training.intervals import Intervals, Throttle
 
 
 @pytest.mark.parametrize(
@@ -35,20 +35,20 @@ def test_staircase_and_warmup():
 @pytest.mark.parametrize("total", [1, 7, 250, 1001])
 @pytest.mark.parametrize("longest", [1, 32])
 def test_calls_cover_each_step_once_and_end_at_checkpoints(total, longest):
-    cadence = Cadence.of(Runtime(checkpoint_every=45), total, longest)
-    calls = list(cadence.calls(0, longest))
+    intervals = Intervals.of(Runtime(checkpoint_every=45), total, longest)
+    calls = list(intervals.calls(0, longest))
     assert [step for call in calls for step in call] == list(range(total))
     assert max(map(len, calls)) <= longest
     assert {1, total, *range(45, total, 45)} <= {call.stop for call in calls}
 
 
 @pytest.mark.parametrize("requested", [False, True])
-def test_a_costly_chore_misses_turns_unless_it_was_asked_for(monkeypatch, requested):
+def test_costly_work_is_skipped_unless_it_was_asked_for(monkeypatch, requested):
     clock = [0]
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
-    chore = Chore(Cadence.of(Runtime(), 1000, 1), 100, requested)
-    with chore.timed():
+    throttle = Throttle(Intervals.of(Runtime(), 1000, 1), 100, requested)
+    with throttle.timed():
         clock[0] = 1
-    assert [chore.is_due(step) for step in (100, 150, 1000)] == [requested, False, True]
+    assert [throttle.is_due(step) for step in (100, 150, 1000)] == [requested, False, True]
     clock[0] = 51
-    assert chore.is_due(200)
+    assert throttle.is_due(200)

@@ -15,7 +15,7 @@ _FILE_ENDINGS = {"csv", "tsv", "txt", "json", "npz", "zip", "tar", "gz", "tgz", 
 
 
 def as_source(data: Data, settings: Mapping[str, Any]) -> Any:
-    """The text that a run stores for `data`: a whole path, or a dotted one. None stays None."""
+    """Return the absolute or dotted path that a run stores for `data`. None stays None."""
     if data is None:
         return None
     if not isinstance(data, str | os.PathLike):
@@ -25,7 +25,7 @@ def as_source(data: Data, settings: Mapping[str, Any]) -> Any:
 
 
 def own_data(source: PathLike, config: Config) -> PathLike:
-    """A path. A class or function is called with the config, and each example is read once."""
+    """Return a path to the data. A class or function is called with the config, and read once."""
     if not _names_code(source):
         return source
     found = import_plug_in(str(source), "No such file exists, and the data set")

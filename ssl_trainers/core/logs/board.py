@@ -31,7 +31,7 @@ class Board:
         self._write(step, summary=self._summary.histogram(tag, values, _HISTOGRAM_BINS))
 
     def picture(self, step: int, tag: str, file: Path, shape: tuple[int, ...]) -> None:
-        """A PNG file or a GIF, which TensorBoard plays."""
+        """Write a PNG file, or a GIF, which TensorBoard plays."""
         sides = {"height": shape[0], "width": shape[1], "colorspace": 3}
         image = {**sides, "encoded_image_string": file.read_bytes()}
         self._write(step, summary={"value": [{"tag": tag, "image": image}]})

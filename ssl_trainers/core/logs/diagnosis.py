@@ -1,4 +1,4 @@
-"""Plain warnings that a run is not learning anything of use, from what it has logged."""
+"""The diagnosis warns, from what a run has logged, that it is learning nothing of use."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -9,17 +9,17 @@ from ssl_trainers.core.method.base import BaseTrainer
 RANK_TAG, SPREAD_TAG = "features/effective_rank", "features/spread"
 EMBEDDING_SPREAD_TAG = "embedding/spread"
 
-_SETTLED = 100  # steps; until then, batch-norm statistics still hold their starting values
+_WARMUP = 100  # until then, batch-norm statistics are near their starting values
 _LEAST_RANK, _LEAST_SPREAD, _LEAST_EMBEDDING_SPREAD = 2.0, 0.01, 0.05
-_BARELY, _WHOLLY = 0.03, 0.98  # shares of the way from chance to a perfect score
+_NEAR_CHANCE, _NEAR_PERFECT = 0.03, 0.98  # shares of the way from chance to a perfect score
 
 Lines = Sequence[Mapping[str, float]]
 
 
 def diagnose(lines: Lines, trainer: BaseTrainer[Any], total: int) -> dict[str, str]:
-    """Warnings, by their kind."""
+    """Return warnings by their kind."""
     step = int(lines[-1]["step"]) if lines else 0
-    if step < _SETTLED:
+    if step < _WARMUP:
         return {}
     warnings = {}
     if signs := _signs_of_collapse(lines):
@@ -29,18 +29,18 @@ def diagnose(lines: Lines, trainer: BaseTrainer[Any], total: int) -> dict[str, s
         )
     later = {tag: _mean(lines, tag, step // 2, step) for tag in lines[-1]}
     warnings |= trainer.own_warnings({t: mean for t, mean in later.items() if mean is not None})
-    early = max(_SETTLED, total // 100)
+    early = max(_WARMUP, total // 100)
     starts_trained = trainer.config.init and not trainer.starts_from
     for tag, chance in trainer.chance_levels().items():
         lately, at_first = _mean(lines, tag, step // 2, step), _mean(lines, tag, early // 2, early)
-        has_had_time = step >= max(2 * _SETTLED, total // 4)
-        if has_had_time and lately is not None and lately < chance + _BARELY * (1 - chance):
+        has_had_time = step >= max(2 * _WARMUP, total // 4)
+        if has_had_time and lately is not None and lately < chance + _NEAR_CHANCE * (1 - chance):
             warnings["chance"] = (
                 f"The pretext task stays at chance: {tag} is {lately:.2f} by step {step:,}, and "
                 f"guessing gives {chance:.2f}. The data may hold no cue for it, as images with no "
                 "'up' hold none for rotation. Try another method or --learning-rate."
             )
-        if not starts_trained and at_first and at_first > chance + _WHOLLY * (1 - chance):
+        if not starts_trained and at_first and at_first > chance + _NEAR_PERFECT * (1 - chance):
             warnings["solved"] = (
                 f"The pretext task was solved at once: {tag} was {at_first:.2f} within {early:,} "
                 "steps. A shortcut, such as a border or a colour, leaves little to learn. Try "
@@ -55,7 +55,7 @@ def _signs_of_collapse(lines: Lines) -> str:
         SPREAD_TAG: _LEAST_SPREAD,
         EMBEDDING_SPREAD_TAG: _LEAST_EMBEDDING_SPREAD,
     }
-    settled = [line for line in lines if line["step"] >= _SETTLED]
+    settled = [line for line in lines if line["step"] >= _WARMUP]
     newest = {tag: line[tag] for line in settled for tag in floors if tag in line}
     return " and ".join(f"{tag} is {v:.2g}" for tag, v in newest.items() if v < floors[tag])
 

@@ -1,10 +1,10 @@
-"""Many small pictures as one."""
+"""A montage shows many small pictures as one."""
 
 import numpy as np
 
 
 def image_montage(images: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """The first rows × columns images, row by row without gaps. Blanks are zero."""
+    """Lay out the first rows × columns images row by row, without gaps. Blanks are zero."""
     _, height, width, channels = images.shape
     cells = np.zeros((rows * columns, height, width, channels), images.dtype)
     cells[: len(images)] = images[: len(cells)]
@@ -13,7 +13,7 @@ def image_montage(images: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 
 def filter_montage(kernel: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """A kernel [h, w, in, out] as uint8 tiles, column by column, each stretched and framed."""
+    """Draw a kernel [h, w, in, out] as framed, stretched uint8 tiles, column by column."""
     shown = [0, 1, 2] if kernel.shape[2] >= 3 else [0, 0, 0]
     filters = np.moveaxis(kernel, -1, 0)[: rows * columns, ..., shown]
     low = filters.min(axis=(1, 2, 3), keepdims=True)

@@ -73,10 +73,8 @@ class ProgressDisplay:
         if is_due:
             self._last_line = now
         is_printed = self._prints_lines and (is_due or step == self._total)
-        log.log(
-            logging.INFO if is_printed else logging.DEBUG,
-            f"step {step}/{self._total}  {named}{pace}",
-        )
+        level = logging.INFO if is_printed else logging.DEBUG
+        log.log(level, f"step {step}/{self._total}  {named}{pace}")
 
 
 class _LogFile(logging.FileHandler):

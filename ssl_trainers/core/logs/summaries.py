@@ -1,4 +1,4 @@
-"""What a run shows of itself: metrics.jsonl, TensorBoard and the montages."""
+"""Summaries write a run's metrics.jsonl, its TensorBoard events and its montages."""
 
 import json
 import math

@@ -25,7 +25,7 @@ class Batch:
     annotations: Mapping[str, Tensor] = field(default_factory=dict)  # each [B, ...], as stored
 
     def from_all_towers(self, rows: Tensor) -> Tensor:
-        """The float32 rows of the global batch. Gradients return to the tower that each is from."""
+        """Return the float32 rows of the global batch. Gradients go back to each row's tower."""
         return current_tower().gather(ops.cast(rows, "float32"))
 
 
@@ -56,5 +56,5 @@ def to_unit_range(pixels: Tensor, white: float) -> Tensor:
 
 
 def with_prefix(prefix: str, values: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The entries that have it, under the rest of their names."""
+    """Return the entries whose names start with `prefix`, without that prefix."""
     return {n.removeprefix(prefix): values[n] for n in sorted(values) if n.startswith(prefix)}

@@ -62,7 +62,7 @@ class Networks:
         return [name for name in self.trained if self.part_of[name] is part]
 
     def companions(self, name: str) -> list[str]:
-        """The names of a trained variable's optimizer slots, average and teacher."""
+        """Return the names of a trained variable's optimizer slots, average and teacher."""
         part = self.part_of[name]
         names = [slot_name(slot, name) for slot in (part.optimizer.slots if part.optimizer else ())]
         if part.average:
@@ -85,7 +85,7 @@ class Networks:
         }
 
     def fresh_state(self, weights: Arrays) -> Arrays:
-        """`weights`, with empty optimizers, and with averages and teachers that start at them."""
+        """Return `weights` with zeroed optimizer slots, and averages and teachers equal to them."""
         state = dict(weights)
         for name in self.trained:
             for companion in self.companions(name):
@@ -94,18 +94,18 @@ class Networks:
         return state
 
     def evaluation_names(self) -> dict[str, str]:
-        """For each variable, the entry of the state that evaluation uses."""
+        """Map each variable to the entry of the state that evaluation uses."""
         averaged = {name for name in self.trained if self.part_of[name].average}
         return {name: average_name(name) if name in averaged else name for name in self.variables}
 
     def bound_to(self, values: Mapping[str, Tensor]) -> Any:
-        """A scope in which variables read `values`, and assignments are recorded, not made."""
+        """Return a scope in which variables read `values`, and assignments are only recorded."""
         pairs = [(variable, values[name]) for name, variable in self.variables.items()]
         return keras.StatelessScope(pairs, initialize_variables=False)
 
     @contextmanager
     def bound_for_step(self, values: Mapping[str, Tensor]) -> Iterator[Any]:
-        """As `bound_to`, but it refuses assignments to other variables, which a step would lose."""
+        """Enter `bound_to`, and refuse assignments to other variables, which a step would lose."""
         with self.bound_to(values) as scope:
             yield scope
         if len(scope.state_mapping) > len(self.variables):
@@ -147,20 +147,16 @@ class Networks:
                         f"Two variables are called {name}. Give networks distinct names."
                     )
                 known.add(id(variable))
-                self.variables[name], self.part_of[name], self._layer_of[name] = (
-                    variable,
-                    part,
-                    layer,
-                )
+                self.variables[name] = variable
+                self.part_of[name], self._layer_of[name] = part, layer
 
     def _freeze_outside(self, scopes: tuple[str, ...]) -> None:
         """A frozen batch norm also normalises by its stored statistics."""
         require_matches(scopes, self.variables, "--train-scopes")
         wanted = [name for name in self.variables if self._is_in(name, scopes)]
         for name, layer in self._layer_of.items():
-            if name not in wanted and not any(
-                in_scopes(n, [name.rpartition("/")[0]]) for n in wanted
-            ):
+            scope = name.rpartition("/")[0]
+            if name not in wanted and not any(in_scopes(other, [scope]) for other in wanted):
                 layer.trainable = False
 
     def _require_decay_matches(self, patterns: tuple[str, ...]) -> None:
@@ -183,7 +179,7 @@ def require_matches(scopes: tuple[str, ...], names: Mapping[str, Any], setting: 
 
 
 def scopes_of(names: Iterable[str]) -> str:
-    """The networks' layers that hold these variables, for a message."""
+    """Name the layers that hold these variables, for a message."""
     return first_few(list(dict.fromkeys("/".join(name.split("/")[:2]) for name in names)), 12)
 
 

@@ -25,7 +25,7 @@ class WeightDecay:
 
 @dataclass(frozen=True)
 class Part:
-    """Networks that descend one loss together. Without an optimizer they are frozen."""
+    """A part is networks that descend one loss together. Without an optimizer it is frozen."""
 
     name: str
     networks: Sequence[Any]  # built Keras models, each with a name of its own
@@ -45,7 +45,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Phase:
-    """One forward pass and one update of `parts`. A step runs the method's phases in order."""
+    """A phase is one forward pass and one update of `parts`. A step runs its phases in order."""
 
     name: str
     parts: tuple[str, ...]

@@ -27,7 +27,7 @@ def stable_names(siblings: Sequence[Any]) -> Iterator[tuple[str, Any]]:
 
 
 def named_layers(layer: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """`layer` and all within it."""
+    """Yield `layer` and all layers within it, each with its path."""
     yield path, layer
     for name, child in stable_names(_children(layer)):
         yield from named_layers(child, f"{path}/{name}")

@@ -19,12 +19,12 @@ class Optimizer(Protocol):
 
     @property
     def slots(self) -> tuple[str, ...]:
-        """What is remembered per weight. Each starts at zero, in the weight's shape."""
+        """Name the state that is kept per weight. Each starts at zero, in the weight's shape."""
 
     def update(
         self, gradient: Tensor, slots: list[Tensor], rate: Tensor, count: Tensor
     ) -> tuple[Tensor, list[Tensor]]:
-        """What to subtract from the weight, and the new slots. `count` starts at one."""
+        """Return what to subtract from the weight, and the new slots. `count` starts at one."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class LARC(SGD):
     trust: float = 0.02
 
     def trusted(self, gradient: Tensor, weight: Tensor, rate: Tensor) -> Tensor:
-        """Shortened so that a step moves a kernel by at most `trust` of its length."""
+        """Shorten the gradient so that a step moves a kernel by at most `trust` of its norm."""
         if gradient.ndim < 2:
             return gradient
-        allowed, wanted = self.trust * _length(weight), rate * _length(gradient)
+        allowed, wanted = self.trust * _norm(weight), rate * _norm(gradient)
         return gradient * ops.where(allowed > 0, allowed / ops.maximum(wanted, allowed), 1.0)
 
 
@@ -82,8 +82,8 @@ class Adam:
         mean = self.beta1 * slots[0] + (1 - self.beta1) * gradient
         mean_square = self.beta2 * slots[1] + (1 - self.beta2) * ops.square(gradient)
         # Both bias corrections go into scalars, which spares two passes over the weights.
-        root = ops.sqrt(_filled(self.beta2, count))
-        size = rate * root / _filled(self.beta1, count)
+        root = ops.sqrt(_bias_correction(self.beta2, count))
+        size = rate * root / _bias_correction(self.beta1, count)
         epsilon = self.epsilon if self.epsilon_hat else self.epsilon * root
         return size * mean / (ops.sqrt(mean_square) + epsilon), [mean, mean_square]
 
@@ -107,11 +107,11 @@ class Muon(Adam):
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """With the same singular vectors, and all but the smallest singular values near one."""
+    """Keep the singular vectors, and bring all but the smallest singular values near one."""
     if matrix.shape[0] < matrix.shape[1]:
         return ops.transpose(orthogonalised(ops.transpose(matrix)))
     a, b, c = _NEWTON_SCHULZ
-    x = matrix * (1 / (_length(matrix) + 1e-12))
+    x = matrix * (1 / (_norm(matrix) + 1e-12))
     # Each step multiplies x by a polynomial of xᵀx, so all can be taken on that smaller square.
     gram, product = ops.matmul(ops.transpose(x), x), None
     for steps_left in reversed(range(_NEWTON_SCHULZ_STEPS)):
@@ -122,10 +122,10 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return ops.matmul(x, product)
 
 
-def _length(values: Tensor) -> Tensor:
+def _norm(values: Tensor) -> Tensor:
     return ops.sqrt(ops.sum(ops.square(values)))
 
 
-def _filled(beta: float, count: Tensor) -> Tensor:
-    """1 − βⁿ, without the cancellation that float32 suffers for β near one."""
+def _bias_correction(beta: float, count: Tensor) -> Tensor:
+    """Return 1 − βⁿ, without the cancellation that float32 suffers for β near one."""
     return -ops.expm1(count * math.log(beta)) if beta else ops.ones_like(count)

@@ -1,4 +1,4 @@
-"""Schedules: the multiplier m(t) of a learning rate, after t of T steps."""
+"""A schedule gives the multiplier m(t) of a learning rate, after t of T steps."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -43,7 +43,7 @@ def ramp(floor: float) -> Schedule:
 
 
 def delayed(schedule: Schedule, start: int) -> Schedule:
-    """Constant for `start` steps, then `schedule` over the rest. If `start` is negative, never."""
+    """Hold the rate for `start` steps, then follow `schedule`. A negative start holds it always."""
     return lambda step, total: schedule(step - start, total - start) if 0 <= start < step else 1.0
 
 

@@ -1,4 +1,4 @@
-"""A new run that carries on from a checkpoint of another."""
+"""A branch is a new run that carries on from a checkpoint of another."""
 
 import os
 import shutil

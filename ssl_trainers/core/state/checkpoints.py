@@ -63,14 +63,13 @@ class Checkpoint:
     def states(self, names: Iterable[str], per_tower: Sequence[str], towers: range) -> list[Arrays]:
         """Tower k takes the per-tower parts of stored tower k mod their count."""
         first = self.read(names)
-        return [
-            first
-            | {
-                name: self.read([stored := tower_name(name, tower % self.towers)])[stored]
-                for name in per_tower
-            }
-            for tower in towers
-        ]
+        own = ({name: tower_name(name, k % self.towers) for name in per_tower} for k in towers)
+        return [first | self.read_as(stored) for stored in own]
+
+    def read_as(self, stored: Mapping[str, str]) -> Arrays:
+        """Read the tensors that the values of `stored` name, and return them under its keys."""
+        values = self.read(stored.values())
+        return {name: values[entry] for name, entry in stored.items()}
 
 
 def tower_name(name: str, tower: int) -> str:
@@ -115,7 +114,7 @@ class CheckpointFolder:
             self.file(old).unlink(missing_ok=True)
 
     def best_score(self, basis: str) -> float:
-        """Infinite if there is no best checkpoint yet, or none whose score compares."""
+        """Return the best checkpoint's score, or infinity if none has a comparable one."""
         try:
             best = Checkpoint(self.best_file)
         except DamagedCheckpoint:
@@ -123,12 +122,11 @@ class CheckpointFolder:
         return best.score if best.score_basis == basis else math.inf
 
     def save_best(self, step: int, state: Arrays, score: float, basis: str) -> None:
-        _write(
-            self.best_file, state, {"step": str(step), "score": repr(score), "score_basis": basis}
-        )
+        notes = {"step": str(step), "score": repr(score), "score_basis": basis}
+        _write(self.best_file, state, notes)
 
     def remove_leftovers(self) -> None:
-        """Of a save that was killed. Only the run's writer may call this."""
+        """Delete the files of a save that was killed. Only the run's writer may call this."""
         for pattern in _SCRATCH_FILES:
             for file in self.path.glob(pattern):
                 with suppress(OSError):  # a leftover does no harm
@@ -138,7 +136,7 @@ class CheckpointFolder:
 def _checksum(
     notes: Mapping[str, str], names: Iterable[str], read: Callable[[str], np.ndarray]
 ) -> str:
-    """A CRC-32 of the notes and of each tensor's name, shape and bytes, in order of name."""
+    """Return a CRC-32 of the notes and of each tensor's name, shape and bytes, in order of name."""
     checksum = zlib.crc32(json.dumps(notes, sort_keys=True).encode())
     for name in sorted(names):
         values = read(name)
@@ -162,7 +160,6 @@ def _write(path: Path, state: Arrays, notes: dict[str, str]) -> None:
 
 
 def evaluated_weights(checkpoint: Checkpoint, names: Iterable[str]) -> Arrays:
-    """The variables as evaluation sees them: their moving averages, where the run kept any."""
+    """Return the variables for evaluation: their moving averages, where the run kept any."""
     stored = {n: average_name(n) if average_name(n) in checkpoint.names else n for n in names}
-    values = checkpoint.read(stored.values())
-    return {name: values[entry] for name, entry in stored.items()}
+    return checkpoint.read_as(stored)

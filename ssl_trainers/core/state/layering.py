@@ -86,7 +86,7 @@ _warn_once = cache(log.warning)  # A command reads its settings more than once.
 
 
 def _of_run(content: dict[str, Any], path: Path) -> dict[str, Any]:
-    """What repeats a run, from its config.yaml. A time has become a number of steps."""
+    """Return the settings that repeat a run, from its config.yaml, with minutes as steps."""
     record = parse_record(content, path.parent)
     values = {"method": record.method, **vars(record.sources), **record.runtime, **record.settings}
     if record.total_steps and not values.get("debug"):
@@ -104,7 +104,7 @@ def _with(values: Mapping[str, Any], path: str, value: Any) -> dict[str, Any]:
 
 
 class _References:
-    """Replaces each `{a/b}` by its value, within the limits that hold for YAML's aliases."""
+    """This class replaces each `{a/b}` by its value, within the limits for YAML's aliases."""
 
     def __init__(self, root: dict[str, Any]) -> None:
         self.seen: set[str] = set()  # top-level keys

@@ -12,7 +12,7 @@ from ssl_trainers.utils.errors import UserError
 Opened = tuple[ImageSet, ImageSet]  # the whole set, and the examples to train on
 
 
-def as_at_start(run: RunFolder, open_data: Callable[[], Opened]) -> Opened:
+def open_as_first_trained(run: RunFolder, open_data: Callable[[], Opened]) -> Opened:
     """Call `open_data`, and again as the first release would if only that gives the run's data."""
     if not run.exists():
         return open_data()

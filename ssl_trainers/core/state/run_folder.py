@@ -25,7 +25,7 @@ _PACKAGES = ("ssl-trainers", "keras", "tensorflow", "jax", "numpy", "pillow", "t
 
 @dataclass(frozen=True)
 class Sources:
-    """Where the images are, as absolute paths."""
+    """The sources say where a run's images are, as absolute paths."""
 
     data: str
     val_data: str | None = None
@@ -36,7 +36,7 @@ class Sources:
 
 @dataclass(frozen=True)
 class Record:
-    """The content of config.yaml."""
+    """A record is the content of config.yaml."""
 
     method: str
     settings: dict[str, Any]
@@ -64,7 +64,7 @@ class RunFolder:
         return self.config_file.is_file()
 
     def is_run(self) -> bool:
-        """Unlike `exists`, not misled by a config.yaml of the user's own."""
+        """Tell whether this is a run. Unlike `exists`, a user's own config.yaml does not count."""
         return self.exists() and self.checkpoints.path.is_dir()
 
     def read(self) -> Record:
@@ -81,7 +81,7 @@ class RunFolder:
         write_text(self.config_file, dump(content))
 
     def metrics(self) -> list[dict[str, Any]]:
-        """The logged steps, but for damaged lines and one that is still being written."""
+        """Return the logged steps, without damaged lines and one that is still being written."""
         lines = self.metrics_file.read_bytes().split(b"\n") if self.metrics_file.exists() else []
         parsed = {n: _logged_step(line) for n, line in enumerate(lines, 1) if line.strip()}
         if damaged := [n for n, step in parsed.items() if not step and n < len(lines)]:
@@ -92,7 +92,7 @@ class RunFolder:
         write_text(self.metrics_file, "".join(f"{json.dumps(line)}\n" for line in lines))
 
     def results(self) -> dict[str, Any]:
-        """The content of results.json, which is empty if the file is missing or damaged."""
+        """Return the content of results.json, which is empty if the file is missing or damaged."""
         if isinstance(results := json_in(self.results_file), dict):
             return results
         if self.results_file.exists():
@@ -113,7 +113,7 @@ class RunFolder:
         return [warning]
 
     def checkpoint(self, which: int | PathLike | Checkpoint | None = None) -> Checkpoint:
-        """The newest, the best, or the one with this step or at this path."""
+        """Open the newest checkpoint, the best, or the one with this step or at this path."""
         if isinstance(which, Checkpoint):
             return which
         steps = self.checkpoints.steps()

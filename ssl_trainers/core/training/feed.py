@@ -1,4 +1,4 @@
-"""The inputs of each step, made from (seed, step) alone and read ahead of their use."""
+"""The feed makes each step's inputs from (seed, step) alone, and prefetches them."""
 
 import time
 from collections import deque
@@ -56,7 +56,7 @@ class Feed:
         )
 
     def inputs(self, steps: range, total: int) -> Arrays:
-        """[steps, local towers, ...]: this worker reads only its own share of each batch."""
+        """Return arrays [steps, local towers, ...], with this worker's share of each batch."""
         rows = [self._one_step(step, total) for step in steps]
         inputs = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         choices = inputs.pop("choices")
@@ -107,7 +107,7 @@ class Feed:
         }
 
     def _own_share(self, values: np.ndarray) -> np.ndarray:
-        """[n, batch] → [local towers, n, passes, b]. A pass is the same for any tower count."""
+        """Turn [n, batch] into [local towers, n, passes, b], alike for any tower count."""
         engine = self._engine
         split = values.reshape(len(values), self._config.passes, engine.towers, -1)
         return np.moveaxis(split, 2, 0)[engine.first_tower :][: engine.local_towers]

@@ -1,4 +1,4 @@
-"""A user's code around steps and epochs. It sees the run, and cannot change its result."""
+"""Hooks run a user's code around steps and epochs. They cannot change the run's result."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ class Status:
     step: int  # steps completed
     total_steps: int
     epoch: int  # counted from 0
-    scalars: Mapping[str, float]  # of the newest step; empty before the first of a sitting
+    scalars: Mapping[str, float]  # of the newest step; empty until this process has taken one
 
 
 class Hook:
@@ -35,11 +35,11 @@ class Hook:
     def after_epoch(self, status: Status) -> None: ...
 
     def on_exception(self, status: Status, error: BaseException) -> None:
-        """Also after a signal. What could be saved has been, and the error is raised again."""
+        """React to an error or a signal. The run is saved if it can be, and then ends."""
 
 
 def build_hooks(named: Sequence[Any], config: Config) -> list[Hook]:
-    """From dotted paths, classes and instances."""
+    """Build hooks from dotted paths, classes and instances."""
     found = (import_callable(one, "--hooks") if isinstance(one, str) else one for one in named)
     hooks = [one(config) if callable(one) and not isinstance(one, Hook) else one for one in found]
     for name, hook in zip(named, hooks, strict=True):

@@ -1,4 +1,4 @@
-"""All that the loop needs beside the method: the run folder, the data, an engine and observers."""
+"""A job is what the loop needs beside the method: run folder, data, engine and callbacks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -4,7 +4,7 @@ import dataclasses
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.checkpoints import KEPT, tower_name
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.warm_start import retrained_checkpoint, warm_start
-from ssl_trainers.core.training.cadence import Cadence, Chore
 from ssl_trainers.core.training.feed import Feed
 from ssl_trainers.core.training.hooks import HookCalls
+from ssl_trainers.core.training.intervals import Intervals, Throttle
 from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.monitors import Criterion, Monitor
 from ssl_trainers.core.training.precomputing import precomputed
@@ -54,36 +54,33 @@ class Loop:
         if self.step >= total:
             log.info(f"{self.job.run.path} has already taken its {total:,} steps.")
             return
-        runtime = self.job.runtime
-        cadence = Cadence.of(runtime, total, self.feed.steps_per_call)
-        self.showing = Chore(cadence, cadence.summary, requested=bool(runtime.summary_every))
-        self.saving = Chore(cadence, cadence.checkpoint, requested=bool(runtime.checkpoint_every))
-        self.watching = [
-            (monitor, Chore(cadence, cadence.monitor, requested, monitor.time_share))
-            for monitor in self.job.monitors
+        job, feed, runtime = self.job, self.feed, self.job.runtime
+        intervals = Intervals.of(runtime, total, feed.steps_per_call)
+        self.summarising = Throttle(intervals, intervals.summary, bool(runtime.summary_every))
+        self.saving = Throttle(intervals, intervals.checkpoint, bool(runtime.checkpoint_every))
+        self.monitoring = [
+            (monitor, Throttle(intervals, intervals.monitor, requested, monitor.time_share))
+            for monitor in job.monitors
             for requested in [bool(runtime.monitor_every) or not monitor.time_share]
         ]
-        batches = len(self.job.images) / self.config.batch_size
-        own_hooks = self.job.hooks if self.is_chief else ()
-        self.hooks = HookCalls(own_hooks, self.job.run.path, total, runtime.hook_every, batches)
-        periods = self.hooks.periods if self.job.hooks else ()
-        calls = self.feed.prefetched(
-            cadence.calls(self.step, self.feed.steps_per_call, *periods), total
-        )
-        with ExitStack() as stack:
-            stop = stack.enter_context(StopRequest())
-            stack.enter_context(closing(calls))
-            self.reporter = stack.enter_context(
-                Reporter(self.job, self.feed, cadence, self.step, self.seconds, self.diverged)
-            )
-            stack.enter_context(self._saving_after_errors())
+        batches = len(job.images) / self.config.batch_size
+        own_hooks = job.hooks if self.is_chief else ()
+        self.hooks = HookCalls(own_hooks, job.run.path, total, runtime.hook_every, batches)
+        periods = self.hooks.periods if job.hooks else ()
+        calls = feed.prefetched(intervals.calls(self.step, feed.steps_per_call, *periods), total)
+        with (
+            StopRequest() as stop,
+            closing(calls),
+            Reporter(job, feed, intervals, self.step, self.seconds, self.diverged) as self.reporter,
+            self._saving_after_errors(),
+        ):
             for steps, inputs in calls:
                 self.hooks.before(self.step)
                 self.is_between_steps = False
-                self.reporter.expect(steps, self.program.run(inputs))
+                self.reporter.submit(steps, self.program.run(inputs))
                 self.step, self.is_between_steps = steps.stop, True
-                self._after_call(cadence, stop)
-        log.debug(f"Monitoring took {sum(chore.seconds for _, chore in self.watching):.1f} s")
+                self._after_call(intervals, stop)
+        log.debug(f"Monitoring took {sum(one.seconds for _, one in self.monitoring):.1f} s")
 
     @contextmanager
     def _saving_after_errors(self) -> Iterator[None]:
@@ -91,8 +88,8 @@ class Loop:
             yield
         except BaseException as error:
             # Workers can only save together, and a second signal means at once.
-            is_sound = isinstance(error, Exception) and not isinstance(error, TrainingDiverged)
-            if is_sound and self.is_between_steps and self.engine.cluster.size == 1:
+            is_safe = isinstance(error, Exception) and not isinstance(error, TrainingDiverged)
+            if is_safe and self.is_between_steps and self.engine.cluster.size == 1:
                 with suppress(Exception):  # the first error is the one to tell
                     self._save()
             self.hooks.failed(self.step, error)
@@ -110,13 +107,8 @@ class Loop:
             is_new = not run.exists()
             run.write(record)
             if is_new:
-                named = (
-                    record.method,
-                    self.config.model,
-                    record.sources.data,
-                    *self.job.runtime.hooks,
-                    *self.job.runtime.evaluators,
-                )
+                plug_ins = *self.job.runtime.hooks, *self.job.runtime.evaluators
+                named = record.method, self.config.model, record.sources.data, *plug_ins
                 copy_sources(filter(is_dotted, named), run.code)
         if (total := record.total_steps) is None:
             total = self._steps_in(60 * (self.config.minutes or 0))
@@ -149,18 +141,20 @@ class Loop:
         """Workers that differ would hang, or silently average unrelated gradients."""
         runtime = self.job.runtime
         periods = runtime.checkpoint_every, runtime.summary_every, runtime.monitor_every
-        cadences = *periods, self.feed.steps_per_call, len(self.job.hooks), runtime.hook_every
+        timing = *periods, self.feed.steps_per_call, len(self.job.hooks), runtime.hook_every
         facts = {
             "see different checkpoints. Put --out on a file system that they share": step,
             "read different data. Give each the same files": self.job.record.data.fingerprint,
-            "have different settings. Give each the same command": (self.config, cadences),
+            "have different settings. Give each the same command": (self.config, timing),
         }
         codes = [zlib.crc32(repr(fact).encode()) >> 1 for fact in facts.values()]
-        for problem, found in zip(
-            facts, self.engine.gather(np.array(codes, np.int32)).T, strict=True
-        ):
+        for problem, found in zip(facts, self._of_workers(*codes).T, strict=True):
             if (found != found[0]).any():
                 raise UserError(f"The workers {problem}.")
+
+    def _of_workers(self, *numbers: int) -> np.ndarray:
+        """Exchange `numbers` with all workers. The result is [workers, numbers], chief first."""
+        return self.engine.gather(np.array(numbers, np.int32))
 
     def _steps_in(self, seconds: float) -> int:
         """Time some steps, which are then thrown away."""
@@ -174,45 +168,43 @@ class Loop:
                 enough = len(ends) > 3 and (
                     ends[-1] - ends[1] > min(_TIMING_SHARE * seconds, _LONGEST_TIMING)
                 )
-                if self.engine.gather(np.array([enough], np.int32))[0, 0]:
+                if self._of_workers(enough)[0, 0]:
                     break
         steps = max(1, round(seconds * size / np.mean(np.diff(ends[1:]))))
-        total = int(self.engine.gather(np.array([steps], np.int32))[0, 0])
+        total = int(self._of_workers(steps)[0, 0])
         log.info(f"{seconds / 60:g} minutes are about {total:,} steps here")
         return total
 
-    def _after_call(self, cadence: Cadence, stop: StopRequest) -> None:
+    def _after_call(self, intervals: Intervals, stop: StopRequest) -> None:
         step, reporter = self.step, self.reporter
-        for monitor, chore in self.watching:
-            if self.is_chief and chore.is_due(step):
-                self._observe(monitor, chore, is_last=step == cadence.total)
-        if self.is_chief and self.showing.is_due(step):
-            self._show()
+        for monitor, throttle in self.monitoring:
+            if self.is_chief and throttle.is_due(step):
+                self._observe(monitor, throttle, is_last=step == intervals.total)
+        if self.is_chief and self.summarising.is_due(step):
+            self._summarise()
         if self.job.hooks:
-            reporter.settle()
+            reporter.wait()
             self.hooks.after(step, reporter.newest)
         overdue = reporter.seconds - self.seconds > _MOST_UNSAVED_SECONDS
-        wishes = self.engine.gather(
-            np.array([stop.number, overdue or self.saving.is_due(step)], np.int32)
-        )
+        requests = self._of_workers(stop.number, overdue or self.saving.is_due(step))
         # A signal to any worker stops them all at this step; the chief's clock decides on saving.
-        signal, wants_save = wishes[:, 0].max(), wishes[0, 1]
+        signal, wants_save = requests[:, 0].max(), requests[0, 1]
         if signal or wants_save:
             self._save()
         if signal:
             log.info(f"Saved step {step:,}. The same command carries on from there.")
             raise Interrupted(int(signal))
         if not self.engine.accelerator:  # no device would be kept waiting
-            reporter.settle()
+            reporter.wait()
 
-    def _observe(self, monitor: Monitor, chore: Chore, is_last: bool) -> None:
+    def _observe(self, monitor: Monitor, throttle: Throttle, is_last: bool) -> None:
         run = self._snapshot()  # This waits for the device, which is not the monitor's time.
-        with chore.timed():
-            seen = monitor.observe(run, is_last)
-            self.reporter.add_scalars(seen.scalars)
-            self.reporter.show_pictures(self.step, seen.pictures)
+        with throttle.timed():
+            observed = monitor.observe(run, is_last)
+            self.reporter.add_scalars(observed.scalars)
+            self.reporter.show_pictures(self.step, observed.pictures)
         if monitor.criterion:
-            self._keep_if_best(monitor.criterion, seen.scalars[monitor.criterion.tag])
+            self._keep_if_best(monitor.criterion, observed.scalars[monitor.criterion.tag])
 
     def _keep_if_best(self, criterion: Criterion, value: float) -> None:
         checkpoints = self.job.run.checkpoints
@@ -221,9 +213,9 @@ class Loop:
             if all(np.isfinite(values).all() for values in state.values()):
                 checkpoints.save_best(self.step, state, value, criterion.basis)
 
-    def _show(self) -> None:
+    def _summarise(self) -> None:
         details = self.reporter.details()
-        with self.showing.timed():
+        with self.summarising.timed():
             run = self._snapshot() if self.job.monitors else self._loaded
             pictures = {
                 tag: montage
@@ -241,7 +233,7 @@ class Loop:
         return dataclasses.replace(self._loaded, weights=weights, step=self.step)
 
     def _save(self) -> None:
-        self.reporter.catch_up()  # checks every loss so far
+        self.reporter.flush()  # checks every loss so far
         self.seconds = self.reporter.seconds
         if self.step != self.saved_step:
             with self.saving.timed():
@@ -259,7 +251,7 @@ class Loop:
         self.saved_step = self.step
 
     def _per_tower_state(self, state: Arrays) -> Arrays:
-        """Of all towers on all workers, in one exchange."""
+        """Gather the per-tower state of all towers on all workers, in one exchange."""
         engine, names = self.engine, self.networks.per_tower_names()
         if not names or engine.towers == 1:
             return {}

@@ -23,7 +23,7 @@ class Observation:
 
 class Monitor:
     criterion: Criterion | None = None
-    time_share: float | None = None  # it misses the turns that would take more of the run's time
+    time_share: float | None = None  # calls beyond this share of the run's time are skipped
 
     def observe(self, run: LoadedRun, is_last: bool) -> Observation:
         """The loop calls this about ten times in a run, and after its first step and its last."""

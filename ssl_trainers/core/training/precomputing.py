@@ -1,4 +1,4 @@
-"""What a method's frozen networks make of each image, computed once and kept in the cache."""
+"""The outputs of a method's frozen networks are computed once, and kept in the cache."""
 
 import zlib
 from pathlib import Path
@@ -17,7 +17,7 @@ from ssl_trainers.utils.keys import content_key
 def precomputed(
     engine: Engine, networks: Networks, precision: str, state: Arrays, images: ImageSet
 ) -> Arrays:
-    """Arrays with a row for each of `images`."""
+    """Return arrays with a row for each of `images`."""
     trainer = networks.trainer
     if (precomputation := trainer.precomputation()) is None:
         return {}

@@ -1,4 +1,4 @@
-"""Checks and logs the results of each call, one call late, so that the device never waits."""
+"""The reporter checks and logs each call's results one call late, so the device never waits."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -12,8 +12,8 @@ from ssl_trainers.core.logs.progress import ProgressDisplay
 from ssl_trainers.core.logs.summaries import Summaries
 from ssl_trainers.core.method.batch import Montage
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.core.training.cadence import Cadence
 from ssl_trainers.core.training.feed import Feed
+from ssl_trainers.core.training.intervals import Intervals
 from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.step import total_tag
 from ssl_trainers.engines.base import Arrays, Pending
@@ -21,29 +21,30 @@ from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import TrainingDiverged
 
 
-class Reporter:
+class Reporter(ExitStack):
     """The chief writes the logs. On other workers, the reporter only checks."""
 
     def __init__(
         self,
         job: Job,
         feed: Feed,
-        cadence: Cadence,
+        intervals: Intervals,
         step: int,
         seconds: float,
         diverged: Callable[[str], TrainingDiverged],
     ) -> None:
         """The run has already taken `step` steps, in `seconds`."""
+        super().__init__()
         self._run = run = job.run if job.engine.cluster.is_chief else None
-        self._feed, self._step, self._cadence, self._diverged = feed, feed.step, cadence, diverged
-        self._open = ExitStack()
-        opened = self._open.enter_context
+        self._feed, self._step = feed, feed.step
+        self._intervals, self._diverged = intervals, diverged
+        opened = self.enter_context
         self._summaries = run and opened(closing(Summaries(run, step, job.images)))
         self._records = run and opened(
-            closing(DetailedLogs(run.path, job.images, feed.sampler, cadence.total))
+            closing(DetailedLogs(run.path, job.images, feed.sampler, intervals.total))
         )
-        self._progress = opened(ProgressDisplay(step, cadence.total, visible=run is not None))
-        self.newest: Mapping[str, float] = {}  # the scalars of the last step that was settled
+        self._progress = opened(ProgressDisplay(step, intervals.total, visible=run is not None))
+        self.newest: Mapping[str, float] = {}  # the scalars of the last step that was waited for
         self._warned: set[str] = set()
         self._waiting: tuple[range, Pending] | None = None
         self._extra_scalars: dict[str, float] = {}
@@ -51,30 +52,24 @@ class Reporter:
         self._last_logged = (step, self.seconds)
         self._step_seconds = 0.0
 
-    def __enter__(self) -> "Reporter":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._open.close()
-
     @property
     def seconds(self) -> float:
-        """Of training, over all sittings of the run."""
+        """Return the training time, including that before the run was resumed."""
         return time.perf_counter() - self._origin
 
-    def expect(self, steps: range, pending: Pending) -> None:
-        self.settle()
+    def submit(self, steps: range, pending: Pending) -> None:
+        self.wait()
         self._waiting = steps, pending
 
     def add_scalars(self, scalars: Mapping[str, float]) -> None:
-        """To be logged with the last step of the newest call."""
+        """Log `scalars` with the last step of the newest call."""
         self._extra_scalars |= scalars
 
     def details(self) -> Arrays:
         """Wait for the pictures and samples of the newest step."""
         assert self._waiting
         _, pending = self._waiting
-        self.settle()
+        self.wait()
         return pending.details()
 
     def show(self, step: int, details: Arrays, weights: Arrays) -> None:
@@ -86,13 +81,13 @@ class Reporter:
             images = {tag: montage.images for tag, montage in pictures.items()}
             self._summaries.details(step, images, {t: m[1:] for t, m in pictures.items()}, {})
 
-    def catch_up(self) -> None:
-        self.settle()
+    def flush(self) -> None:
+        self.wait()
         if self._summaries and self._records:
             self._summaries.flush()
             self._records.flush()
 
-    def settle(self) -> None:
+    def wait(self) -> None:
         """Wait for the newest call, then check and log its steps."""
         if self._waiting is None:
             return
@@ -107,11 +102,11 @@ class Reporter:
                 self._records.write(done - 1, row[len(tags) :], self._step.record_shapes)
             monitored = extra if done == steps.stop else {}
             self.newest = {"loss": next(iter(self._losses(scalars).values()))} | scalars | monitored
-            if monitored or self._cadence.is_due(self._cadence.log, done):
+            if monitored or self._intervals.is_due(self._intervals.log, done):
                 self._time(steps.stop)
                 self._log(done, dict(self.newest))
         self._progress.advance_to(steps.stop)
-        if self._run and self._cadence.is_due(self._cadence.diagnosis, steps.stop):
+        if self._run and self._intervals.is_due(self._intervals.diagnosis, steps.stop):
             self._diagnose(self._run)
 
     def _require_finite(self, step: int, scalars: Mapping[str, float]) -> None:
@@ -141,7 +136,7 @@ class Reporter:
             "seconds": self.seconds,
             "data_wait_seconds": feed.waited_seconds,
         }
-        if self._summaries:  # JSON has no word for the others
+        if self._summaries:  # JSON cannot hold NaN or infinity.
             self._summaries.scalars(step, {k: v for k, v in values.items() if np.isfinite(v)})
 
     def _losses(self, scalars: Mapping[str, float]) -> dict[str, float]:
@@ -149,18 +144,18 @@ class Reporter:
         return {part.name: scalars[tag] for part in parts if (tag := total_tag(part)) in scalars}
 
     def _diagnose(self, run: RunFolder) -> None:
-        trainer, total = self._step.networks.trainer, self._cadence.total
+        trainer, total = self._step.networks.trainer, self._intervals.total
         for kind, warning in diagnose(run.metrics(), trainer, total).items():
             if kind not in self._warned:
                 self._warned.add(kind)
                 log.warning(warning)
 
     def _rates(self, step: int) -> dict[str, float]:
-        """That `step` used. The first part's go under the plain tags."""
+        """Return the learning rates that `step` used. The first part gets the plain tags."""
         rates = {}
         for index, part in enumerate(self._step.parts):
             assert part.optimizer
-            multiplier = part.schedule(step - 1, self._cadence.total)
+            multiplier = part.schedule(step - 1, self._intervals.total)
             rate = part.optimizer.learning_rate * multiplier
             if index:
                 rates[f"learning_rate/{part.name}"] = rate

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, held back until the step is done."""
+"""Ctrl-C and SIGTERM are held back until the step is done."""
 
 import signal
 import threading

@@ -22,7 +22,7 @@ _AVERAGE_DECAY = 0.9999
 
 
 class TrainingStep:
-    """Inputs, for one tower, with A passes of b examples per batch:
+    """The step takes these inputs on each tower, with A passes of b examples per batch:
 
     `images` [batches, A, b, H, W, C], or `rows` [batches, A, b] of the resident `pixels`;
     `labels` and `annotations/...` [batches, A, b, ...];
@@ -79,7 +79,7 @@ class TrainingStep:
         return [part for part in self.parts if part.name in phase.parts]
 
     def _accumulate(self, state: Tensors, inputs: Tensors, index: int, tower: TrainingTower) -> Any:
-        """Mean gradients and scalars over the passes; the first pass supplies the pictures."""
+        """Return mean gradients and scalars over the passes, and the first pass's pictures."""
         passes = inputs["keys"].shape[1]
 
         def one_pass(state: Tensors, number: Tensor) -> Any:
@@ -104,7 +104,7 @@ class TrainingStep:
         return gradients, statistics, scalars, first[3]
 
     def _weighed(self, first: Any, one_pass: Callable[..., Any], tower: TrainingTower) -> Any:
-        """Σ wᵢ·gᵢ / Σ |wᵢ| over the later passes. With --batch-norm tower, w is per tower."""
+        """Return Σ wᵢ·gᵢ / Σ |wᵢ| of the later passes; --batch-norm tower gives w per tower."""
         trainer, passes = self.networks.trainer, self.networks.trainer.config.passes
         spans_towers = trainer.config.batch_norm == "global"
         pooled = partial(self._shared_mean, tower=tower) if spans_towers else dict
@@ -237,7 +237,7 @@ class TrainingStep:
 def _with_penalties(
     outcome: Outcome, parts: list[Part], owned: dict[str, list[str]], weights: Tensors
 ) -> tuple[Tensors, Tensors]:
-    """Each part's loss with its L2 term, and the scalars to log."""
+    """Return each part's loss with its L2 term, and the scalars to log."""
     losses, scalars = {}, dict(outcome.scalars)
     for part in parts:
         if part.name not in outcome.losses:
@@ -261,7 +261,7 @@ def _added(first: Tensors, second: Tensors) -> Tensors:
 
 
 def _sample(values: Tensor) -> Tensor:
-    """Enough of the values for a histogram."""
+    """Return enough of the values for a histogram."""
     size = math.prod(values.shape)
     flat = ops.reshape(values, (size,))
     if size > HISTOGRAM_SAMPLES:

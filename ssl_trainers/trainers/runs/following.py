@@ -1,4 +1,4 @@
-"""The checkpoints of a run that another process is training, as they appear."""
+"""Following a run yields its checkpoints as another process writes them."""
 
 import time
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def wait_for_start(run: RunFolder) -> None:
 
 
 def checkpoints_of(run: RunFolder, follow: bool, every: bool) -> Iterator[Checkpoint]:
-    """In order of step, each once. A follower ends with the run's last step."""
+    """Yield each checkpoint once, in order of step. Following ends at the run's last step."""
     done = -1
     while True:
         waiting = [step for step in run.checkpoints.steps() if step > done]

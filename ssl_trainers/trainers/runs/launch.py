@@ -1,4 +1,4 @@
-"""From settings and images to a finished run. All that can be checked cheaply is checked first."""
+"""Launching checks a plan against the run folder and the data, and then starts training."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -61,7 +61,7 @@ def writing(plan: Plan) -> Iterator[None]:
 
 
 def agreed_with_run(plan: Plan) -> Plan:
-    """The plan as it continues the run in its folder, if there is one; refused if they differ."""
+    """Return the plan with the stored settings of its run, if any. Refuse if they differ."""
     if not plan.run.exists():
         return plan
     record = plan.run.read()
@@ -130,9 +130,7 @@ def train(
 ) -> Networks:
     _check_batch(plan, engine.towers)
     runtime = plan.runtime.replace(
-        backend=engine.name,
-        towers=engine.towers,
-        threads=engine.threads,
+        backend=engine.name, towers=engine.towers, threads=engine.threads
     )
     data = trainer.data
     is_tuned_for = trainer.gains_by_cpu_bfloat16 and trainer.config.model == "convnet4"
@@ -152,29 +150,21 @@ def train(
 def _record(plan: Plan, trainer: Trainer[Any], runtime: Runtime) -> Record:
     config, data = trainer.config, trainer.data
     if not plan.run.exists():
-        is_trial = config.debug and config.debug_steps > 0
-        total = config.debug_steps if is_trial else config.total_steps(data.count)
+        is_debug_run = config.debug and config.debug_steps > 0
+        total = config.debug_steps if is_debug_run else config.total_steps(data.count)
         parts = config.as_dict(), runtime.as_dict(), plan.sources, data, total
         return Record(plan.method, *parts, versions=package_versions())
     old = plan.run.read()
     earlier = Runtime().as_dict() | old.runtime  # an older run lacks the newer settings
     before = {"total_steps": old.total_steps, **earlier, **vars(old.sources)}
-    after = {
-        "total_steps": plan.steps or old.total_steps,
-        **runtime.as_dict(),
-        **vars(plan.sources),
-    }
+    total = plan.steps or old.total_steps
+    after = {"total_steps": total, **runtime.as_dict(), **vars(plan.sources)}
+    changes = {k: {"from": before.get(k), "to": v} for k, v in after.items() if before.get(k) != v}
     history = list(old.history)
-    if changes := {
-        k: {"from": before.get(k), "to": v} for k, v in after.items() if before.get(k) != v
-    }:
+    if changes:
         history.append({"at_step": max(plan.run.checkpoints.steps(), default=0), **changes})
     return dataclasses.replace(
-        old,
-        runtime=runtime.as_dict(),
-        sources=plan.sources,
-        total_steps=after["total_steps"],
-        history=history,
+        old, runtime=runtime.as_dict(), sources=plan.sources, total_steps=total, history=history
     )
 
 

@@ -1,4 +1,4 @@
-"""From the arguments of `train` or `resume` to a plan, with every setting parsed and checked."""
+"""The arguments of `train` or `resume` become a plan, with every setting parsed and checked."""
 
 import os
 import time
@@ -67,7 +67,7 @@ def plan_training(config: PathLike | Sequence[PathLike] | None = None, **setting
 
 
 def run_folder_of(settings: dict[str, Any]) -> PathLike | None:
-    """A trial needs no --out."""
+    """Return --out, or a new folder for a --debug run that names none."""
     if settings.get("out") is None and Config.fields()["debug"].parse(settings.get("debug", False)):
         return _DEBUG_RUNS / time.strftime("%Y-%m-%dT%H-%M-%S")
     return settings.get("out")
@@ -117,7 +117,7 @@ def plan_resuming(
 
 
 def _choose_backend(settings: dict[str, Any], stored: dict[str, Any]) -> str:
-    """Settled first, because importing a user's method may import Keras."""
+    """Choose the engine first, because importing a user's method may import Keras."""
     requested = Runtime.fields()["backend"].parse(settings.get("backend"))
     backend = choose_backend(requested, stored.get("backend"))
     prepare(backend)
@@ -125,12 +125,11 @@ def _choose_backend(settings: dict[str, Any], stored: dict[str, Any]) -> str:
 
 
 def _take_hook_objects(settings: dict[str, Any]) -> list[Any]:
-    """Dotted paths stay among the settings, which the run stores."""
+    """Remove and return the hooks that are objects. Dotted paths stay, for the run to store."""
     if "hooks" not in settings:
         return []
-    named = (
-        settings["hooks"] if isinstance(settings["hooks"], list | tuple) else [settings["hooks"]]
-    )
+    given = settings["hooks"]
+    named = given if isinstance(given, list | tuple) else [given]
     settings["hooks"] = [hook for hook in named if isinstance(hook, str)]
     return [hook for hook in named if hook is not None and not isinstance(hook, str)]
 
@@ -149,11 +148,9 @@ def _with_init(settings: dict[str, Any], run: RunFolder, trainer_class: Method) 
     inherited = trainer_class.inherited_settings(stored, settings)
     if stored.get("image_kind") == "measured" and settings.get("image_kind") != "picture":
         inherited |= {name: stored[name] for name in _OF_MEASUREMENTS}  # the weights expect them
-    if trainer_class.config_class.fields()["retrain"].parse(settings.get("retrain", False)):
+    fields = trainer_class.config_class.fields()
+    if fields["retrain"].parse(settings.get("retrain", False)):
         has_length = any(settings.get(name) for name in LENGTHS)
-        known = trainer_class.config_class.fields().keys() - {
-            *_NOT_RETRAINED,
-            *LENGTHS * has_length,
-        }
+        known = fields.keys() - {*_NOT_RETRAINED, *LENGTHS * has_length}
         inherited |= {name: value for name, value in stored.items() if name in known}
     return inherited | settings

@@ -1,4 +1,4 @@
-"""Carry out a plan: open the data, train under the evaluators' watch, and store the results."""
+"""Executing a plan opens the data, trains with the evaluators, and stores the results."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 
 from ssl_trainers.core.logs.diagnosis import diagnose
 from ssl_trainers.core.state.loaded_run import LoadedRun
-from ssl_trainers.core.state.resumed_data import as_at_start
+from ssl_trainers.core.state.resumed_data import open_as_first_trained
 from ssl_trainers.datasets.cache.entries import hold
 from ssl_trainers.datasets.checks.overlap import warn_of_overlap
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
@@ -25,7 +25,7 @@ def carry_out(plan: Plan) -> dict[str, Any]:
     is_chief = plan.cluster.is_chief
     with launch.writing(plan), nullcontext() if is_chief else quietly():
         plan = launch.agreed_with_run(plan)
-        opened, images = as_at_start(plan.run, partial(_open_training_set, plan))
+        opened, images = open_as_first_trained(plan.run, partial(_open_training_set, plan))
         trainer = launch.make_trainer(plan, images)
         training, warnings = _sets_for_evaluators(plan, trainer, opened, images)
         evaluators = [*trainer.evaluators(), *named_evaluators(plan.runtime.evaluators)]
@@ -57,7 +57,7 @@ def carry_out(plan: Plan) -> dict[str, Any]:
 def _sets_for_evaluators(
     plan: Plan, trainer: Trainer[Any], opened: ImageSet, selected: ImageSet
 ) -> tuple[Training, list[str]]:
-    """Also return warnings of images that the training and validation sets share."""
+    """Return the evaluators' data, and warnings of images in both training and validation."""
     # A pretext task may cut its examples in its own way; a classifier only leaves some out.
     images = selected if plan.data_spec.needs_labels else opened
     open_alike = partial(_open, replace(plan, config=trainer.config), like=trainer.data)
@@ -72,7 +72,7 @@ def _sets_for_evaluators(
 
 def _open_training_set(plan: Plan) -> tuple[ImageSet, ImageSet]:
     opened = _open(plan, plan.sources.data)
-    return opened, _for_trial(plan, plan.data_spec.training_examples(opened))
+    return opened, _debug_subset(plan, plan.data_spec.training_examples(opened))
 
 
 def _open(
@@ -81,9 +81,9 @@ def _open(
     hold(source)  # data that was given from Python lives in the cache
     options = {"image_root": root or plan.sources.image_root, "cache_gb": plan.runtime.cache_gb}
     images = plan.data_spec.open(source, like, **options)
-    return _for_trial(plan, images.showing(plan.runtime.show_channels))
+    return _debug_subset(plan, images.showing(plan.runtime.show_channels))
 
 
-def _for_trial(plan: Plan, images: ImageSet) -> ImageSet:
+def _debug_subset(plan: Plan, images: ImageSet) -> ImageSet:
     most = plan.config.most_examples
     return random_subset(images, most) if most and most < len(images) else images

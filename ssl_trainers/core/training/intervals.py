@@ -1,4 +1,4 @@
-"""At which steps something is logged, shown, monitored or saved."""
+"""The intervals at which the loop logs, writes summaries, calls evaluators and saves."""
 
 import time
 from collections.abc import Iterator
@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from ssl_trainers.core.config.runtime import Runtime
 
 _MONITOR_POINTS = 10
-_CHORE_SHARE = 0.02  # of the time
+_TIME_SHARE = 0.02  # the share of a run's time that one kind of throttled work may take
 
 
 @dataclass(frozen=True)
-class Cadence:
+class Intervals:
+    """`total` is the run's length. The others are the steps between two events of a kind."""
+
     total: int
     log: int
     summary: int
@@ -21,9 +23,9 @@ class Cadence:
     diagnosis: int
 
     @classmethod
-    def of(cls, runtime: Runtime, total: int, steps_per_call: int) -> "Cadence":
+    def of(cls, runtime: Runtime, total: int, steps_per_call: int) -> "Intervals":
         def period(share: int, least: int) -> int:
-            """Whole calls, so that a default never cuts one short."""
+            """Round up to whole calls, so that a default never cuts one short."""
             return -(-max(total // share, least) // steps_per_call) * steps_per_call
 
         return cls(
@@ -40,28 +42,28 @@ class Cadence:
         return step in (1, self.total) or step % period == 0
 
     def calls(self, step: int, longest: int, *others: int) -> Iterator[range]:
-        """The remaining steps, in calls that end wherever the state is needed on the host."""
+        """Yield the remaining steps, in calls that end wherever the host needs the state."""
         while step < self.total:
             periods = (longest, self.summary, self.monitor, self.checkpoint, *others)
             end = min(self.total, *((step // period + 1) * period for period in periods))
             yield range(step, step := end if step else 1)
 
 
-class Chore:
-    """Work that holds training up. On a default period, it misses turns that cost too much."""
+class Throttle:
+    """A throttle skips costly periodic work, unless the user has requested its period."""
 
     def __init__(
-        self, cadence: Cadence, period: int, requested: bool, share: float | None = None
+        self, intervals: Intervals, period: int, requested: bool, share: float | None = None
     ) -> None:
-        self._cadence, self._period, self._requested = cadence, period, requested
-        self._share = share or _CHORE_SHARE
+        self._intervals, self._period, self._requested = intervals, period, requested
+        self._share = share or _TIME_SHARE
         self._affordable_from = 0.0
-        self.seconds = 0.0  # in all
+        self.seconds = 0.0  # spent on this work so far
 
     def is_due(self, step: int) -> bool:
-        is_fixed = self._requested or step in (1, self._cadence.total)
+        is_required = self._requested or step in (1, self._intervals.total)
         is_affordable = time.perf_counter() >= self._affordable_from
-        return self._cadence.is_due(self._period, step) and (is_fixed or is_affordable)
+        return self._intervals.is_due(self._period, step) and (is_required or is_affordable)
 
     @contextmanager
     def timed(self) -> Iterator[None]:
