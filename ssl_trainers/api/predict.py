@@ -1,19 +1,17 @@
-"""`predict`."""
+"""`predict` applies a supervised run to new files."""
 
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ssl_trainers.api.outputs import results_file
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, setting
-from ssl_trainers.evaluators.classification import class_probabilities
+from ssl_trainers.evaluators.classification import predict_all
+from ssl_trainers.tasks.registry import with_flags
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.files import PathLike
-from ssl_trainers.utils.tables import write_csv
 
 
 class Predicting(Settings):
@@ -33,25 +31,18 @@ def predict(
 ) -> Path:
     """Write the CSV file `out`, with the `path`, `class` and `probability` of each file.
 
-    Returns its path.
+    A run of another task writes that task's columns. Returns the file's path.
     """
     own, reading, compute = divide(settings, Predicting, ImageSettings, Compute)
     options = Predicting.parse(own)
     source = StoredRun(run, Compute.parse(compute), checkpoint, reading)
     source.require_classifier()
+    task = with_flags(source.task, options)
     if options.ten_crop:
         source.require_ten_crop()
     path = results_file(out, "predict", [run, data, checkpoint, image_root])
     images = source.open_data(as_source(data, vars(source.config)), image_root)
     images = images.each_tile() if options.per_tile else images
-    probabilities = class_probabilities(source.load(), images, options.ten_crop)
-    classes, rounded = source.record.data.classes, probabilities.astype(np.float64).round(6)
-    columns = {
-        "path": images.paths,
-        "class": [classes[number] for number in probabilities.argmax(axis=1)],
-        "probability": rounded.max(axis=1).tolist(),
-    }
-    if options.all_classes:
-        columns |= {f"p({name})": p for name, p in zip(classes, rounded.T.tolist(), strict=True)}
-    write_csv(path, columns)
+    predictions = predict_all(source.load(), images, options.ten_crop)
+    task.write_predictions(path, images, predictions, source.record.data)
     return path

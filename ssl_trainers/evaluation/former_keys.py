@@ -8,6 +8,7 @@ import dataclasses
 from typing import Any
 
 from ssl_trainers.core.config.method import Config
+from ssl_trainers.trainers.supervised.supervised import SupervisedConfig
 from ssl_trainers.utils.keys import digest
 
 _CONFIG = (
@@ -38,13 +39,15 @@ _FIELDS = {
 
 
 class FormerRepr:
-    """A dataclass as that release printed it, under the `name` that its class had then."""
+    """This prints a dataclass as that release did, under the `name` that its class had then."""
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         self._value, self._name = value, name or type(value).__qualname__
 
     def __repr__(self) -> str:
         others = {*Config.fields(), *_ADDED_SINCE}
+        if isinstance(self._value, SupervisedConfig):  # Another config may have its own `task`.
+            others.add("task")
         own = [f.name for f in dataclasses.fields(self._value) if f.name not in others]
         names = _FIELDS.get(self._name, " ".join([_CONFIG, *own])).split()
         return f"{self._name}({', '.join(f'{n}={getattr(self._value, n)!r}' for n in names)})"

@@ -48,7 +48,7 @@ def marked_until_done(folder: Path) -> Iterator[None]:
 def write_outputs(
     folder: Path, run: LoadedRun, images: ImageSet, batch_size: int | None
 ) -> dict[str, Any]:
-    """Returns, by key, something with an item for each example."""
+    """Write the method's outputs, and return them by key, with an item for each example."""
     if any(folder.glob("*")) and not (folder / _GATHERED).is_dir():
         raise UserError(f"{folder} was not written by 'evaluate'. Give --out another folder.")
     shutil.rmtree(folder, ignore_errors=True)
@@ -78,7 +78,7 @@ def call_back(
     outputs: dict[str, Any],
     config: object,
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
-    """Its scalars and its pictures as bytes, each under `name/`."""
+    """Run a callback, and return its scalars and its uint8 pictures, each under `name/`."""
     returned = (
         callback(folder, _OnDemand(len(images), partial(_example, images)), outputs, config) or {}
     )
@@ -95,7 +95,7 @@ def _example(images: ImageSet, index: int) -> dict[str, Any]:
     position, label = np.array([index]), images.labels[index]
     return {key: values[0] for key, values in images.annotations_at(position).items()} | {
         "image": (images.take(position)[0] * (2 / images.white) - 1).astype(np.float32),
-        "label": None if label == UNLABELLED else images.classes[label],
+        "label": images.classes[label] if images.classes and label != UNLABELLED else None,
         "path": images.names[images.rows[index]],
         INDEX: index,
     }

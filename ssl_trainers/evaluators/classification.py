@@ -1,4 +1,4 @@
-"""The evaluator of classifiers."""
+"""The evaluator of classifiers, and of the networks that other tasks train."""
 
 from typing import Any
 
@@ -10,40 +10,39 @@ from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.evaluators.base import Evaluator, Request
-from ssl_trainers.evaluators.plots.confusion import plot_confusion
-from ssl_trainers.evaluators.probes.splits import verdicts_on, warn_of_untested
+from ssl_trainers.evaluators.probes.splits import scores_on, warn_of_untested
 from ssl_trainers.evaluators.protocols import ClassifiesCrops
-from ssl_trainers.metrics.classification import classification_scores
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
+from ssl_trainers.tasks.registry import task_of
 from ssl_trainers.utils.files import write_json
 
 
 class Classification(Evaluator):
-    """Measures accuracy. The `evaluate` command adds intervals and a confusion plot."""
+    """Measures the task's metrics. The `evaluate` command adds intervals and the task's plot."""
 
     def evaluate(self, run: LoadedRun, images: ImageSet) -> dict[str, float]:
-        predictions = class_probabilities(run, images).argmax(axis=1)
-        return {"accuracy": float(np.mean(predictions == images.labels))}
+        task = task_of(run.trainer)
+        return dict(task.metrics(task.targets(images), task.decode(predict_all(run, images))))
 
     def report(self, run: LoadedRun, images: ImageSet, request: Request) -> dict[str, Any]:
-        predictions = class_probabilities(run, images, request.ten_crop).argmax(axis=1)
-        verdicts = verdicts_on(images, predictions, getattr(run.trainer.config, "group_by", None))
-        results = classification_scores(verdicts, images.classes)
+        task, group_by = task_of(run.trainer), getattr(run.trainer.config, "group_by", None)
+        predictions = task.decode(predict_all(run, images, request.ten_crop))
+        scores = scores_on(images, predictions, group_by, task)
+        results = task.summary(scores, run.trainer.data)
         warn_of_untested([images])
         write_json(request.out / "results.json", results)  # A failing plot then loses nothing.
-        panels = {"accuracy": (images.labels, predictions)}
-        plot_confusion(request.out / "confusion", panels, images.classes)
+        task.plot(request.out / "confusion", {task.metric: scores}, run.trainer.data)
         return results
 
 
-def class_probabilities(run: LoadedRun, images: ImageSet, ten_crop: bool = False) -> np.ndarray:
-    """Return [N, classes], from the classifier's last head."""
-    return list(probabilities_by_head(run, images, ten_crop).values())[-1]
+def predict_all(run: LoadedRun, images: ImageSet, ten_crop: bool = False) -> np.ndarray:
+    """Return the predictions [N, outputs] of the last head. For classes they are probabilities."""
+    return list(predict_by_head(run, images, ten_crop).values())[-1]
 
 
-def probabilities_by_head(run: LoadedRun, images: ImageSet, ten_crop: bool = False) -> Arrays:
-    """Return [N, classes] from each of a classifier's heads, averaged over the test crops."""
+def predict_by_head(run: LoadedRun, images: ImageSet, ten_crop: bool = False) -> Arrays:
+    """Return the predictions [N, outputs] of each head, averaged over the test crops."""
     if not isinstance(run.trainer, ClassifiesCrops):
         return run.compiled(_on_whole_examples, run.batch_size)(
             run.weights, images, quiet=run.quiet

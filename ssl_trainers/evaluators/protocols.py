@@ -9,15 +9,15 @@ from ssl_trainers.utils.deferred import Tensor
 
 @runtime_checkable
 class Classifies(Protocol):
-    """Its runs serve `predict`, and `export` writes their classifier."""
+    """Such a trainer's runs serve `predict`, and `export` writes their classifier."""
 
     def probabilities(self, batch: Batch) -> Tensor:
-        """Return [B, classes] for whole examples."""
+        """Return [B, classes] for whole examples, or what the trainer's `task` predicts."""
 
 
 @runtime_checkable
 class ClassifiesCrops(Protocol):
-    """Its runs also serve --ten-crop. Its config has a `test_crop`."""
+    """Such a classifier's runs also serve --ten-crop. Its config has a `test_crop`."""
 
     def classify_crops(self, batch: Batch) -> dict[str, Tensor]:
         """Return [B, classes] for crops of any size, by the layer that each head reads."""
@@ -25,7 +25,7 @@ class ClassifiesCrops(Protocol):
 
 @runtime_checkable
 class Generates(Protocol):
-    """Its runs serve `sample` and `score`, and `export` writes their generator."""
+    """Such a trainer's runs serve `sample` and `score`, and `export` writes their generator."""
 
     latent_size: int
 
@@ -35,7 +35,7 @@ class Generates(Protocol):
 
 @runtime_checkable
 class RefinesPoses(Protocol):
-    """Its runs serve `refine`."""
+    """Such a trainer's runs serve `refine`."""
 
     skeleton: Skeleton
 

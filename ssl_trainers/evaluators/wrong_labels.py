@@ -12,7 +12,7 @@ from ssl_trainers.datasets.labels.noise import true_labels
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.evaluators.base import Evaluator
-from ssl_trainers.evaluators.classification import class_probabilities
+from ssl_trainers.evaluators.classification import predict_all
 from ssl_trainers.utils.figures import picture_grid, shortened
 from ssl_trainers.utils.tables import write_csv
 
@@ -25,7 +25,7 @@ class Memorisation(Evaluator):
 
     def observe(self, run: LoadedRun, is_last: bool) -> Observation:
         images = random_subset(self.training.images, _MONITORED)
-        predicted = class_probabilities(run, images).argmax(axis=1)
+        predicted = predict_all(run, images).argmax(axis=1)
         given, truth = images.labels, true_labels(images)
         hits = {"accuracy/given_labels": predicted == given}
         if truth is not None:
@@ -41,7 +41,7 @@ class Suspects(Evaluator):
 
     def examine(self, run: LoadedRun, images: ImageSet) -> tuple[np.ndarray, np.ndarray, Arrays]:
         """Return the class probabilities, the trust in each example, and the list's columns."""
-        p = class_probabilities(run, images)
+        p = predict_all(run, images)
         trust = p[np.arange(len(p)), images.labels]
         return p, trust, {"label_probability": trust, "predicted_probability": p.max(axis=1)}
 

@@ -1,61 +1,29 @@
-"""Accuracy, balanced accuracy and macro-F1, and how far each can be trusted.
+"""Accuracy, balanced accuracy and macro-F1, with intervals that hold for few examples."""
 
-Intervals are 95%. They cover the choice of test images or groups and, with repeats, the seeds.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ssl_trainers.metrics.intervals import Jackknife, kish_size, missed_share
+from ssl_trainers.metrics.scores import Scores
 
 MEASURES = ("accuracy", "balanced_accuracy", "macro_f1")
 
 
 @dataclass(frozen=True)
-class Verdicts:
-    """A row for each time that an example was tested."""
+class Verdicts(Scores):
+    """The targets and the predictions are numbers of classes."""
 
-    labels: np.ndarray
-    predictions: np.ndarray
-    units: np.ndarray  # numbers of what was sampled independently: images, or their groups
-    repeats: np.ndarray  # from 0
-    is_cross_validated: bool = False
-
-    @classmethod
-    def of(cls, labels: np.ndarray, predictions: np.ndarray) -> "Verdicts":
-        return cls(labels, predictions, np.arange(len(labels)), np.zeros(len(labels), int))
-
-    @property
-    def hits(self) -> np.ndarray:
-        return self.labels == self.predictions
+    further_gains: ClassVar[Mapping[str, str]] = {"balanced_gain": "balanced_accuracy"}
 
     @cached_property
-    def count(self) -> int:
-        """Of the examples in one repeat."""
-        return int(np.sum(self.repeats == 0))
-
-    @cached_property
-    def by_repeat(self) -> dict[str, np.ndarray]:
-        return {measure: figure.by_repeat for measure, figure in self._figures.items()}
-
-    def mean(self, measure: str) -> float:
-        return self._figures[measure].value
-
-    def interval(self, measure: str) -> list[float]:
-        return self._figures[measure].interval()
-
-    def gain_over(self, other: "Verdicts", measure: str) -> tuple[float, list[float]]:
-        """The difference on the same examples, and its interval."""
-        return self._figures[measure].gain_over(other._figures[measure])
-
-    @cached_property
-    def _figures(self) -> dict[str, Jackknife]:
+    def estimates(self) -> dict[str, Jackknife]:
         """A class counts where it occurs: as a label, or for F1 as a label or a prediction."""
-        labels, hits, units, repeats = self.labels, self.hits, self.units, self.repeats
+        labels, units, repeats = self.targets, self.units, self.repeats
+        hits = labels == self.predictions
         first = repeats == 0
 
         def sizes(weights: np.ndarray) -> tuple[float, float]:
@@ -78,7 +46,7 @@ class Verdicts:
 def _class_means(
     classes: np.ndarray, hits: np.ndarray, units: np.ndarray, repeats: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over classes of the share of hits, by repeat, and its change without each unit."""
+    """Return the mean recall over classes for each repeat, and its change without each unit."""
     by_repeat, changes = np.empty(repeats.max() + 1), np.zeros(units.max() + 1)
     for repeat in range(len(by_repeat)):
         rows = repeats == repeat
@@ -98,22 +66,11 @@ def _class_means(
     return by_repeat, changes / len(by_repeat)
 
 
-def overall_scores(verdicts: Verdicts) -> dict[str, Any]:
-    scores: dict[str, Any] = {}
-    for measure in MEASURES:
-        scores |= {
-            measure: verdicts.mean(measure),
-            f"{measure}_interval": verdicts.interval(measure),
-        }
-        if verdicts.repeats.any():
-            scores[f"{measure}_by_repeat"] = verdicts.by_repeat[measure].tolist()
-    return scores
-
-
-def classification_scores(verdicts: Verdicts, classes: Sequence[str]) -> dict[str, Any]:
-    labels, hits = verdicts.labels, verdicts.hits
+def classification_scores(scores: Scores, classes: Sequence[str]) -> dict[str, Any]:
+    """Return the summary, with the accuracy of each of the named `classes`."""
+    labels, hits = scores.targets, scores.targets == scores.predictions
     right, totals = (np.bincount(labels, weights, len(classes)) for weights in (hits, None))
-    return overall_scores(verdicts) | {
+    return scores.summary() | {
         "per_class_accuracy": {classes[n]: float(right[n] / totals[n]) for n in np.unique(labels)},
         "untested_classes": [name for n, name in enumerate(classes) if not totals[n]],
     }

@@ -74,6 +74,29 @@ class Jackknife:
         ]
 
 
+@dataclass(frozen=True)
+class Bootstrap:
+    """A metric of any range, and its values on resamples of the units."""
+
+    by_repeat: np.ndarray
+    resampled: np.ndarray  # [resamples]: of the mean over repeats
+    is_cross_validated: bool = False
+
+    def interval(self) -> list[float]:
+        """Return the percentile interval, widened for the folds and the seeds."""
+        value, seeds = float(self.by_repeat.mean()), _margin_of_seeds(self.by_repeat)
+        low, high = np.nanquantile(self.resampled, [_TAIL, 1 - _TAIL])
+        scale = math.sqrt(_VARIANCE_OF_FOLDS) if self.is_cross_validated else 1.0
+        below, above = (math.hypot(scale * max(m, 0), seeds) for m in (value - low, high - value))
+        return [value - below, value + above]
+
+    def gain_over(self, other: "Bootstrap") -> tuple[float, list[float]]:
+        """Return the difference on the same resamples, and its interval."""
+        differences = self.by_repeat - other.by_repeat
+        gain = Bootstrap(differences, self.resampled - other.resampled, self.is_cross_validated)
+        return float(differences.mean()), gain.interval()
+
+
 def missed_share(count: float) -> float:
     """The upper end of the exact interval of something that none of `count` examples showed."""
     return float(1 - _TAIL ** (1 / count))

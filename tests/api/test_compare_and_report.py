@@ -11,7 +11,7 @@ import pytest
 from ssl_trainers import Interrupted, UserError, compare, train, transfer, write_report
 from ssl_trainers.cli.main import main
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.evaluation.compare.entrants import Entrants
+from ssl_trainers.evaluation.compare.entrants import Candidates
 from ssl_trainers.evaluation.compare.ranking import Score
 from ssl_trainers.trainers.pretext.rotation import Rotation
 from tests.helpers import stripes
@@ -111,11 +111,11 @@ def advised(compared, best, monkeypatch, methods=("rotation",)):
     """The results if the row `best` is always right and the others never, and the advised call."""
     out, options, _ = compared
 
-    def score(entrants, run, splits, start=None):
+    def score(candidates, run, splits, start=None):
         is_right = best == (run if start is None else "random")
-        return Score(1.0, [((s.tested.labels + (not is_right)) % 3).tolist() for s in splits])
+        return Score(1.0, [((s.test.labels + (not is_right)) % 3).tolist() for s in splits])
 
-    monkeypatch.setattr(Entrants, "score", score)
+    monkeypatch.setattr(Candidates, "score", score)
     results = compare(options["data"], out, methods=list(methods), **options["others"])
     calls = []
     for name in ("train", "transfer"):

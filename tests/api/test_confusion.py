@@ -9,8 +9,8 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from ssl_trainers import evaluate, train, transfer
-from ssl_trainers.evaluators.plots import confusion
 from ssl_trainers.metrics.classification import Verdicts, classification_scores
+from ssl_trainers.tasks import confusion
 
 
 def test_ten_thousand_classes_take_little_memory(tmp_path, monkeypatch):

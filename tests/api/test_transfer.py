@@ -10,7 +10,7 @@ from ssl_trainers import UserError, embed, evaluate, resume, transfer
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.method.inference import Inference
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.evaluators.classification import probabilities_by_head
+from ssl_trainers.evaluators.classification import predict_by_head
 from ssl_trainers.trainers.runs.stored import StoredRun
 from tests.helpers import CLASSES, state, stripes
 
@@ -92,7 +92,7 @@ def test_frozen_layers_keep_their_bits_and_statistics(run_transfer, pretrained, 
     loaded, images = stored.load(), stripes(5, seed=4)[0]
     np.savez(tmp_path / "pairs.npz", images=np.concatenate([images, images[:, :, ::-1]]))
     pairs = stored.open_data(tmp_path / "pairs.npz", None)
-    ten = probabilities_by_head(loaded, pairs, ten_crop=True)["conv4"]
+    ten = predict_by_head(loaded, pairs, ten_crop=True)["conv4"]
     np.testing.assert_allclose(ten[:5], ten[5:], atol=1e-5)
     by_size = [
         Inference(loaded.engine, loaded.networks, stored.trainer.classify_crops, size)(

@@ -12,16 +12,16 @@ from ssl_trainers import UserError
 from ssl_trainers.datasets.checks.overlap import shared_images
 from ssl_trainers.datasets.labels.folds import groups_of, stratified_folds, with_groups
 from ssl_trainers.datasets.loading.images import open_images
-from ssl_trainers.evaluators.probes import classifiers
 from ssl_trainers.evaluators.probes.splits import (
     LabelledSets,
-    Trials,
+    SplitSettings,
     described,
-    verdicts_of,
-    verdicts_on,
+    scores_of,
+    scores_on,
 )
 from ssl_trainers.losses.classification import balancing_weights, cross_entropy
 from ssl_trainers.metrics.classification import Verdicts
+from ssl_trainers.tasks import classifiers
 from tests.helpers import numpy, stripes, tensor
 
 
@@ -57,19 +57,19 @@ def test_a_group_on_both_sides_is_refused(data, tmp_path):
     known = manifest(tmp_path / "a.csv", data / "train", lambda n: n // 6)
     tested = manifest(tmp_path / "b.csv", data / "val", lambda n: 7 + n // 6)
     with pytest.raises(UserError, match="share the patient id 7"):
-        LabelledSets.of(known, tested, None, Trials(group_by="patient id"))
+        LabelledSets.of(known, tested, None, SplitSettings(group_by="patient id"))
 
 
 def test_evaluation_counts_the_groups_of_the_run(data, tmp_path, messages):
     images = manifest(tmp_path / "a.csv", data / "val", lambda n: n // 3)
-    assert verdicts_on(images, images.labels, "patient id").units.max() + 1 == 7
-    assert verdicts_on(open_images(data / "val"), images.labels, "patient").units.max() + 1 == 21
+    assert scores_on(images, images.labels, "patient id").units.max() + 1 == 7
+    assert scores_on(open_images(data / "val"), images.labels, "patient").units.max() + 1 == 21
     assert "The intervals count images, not each patient" in messages.text
 
 
-def cross_validated(tmp_path, labels, **trials):
+def cross_validated(tmp_path, labels, **settings):
     np.savez(tmp_path / "set.npz", images=stripes(len(labels), 0)[0], labels=labels)
-    return LabelledSets.of(open_images(tmp_path / "set.npz"), None, None, Trials(**trials))
+    return LabelledSets.of(open_images(tmp_path / "set.npz"), None, None, SplitSettings(**settings))
 
 
 def test_a_class_that_no_fold_tests_is_named(tmp_path):
@@ -77,8 +77,8 @@ def test_a_class_that_no_fold_tests_is_named(tmp_path):
     splits = sets.splits()
     (warning,) = sets.warn_of_untested(splits)
     assert "is of lynx, so balanced accuracy and macro-F1 say nothing of 1 of the 3" in warning
-    assert described(splits, sets.trials).endswith("with no test of lynx")
-    assert verdicts_of(splits, [split.tested.labels for split in splits]).is_cross_validated
+    assert described(splits, sets.settings).endswith("with no test of lynx")
+    assert scores_of(splits, [split.test.labels for split in splits]).is_cross_validated
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -89,12 +89,12 @@ def test_a_few_folds_still_test_every_class(tmp_path, seed):
 
 def test_repeats_draw_other_labels_and_folds(data):
     sets = LabelledSets.of(
-        open_images(data / "train"), None, None, Trials(repeats=2, labels_per_class=3)
+        open_images(data / "train"), None, None, SplitSettings(repeats=2, labels_per_class=3)
     )
     splits = sets.splits()
     assert [(split.seed, split.fold) for split in splits[4:6]] == [(0, 5), (1, 1)]
-    assert splits[0].tested.paths != splits[5].tested.paths
-    assert splits[0].known.paths != splits[5].known.paths
+    assert splits[0].test.paths != splits[5].test.paths
+    assert splits[0].train.paths != splits[5].train.paths
 
 
 @pytest.mark.parametrize(("cache_gb", "name"), [(1, "copy.bmp"), (0, "copy.png")])

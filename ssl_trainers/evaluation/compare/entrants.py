@@ -16,9 +16,9 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluation.compare.ranking import Score, score_features
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
-from ssl_trainers.evaluation.transfer.protocol import Protocol
-from ssl_trainers.evaluation.transfer.study import probes_of
-from ssl_trainers.evaluators.probes.splits import LabelledSets, Split, Trials
+from ssl_trainers.evaluation.transfer.gain import probes_of
+from ssl_trainers.evaluation.transfer.protocol import TransferProtocol
+from ssl_trainers.evaluators.probes.splits import LabelledSets, Split, SplitSettings
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.imported import open_run_or_weights
 from ssl_trainers.trainers.runs.planning import plan_training
@@ -33,10 +33,10 @@ _PREREQUISITE_SHARE = 0.2  # of a method's time, for the run that it starts from
 _PREREQUISITE = {"model": "convnet4", "width": 0.25, "learning_rate": 3e-3}
 _RANKED_EXAMPLES = {"images": 5000, "videos": 500}
 _LONGER = 10
-_OF_THE_PROTOCOL = (*Trials.fields(), "mode", "learning_rates")
+_OF_THE_PROTOCOL = (*SplitSettings.fields(), "mode", "learning_rates")
 
 
-class Comparison(Trials):
+class Comparison(SplitSettings):
     minutes: float = setting(2.0, "of training, for each method and repeat", above=0)
     model: str | None = setting(
         None, "the backbone of every method that can take it; by default convnet4, or motion4"
@@ -54,24 +54,26 @@ class Comparison(Trials):
     finetune_steps: int | None = setting(None, "by default 300 to 2000", at_least=1)
 
     @property
-    def protocol(self) -> Protocol:
+    def protocol(self) -> TransferProtocol:
         if self.finetune_steps and self.mode != "finetune":
             raise UserError("--finetune-steps is for --mode finetune. Leave it out.")
-        return Protocol(
+        return TransferProtocol(
             **{n: getattr(self, n) for n in _OF_THE_PROTOCOL}, steps=self.finetune_steps
         )
 
 
 class Labels(NamedTuple):
-    """Paths. With no `validation`, the labels are cross-validated."""
+    """The paths of the labelled sets. With no `validation`, `train` is cross-validated."""
 
-    known: str
+    train: str
     validation: str | None
     test: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
-class Entrants:
+class Candidates:
+    """The runs in the folder of one comparison, and the settings that they share."""
+
     folder: Path
     sources: Sources
     labels: Labels | None
@@ -85,7 +87,7 @@ class Entrants:
         )
 
     def train(self, name: str, method: Method) -> list[str]:
-        """A run for each repeat. Returns their names."""
+        """Train a run for each repeat, and return their names."""
         for seed in self.comparison.seeds:
             run, minutes = self.folder / self.run_name(name, seed), self.comparison.minutes
             settings = self._settings(method, seed)
@@ -102,7 +104,7 @@ class Entrants:
         return [self.run_name(name, seed) for seed in self.comparison.seeds]
 
     def train_supervised(self, method: Method, splits: Sequence[Split]) -> list[str]:
-        """A run for each split. The folds of a repeat share its time. Returns their names."""
+        """Train a run per split, and return their names. The folds of a repeat share its time."""
         assert self.labels
         comparison = self.comparison
         names = [self.run_name("supervised", split.seed, split.fold) for split in splits]
@@ -116,18 +118,18 @@ class Entrants:
             if split.fold:
                 settings |= {"held_out_fold": split.fold, "folds": comparison.folds}
                 settings |= {"group_by": comparison.group_by}
-            self._train(method, self.labels.known, self.folder / name, settings)
+            self._train(method, self.labels.train, self.folder / name, settings)
         return names
 
     def sets(self, open_data: Callable[[str], ImageSet]) -> LabelledSets | None:
         if self.labels is None:
             return None
-        known, validation, test = (open_data(path) if path else None for path in self.labels)
-        assert known
-        return LabelledSets.of(known, validation, test, self.comparison)
+        train, validation, test = (open_data(path) if path else None for path in self.labels)
+        assert train
+        return LabelledSets.of(train, validation, test, self.comparison)
 
     def source(self, run: str) -> StoredRun:
-        """One of this folder's runs or, if it has a slash, other weights."""
+        """Open one of this folder's runs or, if the name has a slash, other weights."""
         compute = Compute(**{key: getattr(self.runtime, key) for key in Compute.fields()})
         if "/" not in run:
             return StoredRun(self.folder / run, compute, None)
@@ -135,7 +137,7 @@ class Entrants:
         return open_run_or_weights(run, compute, None, data, self.reading)
 
     def score(self, run: str, wanted: Sequence[Split], start: int | None = None) -> Score:
-        """On the `wanted` splits, as this run reads them. `start` seeds the untrained weights."""
+        """Score a run on the `wanted` splits or, if `start` is a seed, its random start."""
         source, protocol = self.source(run), self.comparison.protocol
         sets = [images.info().fingerprint for split in wanted for images in split[:2]]
         if start is None:
@@ -158,7 +160,7 @@ class Entrants:
                 sample = dataclasses.replace(sample, source=f"a sample of {images.source}")
             scratch = memo.with_suffix("")  # for fine-tuning's runs
             own = protocol.replace(seed=wanted[0].seed) if wanted else protocol
-            unlabelled = open_data(self.labels.known if self.labels else self.sources.data)
+            unlabelled = open_data(self.labels.train if self.labels else self.sources.data)
             probes = probes_of(source, own, unlabelled, self.sources, scratch)
             splits = [self._as_read(split, open_data) for split in wanted]
             return vars(score_features(probes, sample, splits, start))
@@ -168,7 +170,7 @@ class Entrants:
         return score
 
     def network(self, run: str) -> tuple[Any, ...]:
-        """Runs that agree in this share a random start."""
+        """Return the architecture and the input size. Runs that agree share a random start."""
         config = self.source(run).config
         return architecture(config), config.size
 
@@ -184,7 +186,7 @@ class Entrants:
         }
 
     def longer_command(self, name: str) -> str:
-        """The command that trains one of the methods ten times as long."""
+        """Return the command that trains one of the methods ten times as long."""
         record = RunFolder(self.folder / name).read()
         shared = ("model", "width", "image_size", "seed", "init")
         values = {
@@ -198,11 +200,11 @@ class Entrants:
         return _command("train", name, values)
 
     def supervised_command(self, method: Method) -> str:
-        """The command that trains the supervised reference on its own, for as long."""
+        """Return the command that trains the supervised reference on its own, for as long."""
         assert self.labels
         comparison = self.comparison
         values = {
-            "data": self.labels.known,
+            "data": self.labels.train,
             "val_data": self.labels.validation,
             "image_root": self.sources.image_root,
             "out": self.folder / "supervised-alone",
@@ -214,7 +216,7 @@ class Entrants:
         return _command("train", find_method(method)[0], values)
 
     def command_to_use(self, weights: str) -> str:
-        """The command that repeats the row of given weights or, without labels, embeds by them."""
+        """Return the command that repeats the row of `weights` or, without labels, embeds."""
         values = {"image_root": self.sources.image_root, **self.reading}
         values |= {key: getattr(self.runtime, key) for key in ("backend", "devices")}
         stem = self.folder / f"{Path(weights).name}-{'transfer' if self.labels else 'features'}"
@@ -223,14 +225,14 @@ class Entrants:
                 "embed", weights, {"data": self.sources.data, "out": f"{stem}.h5"} | values
             )
         chosen = self.comparison.protocol.as_dict().items()
-        usual = Protocol().as_dict()
-        places = {"data": self.labels.known, "val_data": self.labels.validation, "out": stem}
+        usual = TransferProtocol().as_dict()
+        places = {"data": self.labels.train, "val_data": self.labels.validation, "out": stem}
         return _command(
             "transfer", weights, places | {k: v for k, v in chosen if v != usual[k]} | values
         )
 
     def _as_read(self, split: Split, open_data: Callable[[str], ImageSet]) -> Split:
-        """The same files and labels, at another run's size."""
+        """Return the same files and labels, at another run's size."""
 
         def reread(images: ImageSet) -> ImageSet:
             own = open_data(images.source)
@@ -239,10 +241,10 @@ class Entrants:
             kept = {name: getattr(images, name) for name in ("rows", "labels", "classes", "groups")}
             return dataclasses.replace(own, **kept)
 
-        return split._replace(known=reread(split.known), tested=reread(split.tested))
+        return split._replace(train=reread(split.train), test=reread(split.test))
 
     def _settings(self, method: Method, seed: int) -> dict[str, Any]:
-        """The shared backbone, unless the method cannot take it."""
+        """Return a method's settings, with the shared backbone if the method can take it."""
         comparison, field = self.comparison, method.config_class.fields()["model"]
         model = comparison.model or ("convnet4" if "convnet4" in field.choices else field.default)
         if not field.accepts(model):

@@ -1,4 +1,4 @@
-"""Features under one protocol, and the ranking that follows."""
+"""The scores of each candidate's features under one protocol, and the ranking that follows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,16 +8,16 @@ import numpy as np
 
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.evaluation.transfer.frozen import FrozenProbes
-from ssl_trainers.evaluation.transfer.study import Probes
-from ssl_trainers.evaluators.probes.splits import Split, verdicts_of
-from ssl_trainers.metrics.classification import Verdicts, overall_scores
+from ssl_trainers.evaluation.transfer.gain import Probes
+from ssl_trainers.evaluators.probes.splits import Split, scores_of
 from ssl_trainers.metrics.geometry import effective_rank
+from ssl_trainers.metrics.scores import Scores
 from ssl_trainers.models.catalog import FEATURES
 
 
 @dataclass(frozen=True)
 class Score:
-    """Plain values, so that JSON can keep it. The lists have an item for each split."""
+    """One candidate's results, as plain values for JSON. The lists have an item per split."""
 
     effective_rank: float | None
     predictions: list[list[int]] = field(default_factory=list)
@@ -26,7 +26,7 @@ class Score:
 
     @classmethod
     def pooled(cls, scores: Sequence["Score"]) -> "Score":
-        """Of networks that were each trained for one seed or fold."""
+        """Join the scores of networks that were each trained for one seed or fold."""
         ranks = [score.effective_rank for score in scores if score.effective_rank is not None]
         return cls(
             float(np.mean(ranks)) if ranks else None,
@@ -34,20 +34,20 @@ class Score:
             [one for score in scores for one in score.curves],
         )
 
-    def verdicts(self, splits: Sequence[Split]) -> Verdicts:
-        return verdicts_of(splits, [np.array(one) for one in self.predictions])
+    def on(self, splits: Sequence[Split]) -> Scores:
+        return scores_of(splits, [np.array(one) for one in self.predictions])
 
 
 def score_features(
     probes: Probes, sample: ImageSet | None, splits: Sequence[Split], start: int | None
 ) -> Score:
-    """`start` is None, or the seed of the untrained weights."""
+    """Probe the trained weights or, if `start` is a seed, random ones."""
     untrained = start is not None
-    attempts = [probes.attempt(split, untrained) for split in splits]
-    predictions = [attempt.predictions[attempt.layer].tolist() for attempt in attempts]
+    results = [probes.fit_and_predict(split, untrained) for split in splits]
+    predictions = [result.predictions[result.layer].tolist() for result in results]
     if not isinstance(probes, FrozenProbes):
         return Score(None, predictions)
-    pairs = zip(splits, attempts, strict=True)
+    pairs = zip(splits, results, strict=True)
     curves = [list(probes.with_fewer_labels(split, untrained, one).items()) for split, one in pairs]
     rank = effective_rank(probes.features(sample, start)[FEATURES]) if sample else None
     return Score(rank, predictions, curves)
@@ -58,7 +58,7 @@ def ranking(
     splits: Sequence[Split],
     baselines: Mapping[str, str],
     facts: Mapping[str, dict[str, Any]],
-    measure: str = "accuracy",
+    metric: str = "accuracy",
     given: Sequence[str] = (),
     winner: str | None = None,
 ) -> tuple[list[dict[str, Any]], str]:
@@ -66,10 +66,10 @@ def ranking(
 
     `baselines` names the random start of each method. All other entries are references.
     """
-    verdicts = {name: score.verdicts(splits) for name, score in scores.items() if splits}
+    measured = {name: score.on(splits) for name, score in scores.items() if splits}
 
     def merit(name: str) -> float:
-        return verdicts[name].mean(measure) if splits else scores[name].effective_rank or 0
+        return measured[name].mean(metric) if splits else scores[name].effective_rank or 0
 
     order = list(scores) if winner else sorted(scores, key=merit, reverse=True)
     winner = winner or next((name for name in order if name in {*baselines, *given}), order[0])
@@ -78,11 +78,11 @@ def ranking(
         entry: dict[str, Any] = {"method": name, "accuracy": None}
         entry["effective_rank"] = scores[name].effective_rank
         if splits:
-            entry |= overall_scores(verdicts[name])
+            entry |= measured[name].summary()
             entry["accuracy_by_labels_per_class"] = _curve(scores[name], splits, entry["accuracy"])
             for key, other in (("winner", winner), ("random", baselines.get(name, name))):
                 if other != name:
-                    difference, (low, high) = verdicts[name].gain_over(verdicts[other], measure)
+                    difference, (low, high) = measured[name].gain_over(measured[other], metric)
                     entry[f"against_{key}"] = {
                         "method": other,
                         "difference": difference,
@@ -94,7 +94,7 @@ def ranking(
 
 
 def _curve(score: Score, splits: Sequence[Split], accuracy: float) -> list[list[float]]:
-    labels = float(np.mean([len(split.known) / len(split.known.classes) for split in splits]))
+    labels = float(np.mean([len(split.train) / len(split.train.classes) for split in splits]))
     curves = [dict(curve) for curve in score.curves] or [{}]
     counts = [n for n in curves[0] if n < labels and all(n in curve for curve in curves)]
     points = [[float(n), float(np.mean([curve[n] for curve in curves]))] for n in counts]
@@ -102,7 +102,7 @@ def _curve(score: Score, splits: Sequence[Split], accuracy: float) -> list[list[
 
 
 def remarks(entry: Mapping[str, Any]) -> str:
-    """Whatever in an entry of the ranking should make its reader careful."""
+    """Say whatever in an entry of the ranking should make its reader careful."""
     notes = ["reference"] if entry.get("reference") else []
     if (versus := entry.get("against_winner")) and versus["within_noise"]:
         notes.append(f"within noise of {versus['method']}")

@@ -1,17 +1,18 @@
 """kNN and linear probes on features that are computed once."""
 
+from typing import Any
+
 import numpy as np
 
 from ssl_trainers.core.method.features import feature_extractor
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.labels.folds import groups_of
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.evaluation.transfer.protocol import Attempt, Protocol
+from ssl_trainers.evaluation.transfer.protocol import ProbeResult, TransferProtocol
 from ssl_trainers.evaluation.transfer.random_start import RandomStarts
-from ssl_trainers.evaluators.probes import classifiers
 from ssl_trainers.evaluators.probes.few_labels import accuracy_by_labels
 from ssl_trainers.evaluators.probes.splits import Split
 from ssl_trainers.preprocess.views import fixed_views
+from ssl_trainers.tasks.classifiers import fitter
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import TrainingDiverged
@@ -21,63 +22,55 @@ Start = int | None  # the seed of a random start; None is the trained one
 
 
 class FrozenProbes:
-    def __init__(self, source: StoredRun, protocol: Protocol, unlabelled: ImageSet) -> None:
+    def __init__(self, source: StoredRun, protocol: TransferProtocol, unlabelled: ImageSet) -> None:
         """`unlabelled` gives the random start its batch-norm statistics."""
         self._protocol, self._run = protocol, source.load()
         self._extract = feature_extractor(
             self._run.engine, self._run.networks, protocol.layers, protocol.pool
         )
-        self._fit, settings = classifiers.fitter(protocol.mode, protocol.class_weights)
-        self._settings = [protocol.neighbours] if protocol.neighbours else settings
-        self._setting_name = "neighbours" if protocol.mode == "knn" else "penalty"
+        self._task = protocol.make_task()
         self._random_start = RandomStarts(self._run, unlabelled)
         self._start: Start = None
         self._weights = self._run.weights
         self._kept: dict[tuple[Start, str], dict[int, Arrays]] = {}  # by stored row
         self._kept_bytes = 0
 
-    def attempt(self, split: Split, untrained: bool) -> Attempt:
-        protocol, known, tested = self._protocol, split.known, split.tested
+    def fit_and_predict(self, split: Split, untrained: bool) -> ProbeResult:
+        protocol, train, test = self._protocol, split.train, split.test
         start = split.seed if untrained else None
-        features, fitted = self.features(known, start), {}
+        features, probes = self.features(train, start), {}
         for layer in protocol.layers:
             if split.seed == protocol.seed and split.fold in (None, 1):
                 log.info(f"  fitting {layer}: {features[layer].shape[1]} values for each label")
-            fitted[layer] = classifiers.fit_tuned(
-                *(self._fit, self._settings, features.pop(layer), known.labels, split.seed),
-                groups_of(known),
-                protocol.class_weights,
-            )
+            probes[layer] = self._task.fit_probe(features.pop(layer), train, split.seed)
 
-        sums = {layer: np.zeros((len(tested), len(tested.classes))) for layer in fitted}
-        for number, view in enumerate(
-            fixed_views(known.size, protocol.test_crop, protocol.ten_crop)
-        ):
+        views = fixed_views(train.size, protocol.test_crop, protocol.ten_crop)
+        means: dict[str, Any] = dict.fromkeys(probes, 0.0)
+        for number, view in enumerate(views):
             seen = (
-                self._extract(self._weights, tested, view)
-                if number
-                else self.features(tested, start)
+                self._extract(self._weights, test, view) if number else self.features(test, start)
             )
             for layer, values in seen.items():
-                probabilities = fitted[layer].predict(values)  # a fold may lack the last classes
-                sums[layer][:, : probabilities.shape[1]] += probabilities
+                means[layer] += probes[layer].predict(values).astype(np.float64) / len(views)
         # Reversed, so that a tie goes to the deepest layer.
-        best = max(reversed(fitted), key=lambda layer: fitted[layer].held_out_accuracy or 0)
-        predictions = {layer: total.argmax(axis=1) for layer, total in sums.items()}
-        return Attempt(predictions, best, {self._setting_name: fitted[best].setting})
+        best = max(reversed(probes), key=lambda layer: probes[layer].validation_score or 0)
+        predictions = {layer: self._task.decode(mean) for layer, mean in means.items()}
+        return ProbeResult(predictions, best, probes[best].chosen)
 
     def with_fewer_labels(
-        self, split: Split, untrained: bool, attempt: Attempt
+        self, split: Split, untrained: bool, result: ProbeResult
     ) -> dict[int, float]:
-        known, tested = (
-            (self.features(images, split.seed if untrained else None)[attempt.layer], images.labels)
-            for images in (split.known, split.tested)
+        """Map labels per class to the accuracy of the classifier that `result` chose."""
+        fit, _ = fitter(self._protocol.mode, self._protocol.class_weights)
+        train, test = (
+            (self.features(images, split.seed if untrained else None)[result.layer], images.labels)
+            for images in (split.train, split.test)
         )
-        setting = attempt.chosen[self._setting_name]
-        return accuracy_by_labels(self._fit, setting, known, tested, split.seed)
+        (setting,) = result.chosen.values()
+        return accuracy_by_labels(fit, setting, train, test, split.seed)
 
     def features(self, images: ImageSet, start: Start) -> Arrays:
-        """Of the central view. Folds and repeats share them."""
+        """Return the features of the central view, by layer. Folds and repeats share them."""
         self._begin(start)
         kept, rows = self._kept.setdefault((start, images.source), {}), images.rows.tolist()
         if missing := [position for position, row in enumerate(rows) if row not in kept]:

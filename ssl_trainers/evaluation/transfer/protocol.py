@@ -6,9 +6,11 @@ from typing import Any, Literal
 import numpy as np
 
 from ssl_trainers.core.config.settings import flag, setting
-from ssl_trainers.evaluators.probes.splits import Trials
+from ssl_trainers.evaluators.probes.splits import SplitSettings
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.views import USUAL_CROP
+from ssl_trainers.tasks.base import Task
+from ssl_trainers.tasks.registry import TASK_HELP, find_task
 from ssl_trainers.utils.errors import UserError
 
 _TRAINED = {"finetune", "augmented"}
@@ -23,7 +25,8 @@ _APPLIES_TO = {
 }
 
 
-class Protocol(Trials):
+class TransferProtocol(SplitSettings):
+    task: str | None = setting(None, TASK_HELP)
     mode: Literal["knn", "linear", "finetune"] = setting("linear", "what is learned from labels")
     image_size: tuple[int, ...] | None = setting(
         None, "by default the run's, or 224", at_least=8, at_most=4096
@@ -56,8 +59,10 @@ class Protocol(Trials):
     training: tuple[str, ...] = setting((), "finetune, --augment: other settings, as mirror=false")
 
     def __post_init__(self) -> None:
+        if self.task == "classes":  # The default has one spelling, because keys depend on it.
+            object.__setattr__(self, "task", None)
         for name, kinds in _APPLIES_TO.items():
-            if getattr(self, name) != getattr(Protocol, name) and self.kind not in kinds:
+            if getattr(self, name) != getattr(TransferProtocol, name) and self.kind not in kinds:
                 needs_augment = self.kind == "linear" and kinds == _TRAINED
                 remedy = "Add --augment, or leave it out." if needs_augment else "Leave it out."
                 raise UserError(f"{flag(name)} has no effect with --mode {self.mode}. {remedy}")
@@ -65,6 +70,16 @@ class Protocol(Trials):
             raise UserError("--ten-crop needs a margin. Give a --crop below 1.")
         if not self.layers:
             raise UserError("--layers is empty. Name a layer, or all.")
+
+    def make_task(self) -> Task:
+        """Build the task. Choose the backend first, because a user's task may import Keras."""
+        task = find_task(self.task, self)
+        if self.kind != "linear" and not task.has_classes:
+            raise UserError(
+                f"--task {self.task} takes --mode linear, without --augment. To fine-tune, use "
+                "'train supervised' with --task and --init."
+            )
+        return task
 
     def require_fit_for_videos(self) -> None:
         for name in ("image_size", "crop", "ten_crop", "augment"):
@@ -87,9 +102,12 @@ class Protocol(Trials):
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """What one start achieved. Both `layer` and `chosen` were settled without the test images."""
+class ProbeResult:
+    """One probe's predictions. Its `layer` and settings were `chosen` without the test set."""
 
-    predictions: dict[str, np.ndarray]  # a class per test image, by layer
+    predictions: dict[str, np.ndarray]  # by layer: a decoded prediction per test example
     layer: str
     chosen: dict[str, Any] = field(default_factory=dict)
+
+
+Protocol = TransferProtocol  # for the modules that import it by this name

@@ -21,7 +21,7 @@ _PIXELS_PER_BATCH, _SMALLEST_BATCH = 256 * 32 * 32, 16
 
 
 class RandomStarts:
-    """A function from a seed to weights. The labels of `images` are not used."""
+    """An instance maps a seed to weights. The labels of `images` are not used."""
 
     def __init__(self, run: LoadedRun, images: ImageSet) -> None:
         self._networks, self._images = run.networks, images

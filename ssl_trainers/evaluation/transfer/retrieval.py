@@ -17,7 +17,7 @@ _QUERIES_AT_ONCE = 256
 def retrieve_both(
     probes: FrozenProbes, queries: ImageSet, gallery: ImageSet, seed: int
 ) -> tuple[dict[str, Any], np.ndarray]:
-    """The results of the run and of a random start, and the run's ranking."""
+    """Return the results of the run and of a random start, and the run's ranking."""
     log.info(f"Retrieving for {len(queries):,} queries among {len(gallery):,} {gallery.noun}")
     pretrained, baseline = (
         rank(*(probes.features(images, start)[FEATURES] for images in (queries, gallery)))
@@ -30,7 +30,7 @@ def retrieve_both(
 
 
 def rank(queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:
-    """[Q, up to 50]: positions in the gallery, by falling cosine similarity."""
+    """Return positions [Q, up to 50] in the gallery, by falling cosine similarity."""
     gallery = unit_rows(gallery)
     blocks = np.split(queries, range(_QUERIES_AT_ONCE, len(queries), _QUERIES_AT_ONCE))
     orders = (np.argsort(-block @ gallery.T, axis=1, kind="stable") for block in blocks)

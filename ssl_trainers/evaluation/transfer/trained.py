@@ -21,11 +21,11 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.labels.folds import FOLDS, groups_of, stratified_folds
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
-from ssl_trainers.evaluation.transfer.protocol import Attempt, Protocol
+from ssl_trainers.evaluation.transfer.protocol import ProbeResult, TransferProtocol
 from ssl_trainers.evaluation.transfer.random_start import RandomStarts
-from ssl_trainers.evaluators.classification import probabilities_by_head
-from ssl_trainers.evaluators.probes.classifiers import example_weights
+from ssl_trainers.evaluators.classification import predict_by_head
 from ssl_trainers.evaluators.probes.splits import Split
+from ssl_trainers.tasks.classifiers import example_weights
 from ssl_trainers.trainers.registry import find_method
 from ssl_trainers.trainers.runs import launch
 from ssl_trainers.trainers.runs.launch import Plan
@@ -52,7 +52,7 @@ class TrainedProbes:
     def __init__(
         self,
         source: StoredRun,
-        protocol: Protocol,
+        protocol: TransferProtocol,
         unlabelled: ImageSet,
         sources: Sources,
         out: Path,
@@ -71,15 +71,15 @@ class TrainedProbes:
             if plan.run.exists():
                 launch.agreed_with_run(_at_rate(plan, plan.run.read().settings["learning_rate"]))
 
-    def attempt(self, split: Split, untrained: bool) -> Attempt:
-        """Of a fold's run, only the predictions are kept."""
+    def fit_and_predict(self, split: Split, untrained: bool) -> ProbeResult:
+        """Train a run, and predict the test set. A fold's run is then deleted."""
         plan = self._plan(split, untrained)
         if untrained and plan.config.init:
             self._write_random_start(Path(plan.config.init), split.seed)
         if split.fold is None:
             _set_aside_if_uncalibrated(plan)
             return self._train_and_test(plan, split)
-        sets = [images.info().fingerprint for images in (split.known, split.tested)]
+        sets = [images.info().fingerprint for images in (split.train, split.test)]
         key = content_key(config=plan.config, rates=self._rates, protocol=self._protocol, sets=sets)
         former = former_key(
             FormerRepr(plan.config), self._rates, FormerRepr(self._protocol, "Protocol"), *sets
@@ -96,7 +96,9 @@ class TrainedProbes:
         memo = run.path.with_suffix(".json")
         lists, layer, chosen = memoised(memo, train_fold, memo.with_stem(former))
         shutil.rmtree(run.path, ignore_errors=True)
-        return Attempt({name: np.array(values) for name, values in lists.items()}, layer, chosen)
+        return ProbeResult(
+            {name: np.array(values) for name, values in lists.items()}, layer, chosen
+        )
 
     def _write_random_start(self, path: Path, seed: int) -> None:
         if not path.exists():
@@ -104,16 +106,16 @@ class TrainedProbes:
             with atomic_path(path) as scratch:
                 save_file({n: v for n, v in weights.items() if n.startswith("backbone/")}, scratch)
 
-    def _train_and_test(self, plan: Plan, split: Split) -> Attempt:
+    def _train_and_test(self, plan: Plan, split: Split) -> ProbeResult:
         protocol = self._protocol
         with launch.writing(plan):
-            rate, layer = _remembered_search(plan, split.known, self._rates, protocol)
-            probabilities = _fit(_at_rate(plan, rate), split.known, split.tested, protocol.ten_crop)
+            rate, layer = _remembered_search(plan, split.train, self._rates, protocol)
+            probabilities = _fit(_at_rate(plan, rate), split.train, split.test, protocol.ten_crop)
         predictions = {name: values.argmax(axis=1) for name, values in probabilities.items()}
-        return Attempt(predictions, layer or list(predictions)[-1], {"learning_rate": rate})
+        return ProbeResult(predictions, layer or list(predictions)[-1], {"learning_rate": rate})
 
     def _plan(self, split: Split, untrained: bool) -> Plan:
-        """The two starts differ in --init alone."""
+        """Plan the run of one start. The two starts differ in --init alone."""
         source, protocol = self._source, self._protocol
         fine_tuning = protocol.mode == "finetune"
         classifier = "video-supervised" if source.takes_videos else "supervised"
@@ -122,10 +124,10 @@ class TrainedProbes:
         inherited += CLIP_SETTINGS if source.takes_videos else ()
         settings = {
             **{name: getattr(source.config, name) for name in inherited},
-            "image_size": split.known.size,
+            "image_size": split.train.size,
             "seed": split.seed,
             "class_weights": protocol.class_weights,
-            **_length(protocol, len(split.known), trainer_class.config_class.batch_size),
+            **_length(protocol, len(split.train), trainer_class.config_class.batch_size),
         }
         if not source.takes_videos:
             settings["test_crop"] = protocol.test_crop
@@ -158,7 +160,7 @@ class TrainedProbes:
 
 
 def _remembered_search(
-    plan: Plan, training: ImageSet, rates: tuple[float, ...], protocol: Protocol
+    plan: Plan, training: ImageSet, rates: tuple[float, ...], protocol: TransferProtocol
 ) -> tuple[float, str]:
     labels, groups = training.info().fingerprint, protocol.group_by
     key = content_key(config=plan.config, rates=rates, labels=labels, group_by=groups)
@@ -185,7 +187,7 @@ def _is_frozen_at_random(settings: dict[str, Any]) -> bool:
 def _search(
     plan: Plan, images: ImageSet, rates: tuple[float, ...], several_layers: bool
 ) -> tuple[float, str]:
-    """The best rate and layer of short runs on four fifths of the labels."""
+    """Return the best rate and layer of short runs on four fifths of the labels."""
     folds = stratified_folds(images.labels, FOLDS, plan.config.seed, groups_of(images))
     if not folds or (len(rates) == 1 and not several_layers):
         return rates[(len(rates) - 1) // 2], ""
@@ -227,16 +229,14 @@ def _fit(
     plan = launch.agreed_with_run(plan)
     trainer, engine = launch.make_trainer(plan, training), plan.runtime.start()
     networks = launch.train(plan, trainer, training, engine)
-    return probabilities_by_head(
-        LoadedRun(engine, networks).at(plan.run.checkpoint()), test, ten_crop
-    )
+    return predict_by_head(LoadedRun(engine, networks).at(plan.run.checkpoint()), test, ten_crop)
 
 
 def _at_rate(plan: Plan, rate: float) -> Plan:
     return dataclasses.replace(plan, config=plan.config.replace(learning_rate=rate))
 
 
-def _length(protocol: Protocol, examples: int, usual_batch: int) -> dict[str, int]:
+def _length(protocol: TransferProtocol, examples: int, usual_batch: int) -> dict[str, int]:
     if protocol.steps and protocol.epochs:
         raise UserError("--steps and --epochs each set the length of training. Give one.")
     batch_size = protocol.batch_size or usual_batch
@@ -246,8 +246,8 @@ def _length(protocol: Protocol, examples: int, usual_batch: int) -> dict[str, in
     return {"batch_size": batch_size, "steps": steps}
 
 
-def _scopes(source: StoredRun, protocol: Protocol) -> tuple[list[str], list[str]]:
-    """What is loaded, and what is trained; no scope means everything."""
+def _scopes(source: StoredRun, protocol: TransferProtocol) -> tuple[list[str], list[str]]:
+    """Return the scopes to load and those to train. No scope means everything."""
     layers = [f"backbone/{layer}" for layer in source.layers[:-1]]
     if max(protocol.load_layers or 0, protocol.train_layers or 0) > len(layers):
         raise UserError(
@@ -265,7 +265,7 @@ def _scopes(source: StoredRun, protocol: Protocol) -> tuple[list[str], list[str]
     return with_neck, [*layers[len(layers) - protocol.train_layers :], *neck, "head"]
 
 
-def _overrides(protocol: Protocol, reserved: set[str]) -> dict[str, Any]:
+def _overrides(protocol: TransferProtocol, reserved: set[str]) -> dict[str, Any]:
     overrides = {}
     for entry in protocol.training:
         name, equals, value = entry.partition("=")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ssl_trainers.datasets.sampling.draws import positions_per_class
-from ssl_trainers.evaluators.probes.classifiers import Fitter
+from ssl_trainers.tasks.classifiers import Fitter
 
 Labelled = tuple[np.ndarray, np.ndarray]  # features [N, D] and labels [N]
 
@@ -12,15 +12,15 @@ _DRAWS = 3
 
 
 def accuracy_by_labels(
-    fit: Fitter, setting: float, known: Labelled, tested: Labelled, seed: int
+    fit: Fitter, setting: float, train: Labelled, test: Labelled, seed: int
 ) -> dict[int, float]:
-    """For the counts per class that most classes exceed; each is a mean over draws of labels."""
-    features, labels = known
+    """Map labels per class, up to the median class's, to the mean accuracy over a few draws."""
+    features, labels = train
 
     def accuracy(per_class: int, draw: int) -> float:
         chosen = positions_per_class(labels, per_class, seed + draw)
         predict = next(fit(features[chosen], labels[chosen], [setting]))
-        return float(np.mean(predict(tested[0]).argmax(axis=1) == tested[1]))
+        return float(np.mean(predict(test[0]).argmax(axis=1) == test[1]))
 
     typical = np.median(np.unique(labels, return_counts=True)[1])
     return {

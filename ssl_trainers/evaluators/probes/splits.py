@@ -1,4 +1,4 @@
-"""Which labels teach a classifier and which test it: repeats, folds and groups."""
+"""The division of labelled examples into train and test sets, by repeats, folds and groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,16 @@ from ssl_trainers.datasets.labels.folds import (
     with_groups,
 )
 from ssl_trainers.datasets.sampling.draws import few_per_class
-from ssl_trainers.metrics.classification import Verdicts
+from ssl_trainers.metrics.scores import Scores
+from ssl_trainers.tasks.base import Task
+from ssl_trainers.tasks.classes import Classes
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 
+_CLASSES = Classes()
 
-class Trials(Settings):
+
+class SplitSettings(Settings):
     labels_per_class: int | None = setting(None, "use so many of each class", at_least=1)
     seed: int = setting(0, "decides the labels drawn, the folds and the random start", at_least=0)
     repeats: int = setting(1, "do it all with so many seeds, for a mean", at_least=1, at_most=100)
@@ -37,13 +41,13 @@ class Trials(Settings):
         return range(self.seed, self.seed + self.repeats)
 
     @property
-    def measure(self) -> str:
+    def metric(self) -> str:
         return "balanced_accuracy" if self.class_weights else "accuracy"
 
 
 class Split(NamedTuple):
-    known: ImageSet
-    tested: ImageSet
+    train: ImageSet
+    test: ImageSet
     seed: int = 0
     fold: int | None = None  # as --held-out-fold counts
 
@@ -53,31 +57,46 @@ class LabelledSets:
     labelled: ImageSet
     validation: ImageSet | None
     test: ImageSet | None
-    trials: Trials
+    settings: SplitSettings
 
     @classmethod
     def of(
-        cls, labelled: ImageSet, validation: ImageSet | None, test: ImageSet | None, trials: Trials
+        cls,
+        labelled: ImageSet,
+        validation: ImageSet | None,
+        test: ImageSet | None,
+        settings: SplitSettings,
+        task: Task = _CLASSES,
     ) -> "LabelledSets":
-        known = with_groups(labelled.labelled(), trials.group_by)
-        held_out = (one and _apart_from(known, one, trials.group_by) for one in (validation, test))
-        return cls(known, next(held_out), next(held_out), trials)
+        train = with_groups(task.with_targets(labelled), settings.group_by)
+        validation, test = (
+            one and _apart_from(train, task.with_targets(one, train.info()), settings.group_by)
+            for one in (validation, test)
+        )
+        return cls(train, validation, test, settings)
 
     def splits(self, enough: int | None = None) -> list[Split]:
-        """With no validation set, folds: all, or those that test `enough` and every class."""
+        """Return a split per seed or, with no validation set, per seed and fold.
+
+        Further folds are left out once `enough` examples, and every class, are tested.
+        """
         if self.validation:
             return self.whole(self.validation)
-        return [split for seed in self.trials.seeds for split in self._folds(seed, enough)]
+        return [split for seed in self.settings.seeds for split in self._folds(seed, enough)]
 
-    def whole(self, tested: ImageSet) -> list[Split]:
-        per_class = self.trials.labels_per_class
+    def whole(self, test: ImageSet) -> list[Split]:
+        """Return a split per seed that trains on the whole labelled set."""
+        per_class = self.settings.labels_per_class
         return [
-            Split(few_per_class(self.labelled, per_class, seed), tested, seed)
-            for seed in self.trials.seeds
+            Split(few_per_class(self.labelled, per_class, seed), test, seed)
+            for seed in self.settings.seeds
         ]
 
     def warn_of_leaks(self, pretraining: ImageSet | None) -> list[str]:
-        """Returns the warnings. Cross-validated labels are expected among the unlabelled images."""
+        """Warn of images that sets share, and return the warnings.
+
+        Cross-validated examples are expected among the `pretraining` images.
+        """
         warnings = [] if self.validation else warn_of_overlap(self.labelled, self.labelled)
         for tested in filter(None, (self.validation, self.test)):
             if tested is self.test and self.validation:
@@ -89,29 +108,31 @@ class LabelledSets:
 
     def warn_of_untested(self, splits: Sequence[Split]) -> list[str]:
         """Name the classes that `splits`, or the test set, leave out. Returns the warnings."""
-        tested = [[split.tested for split in splits], *([[self.test]] if self.test else [])]
+        tested = [[split.test for split in splits], *([[self.test]] if self.test else [])]
         return [warning for sets in tested for warning in warn_of_untested(sets)]
 
     def _folds(self, seed: int, enough: int | None) -> list[Split]:
-        images, trials, splits = self.labelled, self.trials, list[Split]()
-        folds = stratified_folds(images.labels, trials.folds, seed, groups_of(images))
+        images, settings, splits = self.labelled, self.settings, list[Split]()
+        folds = stratified_folds(images.labels, settings.folds, seed, groups_of(images))
         if not folds:
-            lack = f"one '{trials.group_by}'" if trials.group_by else "one example of each class"
+            lack = (
+                f"one '{settings.group_by}'" if settings.group_by else "one example of each class"
+            )
             raise UserError(
                 f"{images.source} has {lack}, so nothing can be held out. Label more, or give "
                 "another set to test on, as --val-data."
             )
         tested = images.labels[:0]
-        for fold, (known, held_out) in enumerate(folds, 1):
+        for fold, (train, held_out) in enumerate(folds, 1):
             labels = images.labels[held_out]
             if enough is None or len(tested) < enough or not np.isin(labels, tested).all():
                 tested = np.concatenate([tested, labels])
-                few = few_per_class(images.subset(known), trials.labels_per_class, seed)
+                few = few_per_class(images.subset(train), settings.labels_per_class, seed)
                 splits.append(Split(few, images.subset(held_out), seed, fold))
         if unseen := {
             images.classes[label]
             for split in splits
-            for label in np.setdiff1d(split.tested.labels, split.known.labels)
+            for label in np.setdiff1d(split.test.labels, split.train.labels)
         }:
             log.warning(
                 f"These lie in one fold, which cannot learn them: {first_few(sorted(unseen))}."
@@ -119,25 +140,31 @@ class LabelledSets:
         return splits
 
 
-def verdicts_of(splits: Sequence[Split], predictions: Sequence[np.ndarray]) -> Verdicts:
-    tested = [split.tested for split in splits]
-    units = [one.rows if one.groups is None else one.groups[one.rows] for one in tested]
-    return Verdicts(
-        np.concatenate([one.labels for one in tested]),
+def scores_of(
+    splits: Sequence[Split], predictions: Sequence[np.ndarray], task: Task = _CLASSES
+) -> Scores:
+    """Pool the decoded predictions for the test set of each split."""
+    tests = [split.test for split in splits]
+    units = [one.rows if one.groups is None else one.groups[one.rows] for one in tests]
+    rows = (
+        np.concatenate([task.targets(one) for one in tests]),
         np.concatenate(predictions),
         np.unique(np.concatenate(units), return_inverse=True)[1],
-        np.repeat([split.seed - splits[0].seed for split in splits], list(map(len, tested))),
-        is_cross_validated=splits[0].fold is not None,
+        np.repeat([split.seed - splits[0].seed for split in splits], list(map(len, tests))),
+        splits[0].fold is not None,
     )
+    return task.scores(rows)
 
 
-def verdicts_on(images: ImageSet, predictions: np.ndarray, column: str | None) -> Verdicts:
-    """The verdicts of one test of a classifier. Its units are the groups of its --group-by."""
+def scores_on(
+    images: ImageSet, predictions: np.ndarray, column: str | None, task: Task = _CLASSES
+) -> Scores:
+    """Score one test of a model. The intervals count the groups that `column` names."""
     try:
         images = with_groups(images, column)
     except UserError as error:  # the figures themselves need no groups
         log.warning(f"The intervals count {images.noun}, not each {column}. {error}")
-    return verdicts_of([Split(images, images)], [predictions])
+    return scores_of([Split(images, images)], [predictions], task)
 
 
 def warn_of_untested(tested: Sequence[ImageSet]) -> list[str]:
@@ -152,14 +179,15 @@ def warn_of_untested(tested: Sequence[ImageSet]) -> list[str]:
     return [warning]
 
 
-def described(splits: Sequence[Split], trials: Trials) -> str:
+def described(splits: Sequence[Split], settings: SplitSettings) -> str:
+    """Say how many labels were learned from, and how the model was tested."""
     first = [split for split in splits if split.seed == splits[0].seed]
-    labels = round(np.mean([len(split.known) for split in first]))
-    tested = f"{sum(len(split.tested) for split in first):,} {first[0].known.noun}"
+    labels = round(np.mean([len(split.train) for split in first]))
+    tested = f"{sum(len(split.test) for split in first):,} {first[0].train.noun}"
     how = " by cross-validation" * bool(first[0].fold)
-    groups = f", with each {trials.group_by} on one side" * bool(trials.group_by)
-    repeats = f", as a mean over {trials.repeats} seeds" * (trials.repeats > 1)
-    untested = _untested([split.tested for split in first])
+    groups = f", with each {settings.group_by} on one side" * bool(settings.group_by)
+    repeats = f", as a mean over {settings.repeats} seeds" * (settings.repeats > 1)
+    untested = _untested([split.test for split in first])
     gaps = f", with no test of {first_few(untested)}" * bool(untested)
     return f"from {labels:,} labels, tested on {tested}{how}{groups}{repeats}{gaps}"
 
@@ -169,20 +197,20 @@ def _untested(sets: Sequence[ImageSet]) -> list[str]:
     return [name for label, name in enumerate(sets[0].classes) if label not in found]
 
 
-def _apart_from(known: ImageSet, held_out: ImageSet, column: str | None) -> ImageSet:
-    held_out = held_out.labelled_like(known.classes)
+def _apart_from(train: ImageSet, held_out: ImageSet, column: str | None) -> ImageSet:
+    """Return `held_out` with its groups, and refuse any group that `train` has too."""
     if column is None:
         return held_out
     if not can_have_groups(held_out, column):
         log.warning(
-            f"{held_out.source} names no {column}, so it may share some with {known.source}."
+            f"{held_out.source} names no {column}, so it may share some with {train.source}."
         )
         return held_out
     held_out = with_groups(held_out, column)
-    ours, theirs = (np.asarray(groups_of(one)) for one in (known, held_out))
+    ours, theirs = (np.asarray(groups_of(one)) for one in (train, held_out))
     if shared := np.intersect1d(ours, theirs).tolist():
         raise UserError(
-            f"{known.source} and {held_out.source} share the {column} {first_few(shared)}. Move "
+            f"{train.source} and {held_out.source} share the {column} {first_few(shared)}. Move "
             "each to one side, or name one manifest alone, to cross-validate."
         )
     return held_out

@@ -17,6 +17,8 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.evaluators.protocols import Classifies, ClassifiesCrops, Generates
 from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.tasks.base import Task
+from ssl_trainers.tasks.registry import task_of
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.registry import find_method
 from ssl_trainers.utils.console import log
@@ -61,6 +63,10 @@ class StoredRun:
         return self.data_spec.kind == "videos"
 
     @property
+    def task(self) -> Task:
+        return task_of(self.trainer)
+
+    @property
     def is_classifier(self) -> bool:
         return isinstance(self.trainer, Classifies)
 
@@ -77,7 +83,7 @@ class StoredRun:
             raise UserError(f"{setting} '{layer}' is no layer. Choose from {', '.join(known)}.")
 
     def feature_layer(self, asked: str | None) -> str:
-        """By default the method's own embedding, or else `features`."""
+        """Return the layer that was asked for, else the method's own embedding or `features`."""
         layer = asked or (*self.trainer.own_layers, FEATURES)[0]
         self.require_layer(layer, "--layer", self.trainer.own_layers)
         return layer
@@ -110,7 +116,7 @@ class StoredRun:
     def open_data(
         self, source: PathLike, image_root: PathLike | None, size: Size | None = None
     ) -> ImageSet:
-        """In the shape that the run was trained on, unless another size is asked for."""
+        """Open a set in the shape that the run was trained on, or else in another `size`."""
         data = self.record.data
         like = replace(data, height=size[0], width=size[1]) if size else data
         options = {"image_root": image_root, "cache_gb": self.compute.cache_gb}

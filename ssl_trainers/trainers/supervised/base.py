@@ -1,4 +1,4 @@
-"""What the methods that learn the examples' own classes share."""
+"""What the methods that learn from labels share."""
 
 from abc import abstractmethod
 
@@ -14,7 +14,9 @@ from ssl_trainers.datasets.sampling.draws import few_per_class
 from ssl_trainers.evaluators.base import Evaluator
 from ssl_trainers.evaluators.classification import Classification
 from ssl_trainers.evaluators.features import FeatureQuality
-from ssl_trainers.losses.classification import balancing_weights, cross_entropy
+from ssl_trainers.tasks.base import Task
+from ssl_trainers.tasks.classes import Classes
+from ssl_trainers.tasks.registry import task_of
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.deferred import Tensor
 
@@ -28,8 +30,12 @@ class LabelsConfig(Config):
         0.0, "give this share of each class a wrong label, as a test", at_least=0, at_most=1
     )
 
+    def make_task(self) -> Task:
+        return Classes()
+
     def chosen_from(self, images: ImageSet) -> ImageSet:
-        labelled = with_groups(images.labelled(), self.group_by)
+        """Return the examples to train on, with their targets."""
+        labelled = with_groups(self.make_task().with_targets(images), self.group_by)
         kept = without_fold(labelled, self.held_out_fold, self.folds, self.seed)
         few = few_per_class(kept, self.labels_per_class, self.seed)
         return with_label_noise(few, self.label_noise, self.seed)
@@ -39,13 +45,15 @@ class ChosenLabels(DataSpec[LabelsConfig]):
     def training_examples(self, images: ImageSet) -> ImageSet:
         return self.config.chosen_from(images)
 
+    def evaluation_examples(self, images: ImageSet, trained_on: DataInfo) -> ImageSet:
+        return self.config.make_task().with_targets(images, trained_on)
+
 
 class ClassWeightsConfig(Config):
     class_weights: bool = setting(False, "weigh the loss so that every class counts alike")
 
     def classification_loss(self, logits: Tensor, labels: Tensor, data: DataInfo) -> Tensor:
-        weights = balancing_weights(data.class_counts) if self.class_weights else None
-        return cross_entropy(logits, labels, weights)
+        return Classes(self.class_weights).loss(logits, labels, data)
 
 
 class Classifier(Trainer[ConfigT]):
@@ -56,7 +64,7 @@ class Classifier(Trainer[ConfigT]):
         """Return [B, classes] for whole examples."""
 
     def evaluators(self) -> list[Evaluator]:
-        return [Classification(), FeatureQuality()]
+        return [Classification(), FeatureQuality(uses_any_labels=task_of(self).has_classes)]
 
     def outputs(self, batch: Batch) -> dict[str, Tensor]:
-        return {"labels/probabilities": self.probabilities(batch)}
+        return {f"labels/{task_of(self).output_name}": self.probabilities(batch)}

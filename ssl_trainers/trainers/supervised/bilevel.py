@@ -40,6 +40,8 @@ class BilevelConfig(SupervisedConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.task:
+            raise UserError("bilevel learns classes. Leave out --task, or train supervised.")
         if self.batch_size % self.groups:
             raise UserError(f"--batch-size must be a multiple of the {self.groups} --groups.")
         if self.accumulate > 1:

@@ -1,7 +1,8 @@
-"""An ordinary classifier. With --init and --train-scopes, this is also fine-tuning."""
+"""Supervised learning of any task. With --init and --train-scopes, this is also fine-tuning."""
 
 from dataclasses import replace
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 from ssl_trainers import models
 from ssl_trainers.core.config.settings import setting
@@ -9,9 +10,10 @@ from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.evaluators.base import Evaluator
 from ssl_trainers.evaluators.wrong_labels import Memorisation
-from ssl_trainers.losses import correct
 from ssl_trainers.preprocess.augment import padded_crop, random_mirror
 from ssl_trainers.preprocess.views import central_crop, fixed_views, resize
+from ssl_trainers.tasks.base import Task
+from ssl_trainers.tasks.registry import TASK_HELP, find_task
 from ssl_trainers.trainers.shared import (
     AugmentedConfig,
     EpochDecayConfig,
@@ -29,6 +31,7 @@ from ssl_trainers.utils.errors import UserError
 
 
 class SupervisedConfig(EpochDecayConfig, LabelsConfig, ClassWeightsConfig, AugmentedConfig):
+    task: str | None = setting(None, TASK_HELP)
     learning_rate: float = 3e-3
     warmup: float = 0.05
     weight_decay: float = 1e-4
@@ -44,27 +47,40 @@ class SupervisedConfig(EpochDecayConfig, LabelsConfig, ClassWeightsConfig, Augme
         None, "augment by crops of this side after padding, and by wide contrast", at_least=8
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.task == "classes":  # The default has one spelling, because keys depend on it.
+            object.__setattr__(self, "task", None)
+
+    def make_task(self) -> Task:
+        return find_task(self.task, self)
+
 
 class Supervised(Classifier[SupervisedConfig]):
-    """Learn the images' own classes."""
+    """Learn the images' own classes, or the targets of another --task."""
 
     data_spec_class = ChosenLabels
 
+    @cached_property
+    def task(self) -> Task:
+        return self.config.make_task()
+
     def build_model(self) -> list[Part]:
-        config, classes = self.config, len(self.data.classes)
+        config = self.config
         self.size = self.data.height, self.data.width
         if side := config.padded_crop:
             if side > min(self.size):
                 raise UserError(f"--padded-crop is larger than the images' {min(self.size)} px.")
             self.size = side, side
         self.build_backbone()
-        if config.head == "standard":
-            self.head = standard_head(self, "head", self.size, classes)
-        else:
-            shape = self.map_shapes(*self.size)[last_layer(config)]
-            flatten = config.head == "flatten"
-            self.head = models.classifier_head("head", shape, classes, flatten=flatten)
+        self.head = self.task.build_head(self._dense_head, self.data)
         return [self.main_part("classifier", self.backbone, self.head)]
+
+    def _dense_head(self, outputs: int) -> Any:
+        if self.config.head == "standard":
+            return standard_head(self, "head", self.size, outputs)
+        shape = self.map_shapes(*self.size)[last_layer(self.config)]
+        return models.classifier_head("head", shape, outputs, flatten=self.config.head == "flatten")
 
     def compute_losses(self, batch: Batch) -> Outcome:
         config, x = self.config, self.augmented(batch)
@@ -76,17 +92,12 @@ class Supervised(Classifier[SupervisedConfig]):
             h = batch.random.dropout(h, config.dropout)
         logits = self.head(h, training=True)
         loss = self.loss(logits, batch)
-        accuracy = ops.mean(correct(logits, batch.labels))
-        return Outcome(
-            {"classifier": loss},
-            {"losses/softmax_loss": loss, "accuracy/train_accuracy": accuracy},
-            {"imgs/train": Montage(x)},
-            maps,
-            {"labels": batch.labels, "predictions": ops.argmax(logits, axis=-1)},
-        )
+        scalars, histograms = self.task.batch_summaries(logits, self.task.batch_targets(batch))
+        scalars = {f"losses/{self.task.loss_name}": loss} | scalars
+        return Outcome({"classifier": loss}, scalars, {"imgs/train": Montage(x)}, maps, histograms)
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
-        return self.config.classification_loss(logits, batch.labels, self.data)
+        return self.task.loss(logits, self.task.batch_targets(batch), self.data)
 
     def augmented(self, batch: Batch) -> Tensor:
         if not self.config.padded_crop:
@@ -105,4 +116,4 @@ class Supervised(Classifier[SupervisedConfig]):
     def classify_crops(self, batch: Batch) -> dict[str, Tensor]:
         layer, whole = last_layer(self.config), (self.data.height, self.data.width)
         x = central_crop(resize(batch.images, whole), self.size)  # all, but for --padded-crop
-        return {layer: ops.softmax(self.head(self.backbone(x)[layer]))}
+        return {layer: self.task.activation(self.head(self.backbone(x)[layer]))}

@@ -3,7 +3,7 @@ import pytest
 
 from ssl_trainers import UserError
 from ssl_trainers.evaluation.compare.ranking import Score, ranking, remarks
-from ssl_trainers.evaluators.probes.splits import LabelledSets, Split, Trials
+from ssl_trainers.evaluators.probes.splits import LabelledSets, Split, SplitSettings
 from ssl_trainers.trainers.supervised.supervised import SupervisedConfig
 from tests.helpers import in_memory
 
@@ -13,14 +13,14 @@ def labelled(count, classes=3):
     return in_memory(pixels, np.arange(count) % classes)
 
 
-def splits_of(images, **trials):
-    return LabelledSets.of(images, None, None, Trials(**trials)).splits(enough=2000)
+def splits_of(images, **settings):
+    return LabelledSets.of(images, None, None, SplitSettings(**settings)).splits(enough=2000)
 
 
 def test_folds_test_each_label_once_and_supervised_never_trains_on_its_test():
     images = labelled(40)
     splits = splits_of(images, labels_per_class=4, seed=3)
-    assert sorted(row for split in splits for row in split.tested.rows) == list(range(40))
+    assert sorted(row for split in splits for row in split.test.rows) == list(range(40))
     for known, tested, _, fold in splits:
         config = SupervisedConfig(labels_per_class=4, held_out_fold=fold, seed=3)
         assert config.chosen_from(images).rows.tolist() == known.rows.tolist()

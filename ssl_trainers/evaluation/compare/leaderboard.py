@@ -1,4 +1,4 @@
-"""The rounds of `compare`: every method and reference on the validation labels, then the test."""
+"""`compare` ranks every method and reference on the validation set, then tests the winner."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.evaluation.compare.entrants import Comparison, Entrants
+from ssl_trainers.evaluation.compare.entrants import Candidates, Comparison
 from ssl_trainers.evaluation.compare.ranking import Score, ranking
 from ssl_trainers.evaluators.probes.splits import Split, described
 from ssl_trainers.trainers.registry import Method
@@ -28,27 +28,28 @@ _WEAK = (
 
 
 @dataclass
-class Contest:
-    entrants: Entrants
-    contenders: dict[str, Method]
+class Leaderboard:
+    candidates: Candidates
+    methods: dict[str, Method]
     given: Sequence[str]  # weights that are ranked as they are
     supervised: Method
     facts: dict[str, dict[str, Any]] = field(default_factory=dict)
     baselines: dict[str, str] = field(default_factory=dict)  # by method
     failed: dict[str, str] = field(default_factory=dict)
 
-    def ranked(self, splits: Sequence[Split]) -> dict[str, Any]:
-        entrants, comparison = self.entrants, self.entrants.comparison
+    def rank(self, splits: Sequence[Split]) -> dict[str, Any]:
+        """Train and score every candidate, and return the entries of results.json."""
+        candidates, comparison = self.candidates, self.candidates.comparison
         scores: dict[str, Score] = {}
         untrained: dict[str, Score] = {}
         # A method that took the whole process down must not do so again before the others have run.
-        for number, name in enumerate(sorted(self.contenders, key=self._was_cut_short), 1):
-            log.info(f"Method {number} of {len(self.contenders)}: {name}")
-            with self._surviving(name):
-                self.facts[name] = entrants.facts(entrants.train(name, self.contenders[name]))
+        for number, name in enumerate(sorted(self.methods, key=self._was_cut_short), 1):
+            log.info(f"Method {number} of {len(self.methods)}: {name}")
+            with self._recording_failure(name):
+                self.facts[name] = candidates.facts(candidates.train(name, self.methods[name]))
                 untrained[name] = self._score(name, splits, untrained=True)
                 scores[name] = self._score(name, splits)
-        self.baselines = self._random_starts([name for name in self.contenders if name in scores])
+        self.baselines = self._random_starts([name for name in self.methods if name in scores])
         for name, start in self.baselines.items():
             scores[start], self.facts[start] = untrained[name], {"model": self.facts[name]["model"]}
         scores |= self._references(splits, self.given)
@@ -57,12 +58,12 @@ class Contest:
             raise UserError(f"Every method failed. {reasons}")
 
         entries, winner = ranking(
-            scores, splits, self.baselines, self.facts, comparison.measure, self.given
+            scores, splits, self.baselines, self.facts, comparison.metric, self.given
         )
         advice, command = self._advice(entries[0]["method"], winner)
         return {
             "ranking": entries,
-            "ranked_by": comparison.measure if splits else "effective_rank",
+            "ranked_by": comparison.metric if splits else "effective_rank",
             "protocol": _protocol(comparison, splits),
             "winner": winner,
             "advice": advice,
@@ -71,28 +72,28 @@ class Contest:
             "settings": comparison.as_dict(),
         }
 
-    def tested(self, winner: str, splits: Sequence[Split]) -> dict[str, Any]:
-        """The other methods are not tested, so that nobody can choose by these figures."""
-        scores, baselines, comparison = {}, {}, self.entrants.comparison
+    def test(self, winner: str, splits: Sequence[Split]) -> dict[str, Any]:
+        """Test only the winner and the references, so that nobody can choose by these figures."""
+        scores, baselines, comparison = {}, {}, self.candidates.comparison
         if start := self.baselines.get(winner):
             baselines[winner] = start
             scores = {winner: self._score(winner, splits), start: self._score(winner, splits, True)}
         scores |= self._references(splits, [name for name in self.given if name not in self.failed])
         entries, _ = ranking(
-            scores, splits, baselines, self.facts, comparison.measure, winner=winner
+            scores, splits, baselines, self.facts, comparison.metric, winner=winner
         )
         return {"ranking": entries, "protocol": _protocol(comparison, splits), "winner": winner}
 
     def _advice(self, best: str, winner: str) -> tuple[str, str]:
-        """A sentence about the best row, and the command that it introduces."""
-        entrants = self.entrants
+        """Return a sentence about the best row, and the command that it introduces."""
+        candidates = self.candidates
         if best == "supervised":
             advice = "Training on the labels alone did best, so no pretraining helped. To do that"
-            return advice, entrants.supervised_command(self.supervised)
+            return advice, candidates.supervised_command(self.supervised)
         if winner in self.given:
-            action, command = "To use {}", entrants.command_to_use(winner)
+            action, command = "To use {}", candidates.command_to_use(winner)
         else:
-            action, command = "To train {} for longer", entrants.longer_command(winner)
+            action, command = "To train {} for longer", candidates.longer_command(winner)
         if best != winner:
             advice = "The untrained network did best, so nothing has helped yet."
             return f"{advice} {action.format(winner)}", command
@@ -100,45 +101,47 @@ class Contest:
 
     def _score(self, name: str, splits: Sequence[Split], untrained: bool = False) -> Score:
         scores = [
-            self.entrants.score(
-                self.entrants.run_name(name, seed),
+            self.candidates.score(
+                self.candidates.run_name(name, seed),
                 [split for split in splits if split.seed == seed],
                 seed if untrained else None,
             )
-            for seed in self.entrants.comparison.seeds
+            for seed in self.candidates.comparison.seeds
         ]
         return Score.pooled(scores)
 
     def _references(self, splits: Sequence[Split], given: Sequence[str]) -> dict[str, Score]:
-        entrants, scores = self.entrants, {}
+        candidates, scores = self.candidates, {}
         for name in given:
-            with self._surviving(name):
-                self.facts[name] = {"model": entrants.source(name).config.model}
-                scores[name] = entrants.score(name, splits)
+            with self._recording_failure(name):
+                self.facts[name] = {"model": candidates.source(name).config.model}
+                scores[name] = candidates.score(name, splits)
         # Fine-tuning a random start is supervised training already.
-        if splits and self.baselines and entrants.comparison.mode != "finetune":
+        if splits and self.baselines and candidates.comparison.mode != "finetune":
             log.info("The supervised reference")
-            with self._surviving("supervised"):
-                names = entrants.train_supervised(self.supervised, splits)
-                each = [entrants.score(n, [split]) for n, split in zip(names, splits, strict=True)]
-                self.facts["supervised"] = entrants.facts(names)
+            with self._recording_failure("supervised"):
+                names = candidates.train_supervised(self.supervised, splits)
+                each = [
+                    candidates.score(n, [split]) for n, split in zip(names, splits, strict=True)
+                ]
+                self.facts["supervised"] = candidates.facts(names)
                 scores["supervised"] = replace(Score.pooled(each), curves=[])  # it saw all labels
         return scores
 
     def _random_starts(self, methods: Sequence[str]) -> dict[str, str]:
-        """By method: `random` for the commonest network, and another after its first method."""
-        networks = {name: self.entrants.network(name) for name in methods}
+        """Name each method's baseline. That of the commonest network is `random`."""
+        networks = {name: self.candidates.network(name) for name in methods}
         starts = {network: f"random-{name}" for name, network in reversed(networks.items())}
         if networks:
             starts[statistics.mode(networks.values())] = "random"
         return {name: starts[network] for name, network in networks.items()}
 
     def _was_cut_short(self, name: str) -> bool:
-        run = RunFolder(self.entrants.folder / name)
+        run = RunFolder(self.candidates.folder / name)
         return run.exists() and not run.results_file.exists()
 
     @contextmanager
-    def _surviving(self, name: str) -> Iterator[None]:
+    def _recording_failure(self, name: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # whatever a method raises; an interruption is not among these

@@ -8,14 +8,14 @@ from ssl_trainers.utils.files import write_json
 from ssl_trainers.utils.memo import memoised
 
 
-def note_test_use(folder: Path, test: ImageSet, choices: str, former: str) -> list[str]:
-    """Warn if this folder has seen the test set under other choices. Returns the warning too.
+def warn_of_reuse(folder: Path, test: ImageSet, choices: str, former: str) -> list[str]:
+    """Warn if this folder has seen the test set under other choices, and return the warning.
 
     `choices` is a key of all that was chosen, and `former` the key that an earlier release gave it.
     """
-    ledger = folder / f".tested-{test.info().fingerprint}.json"
-    uses = {*memoised(ledger, list)} - {former} | {choices}
-    write_json(ledger, sorted(uses))
+    record = folder / f".tested-{test.info().fingerprint}.json"
+    uses = {*memoised(record, list)} - {former} | {choices}
+    write_json(record, sorted(uses))
     if len(uses) == 1:
         return []
     log.warning(

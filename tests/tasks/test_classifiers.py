@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from ssl_trainers.evaluators.probes import classifiers
 from ssl_trainers.metrics import classification as scores
+from ssl_trainers.tasks import classifiers
 
 rng = np.random.default_rng(0)
 LABELS = np.arange(90) % 3
@@ -60,13 +60,13 @@ def test_tuning_sees_through_memorised_labels():
     noise = rng.normal(size=(90, 200)).astype("f4")
     fitted = classifiers.fit_tuned(classifiers.logistic_regression, [1e-4], noise, LABELS, 0)
     assert (fitted.predict(noise).argmax(axis=1) == LABELS).all()
-    assert fitted.held_out_accuracy < 0.55
+    assert fitted.validation_score < 0.55
 
 
 def test_one_label_per_class_needs_no_tuning():
     fit, settings = classifiers.nearest_neighbours, classifiers.NEIGHBOURS
     fitted = classifiers.fit_tuned(fit, settings, FEATURES[:3], LABELS[:3], 0)
-    assert fitted.held_out_accuracy is None
+    assert fitted.validation_score is None
     assert fitted.predict(FEATURES[:3]).argmax(axis=1).tolist() == [0, 1, 2]
 
 

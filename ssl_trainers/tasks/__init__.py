@@ -1,0 +1,1 @@
+"""A task says what is predicted for an example, and how that is learned and scored."""

@@ -1,0 +1,160 @@
+"""Classifiers on fixed features. Each has one setting, chosen on held-out training labels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ssl_trainers.datasets.labels.folds import FOLDS, stratified_folds
+from ssl_trainers.losses.classification import balancing_weights
+from ssl_trainers.metrics.geometry import unit_rows
+from ssl_trainers.tasks.base import Predictor
+
+# From features, labels and settings to a predictor for each setting.
+Fitter = Callable[[np.ndarray, np.ndarray, Sequence[float]], Iterator[Predictor]]
+
+NEIGHBOURS = (1, 5, 20, 200)
+# Each is a λ of mean cross-entropy + (λ/2)·Σw².
+PENALTIES = (10.0, 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
+_TEMPERATURE = 0.07
+_CONSTANT_FEATURE = 1e-6  # a spread this small beside the mean is rounding
+_PRIOR_EXAMPLES = 10  # so many, of the mean variance, are added to each feature's own
+_MOST_DECORRELATED = 4096
+ENOUGH_HELD_OUT = 2000  # more folds would cost time and settle nothing
+_SIMILARITIES_AT_ONCE = 20_000_000
+
+
+@dataclass(frozen=True)
+class Fitted:
+    predict: Predictor
+    setting: float
+    validation_score: float | None  # the accuracy; None if no class had a label to spare
+
+
+def fit_tuned(
+    fit: Fitter,
+    settings: Sequence[float],
+    features: np.ndarray,
+    labels: np.ndarray,
+    seed: int,
+    groups: np.ndarray | None = None,
+    balanced: bool = False,
+) -> Fitted:
+    """Cross-validate `settings`, then fit the best to all examples."""
+    hits, weights = np.zeros(len(settings)), example_weights(labels, balanced)
+    count, weight = 0, 0.0
+    for training, held_out in stratified_folds(labels, FOLDS, seed, groups):
+        predictors = fit(features[training], labels[training], settings)
+        hits += [
+            weights[held_out] @ (p(features[held_out]).argmax(axis=1) == labels[held_out])
+            for p in predictors
+        ]
+        weight += weights[held_out].sum()
+        if (count := count + len(held_out)) >= ENOUGH_HELD_OUT:
+            break
+    best = int(hits.argmax()) if count else (len(settings) - 1) // 2
+    predictor = next(fit(features, labels, [settings[best]]))
+    return Fitted(predictor, settings[best], float(hits[best] / weight) if count else None)
+
+
+def fitter(mode: str, balanced: bool = False) -> tuple[Fitter, Sequence[float]]:
+    """Return the classifier of `knn` or `linear`, and the settings to try."""
+    if mode == "knn":
+        return partial(nearest_neighbours, balanced=balanced), NEIGHBOURS
+    return partial(logistic_regression, balanced=balanced), PENALTIES
+
+
+def example_weights(labels: np.ndarray, balanced: bool) -> np.ndarray:
+    return (
+        balancing_weights(np.bincount(labels))[labels] if balanced else np.ones(len(labels), "f4")
+    )
+
+
+def nearest_neighbours(
+    features: np.ndarray, labels: np.ndarray, counts: Sequence[float], balanced: bool = False
+) -> Iterator[Predictor]:
+    """Let the k most similar examples by cosine vote, each with weight exp(similarity / 0.07)."""
+    gallery, own_weights = unit_rows(features), example_weights(labels, balanced)
+
+    def vote(queries: np.ndarray, k: int) -> np.ndarray:
+        votes = np.zeros((len(queries), labels.max() + 1))
+        chunk = max(1, _SIMILARITIES_AT_ONCE // len(gallery))
+        for start in range(0, len(queries), chunk):
+            similarity = unit_rows(queries[start : start + chunk]) @ gallery.T
+            nearest = np.argpartition(similarity, -k, axis=1)[:, -k:]
+            weights = np.exp(np.take_along_axis(similarity, nearest, axis=1) / _TEMPERATURE)
+            weights *= own_weights[nearest]
+            np.add.at(votes, (start + np.arange(len(nearest))[:, None], labels[nearest]), weights)
+        return votes / votes.sum(axis=1, keepdims=True)
+
+    for count in counts:
+        yield partial(vote, k=min(int(count), len(gallery)))
+
+
+def logistic_regression(
+    features: np.ndarray, labels: np.ndarray, penalties: Sequence[float], balanced: bool = False
+) -> Iterator[Predictor]:
+    """Fit to standardised features, once per penalty. Each fit starts from the one before."""
+    mean = features.mean(axis=0, dtype=np.float64)
+    deviation = features.std(axis=0, dtype=np.float64)
+    shift = mean.astype(np.float32)
+    varies = deviation > _CONSTANT_FEATURE * np.abs(mean)
+    # Among few labels, a feature that is seldom active would seem to be a sharp one.
+    usual = np.sum(deviation**2) / max(varies.sum(), 1)
+    deviation = np.sqrt(deviation**2 + usual * _PRIOR_EXAMPLES / len(features))
+    gain = (varies / np.where(varies, deviation, 1)).astype(np.float32)
+    x = (features - shift) * gain
+    # Turning the features changes neither the loss nor the penalty, but lets each axis be scaled
+    # by its curvature. Features are so correlated that this saves most of the iterations.
+    variances, axes = np.ones(x.shape[1]), None
+    if x.shape[1] <= min(len(x), _MOST_DECORRELATED):
+        variances, axes = np.linalg.eigh(x.T @ x / len(x))
+        x = x @ axes
+
+    def predict(queries: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax
+
+        return softmax((queries - shift) * gain @ weights + biases, axis=1)
+
+    solution = np.zeros((x.shape[1] + 1, labels.max() + 1))
+    emphasis = example_weights(labels, balanced)
+    for penalty in penalties:
+        solution = _minimise(x, labels, emphasis, penalty, variances.clip(0), solution)
+        weights = solution[:-1] if axes is None else axes @ solution[:-1]
+        yield partial(predict, weights=weights.astype(np.float32), biases=solution[-1])
+
+
+def _minimise(
+    x: np.ndarray,
+    labels: np.ndarray,
+    emphasis: np.ndarray,
+    penalty: float,
+    variances: np.ndarray,
+    start: np.ndarray,
+) -> np.ndarray:
+    """Run L-BFGS on mean CE + (λ/2)·Σw². The last row of the solution holds the biases."""
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
+    count, classes = len(x), start.shape[1]
+    scales = np.append(variances / classes + penalty, 1 / classes)[:, None] ** -0.5
+    examples = np.arange(count)
+
+    def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        solution = scaled.reshape(start.shape) * scales
+        weights, single = solution[:-1], solution.astype(np.float32)
+        log_p = log_softmax(single[:-1].T @ x.T + single[-1:].T, axis=0)  # [classes, N]
+        errors = np.exp(log_p)
+        errors[labels, examples] -= 1
+        errors *= emphasis
+        entropy = -(emphasis * log_p[labels, examples]).mean(dtype=np.float64)
+        loss = entropy + penalty / 2 * np.sum(weights**2)
+        gradient = np.vstack([(errors @ x).T / count + penalty * weights, errors.mean(axis=1)])
+        return loss, (gradient * scales).ravel()
+
+    options = {"maxiter": 300, "ftol": 1e-6, "gtol": 1e-5}
+    found = minimize(
+        objective, (start / scales).ravel(), jac=True, method="L-BFGS-B", options=options
+    )
+    return found.x.reshape(start.shape) * scales
