@@ -1,13 +1,15 @@
 """A task of your own: regression on the `brightness` column of a manifest, from 0 to 1.
 
 cd examples
-ssl-trainers train supervised --task brightness.Brightness --data train.csv --out runs/brightness
+ssl-trainers train supervised --task brightness.Brightness --data train.csv --out runs/brightness \\
+    --colour-jitter false
 ssl-trainers predict runs/brightness --data PHOTOS --out brightness.csv
 """
 
 import numpy as np
 from keras import ops
 from sklearn.linear_model import RidgeCV
+from sklearn.metrics import r2_score
 
 from ssl_trainers.tasks.base import Task
 
@@ -25,8 +27,7 @@ class Brightness(Task):
         return ops.mean(ops.square(outputs - targets))
 
     def metrics(self, targets, predictions):
-        errors = predictions - targets
-        return {"r2": 1 - np.mean(errors**2) / np.var(targets), "mae": np.mean(np.abs(errors))}
+        return {"r2": r2_score(targets, predictions), "mae": np.abs(predictions - targets).mean()}
 
     def fit_linear(self, features, targets):
         model = RidgeCV(np.logspace(-4, 4, 9)).fit(features, targets)

@@ -1,4 +1,4 @@
-"""`rank`."""
+"""`rank` scores how well embeddings retrieve each query's identity from a gallery."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -117,7 +117,7 @@ def _paths(embeddings: Embeddings) -> list[str]:
 
 
 def _identities(*sides: Embeddings) -> list[np.ndarray]:
-    """As numbers, and −1 for none. Spreadsheets drop leading zeros, so 007 is 7."""
+    """Number the identities, with −1 for none. Spreadsheets drop leading zeros, so 007 is 7."""
     texts = (side.identities or [NO_CLASS] * len(side.vectors) for side in sides)
     plain = ([str(int(text)) if text.isdecimal() else text for text in each] for each in texts)
     return [numbers - 1 for numbers in numbered([NO_CLASS], *plain)[1:]]

@@ -1,4 +1,4 @@
-"""`refine`."""
+"""`refine` corrects another estimator's poses with a run of posefix."""
 
 import json
 import math
@@ -133,7 +133,7 @@ def _of_known_people(path: Path, annotations: Annotations, skeleton: Skeleton) -
 
 
 def _result(given: Pose, joints: np.ndarray, skeleton: Skeleton) -> Pose:
-    """Ignored joints stay where they were."""
+    """Return the refined pose as a COCO result. Ignored joints stay where they were."""
     points = np.where(skeleton.used[:, None], joints, given.joints)[:, :2].round(3)
     entry = {
         "image_id": given.image_id,
@@ -152,7 +152,7 @@ def _write_montage(
     annotations: Annotations,
     skeleton: Skeleton,
 ) -> None:
-    """Of an even spread of the poses."""
+    """Draw an even spread of the poses, before and after."""
     rows = evenly_spaced(len(given), SHOWN)
     crops = Crops(*(values[rows] for values in people.crops))
     shown = {"input": [given[r].joints for r in rows], "refined": [refined[r].joints for r in rows]}

@@ -31,7 +31,9 @@ class Classification(Evaluator):
         scores = scores_on(images, predictions, group_by, task)
         results = task.summary(scores, run.trainer.data)
         warn_of_untested([images])
-        write_json(request.out / "results.json", results)  # A failing plot then loses nothing.
+        # With these keys the file is known as evaluate's own, so a failing plot loses nothing.
+        saved = results | {"test_images": len(images), "checkpoint_step": run.step}
+        write_json(request.out / "results.json", saved)
         task.plot(request.out / "confusion", {task.metric: scores}, run.trainer.data)
         return results
 

@@ -49,6 +49,6 @@ def identities_and_cameras(name: str, paths: Sequence[str]) -> list[tuple[str, i
 
 
 def numbered(*lists: Sequence[object]) -> list[np.ndarray]:
-    """The same number for equal items, across all lists."""
+    """Number the items, so that equal ones get the same number in all lists."""
     numbers: dict[object, int] = {}
     return [np.array([numbers.setdefault(item, len(numbers)) for item in each]) for each in lists]

@@ -15,7 +15,7 @@ _BLOCK = 1000  # rows
 
 
 class Statistics(NamedTuple):
-    """All that the scores need of one set; its size does not grow with the set's."""
+    """This is all that the scores need of one set. Its size does not grow with the set's."""
 
     images: int
     mean: np.ndarray  # [D], float64
@@ -25,7 +25,7 @@ class Statistics(NamedTuple):
 
 
 def summarise(batches: Iterable[dict[str, np.ndarray]], count: int) -> Statistics:
-    """`batches` hold `features` and perhaps `logits`, for `count` images in all."""
+    """Summarise `batches` of `features` and perhaps `logits`, of `count` images in all."""
     # Sets are often sorted by class, so the kept rows and the splits follow a shuffled order.
     places = generator(0, Purpose.EVALUATION, 3).permutation(count)
     splits = _InceptionSplits(min(_SPLITS, max(1, count // _FEWEST_PER_SPLIT)))
@@ -56,7 +56,7 @@ def frechet_distance(first: Statistics, second: Statistics) -> float:
 
 
 def squared_mmd(first: np.ndarray, second: np.ndarray) -> float:
-    """Unbiased, with the kernel (a·b/d + 1)³; it can be negative."""
+    """Return the unbiased estimate with the kernel (a·b/d + 1)³, which can be negative."""
 
     def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         base = (a @ b.T).astype(np.float64) / a.shape[1] + 1
@@ -70,7 +70,7 @@ def squared_mmd(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def kernel_distance(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
-    """KID: the mean and the deviation over random subsets, each at most half of the smaller set."""
+    """Return KID's mean and deviation over random subsets of at most half the smaller set."""
     size = max(2, min(_KID_SUBSET_SIZE, len(first) // 2, len(second) // 2))
     random = generator(0, Purpose.EVALUATION, 4)
     values = [
@@ -83,7 +83,7 @@ def kernel_distance(first: np.ndarray, second: np.ndarray) -> tuple[float, float
 
 
 def precision_and_recall(real: np.ndarray, fake: np.ndarray) -> tuple[float, float]:
-    """Kynkäänniemi et al., NeurIPS 2019, on equally many rows of each."""
+    """Follow Kynkäänniemi et al., NeurIPS 2019, on equally many rows of each set."""
     count = min(len(real), len(fake))
     centre = real.mean(axis=0)  # float32 distances keep more digits about it
     real, fake = real[:count] - centre, fake[:count] - centre
@@ -91,14 +91,14 @@ def precision_and_recall(real: np.ndarray, fake: np.ndarray) -> tuple[float, flo
 
 
 def _share_covered(points: np.ndarray, by: np.ndarray) -> float:
-    """Of `points`, by the balls that reach from each row of `by` to its third neighbour."""
+    """Return the share of `points` that are nearer to a row of `by` than its third neighbour."""
     rank = min(_NEIGHBOURS, len(by) - 1)  # the row itself has rank 0
     radii = np.concatenate([np.partition(d, rank)[:, rank].copy() for d in _distances(by, by)])
     return float(np.concatenate([(d <= radii).any(axis=1) for d in _distances(points, by)]).mean())
 
 
 def _distances(rows: np.ndarray, columns: np.ndarray) -> Iterator[np.ndarray]:
-    """Squared, a block of rows at a time."""
+    """Yield squared distances, a block of rows at a time."""
     lengths = np.einsum("ij,ij->i", columns, columns)
     for start in range(0, len(rows), _BLOCK):
         block = rows[start : start + _BLOCK]
@@ -132,7 +132,7 @@ class _InceptionSplits:
 
 
 def _in_blocks(batches: Iterable[dict[str, np.ndarray]]) -> Iterator[dict[str, np.ndarray]]:
-    """Joined, because a [D, D] product of a few rows costs as much as one of hundreds."""
+    """Join batches, because a [D, D] product of a few rows costs as much as one of hundreds."""
     waiting: list[dict[str, np.ndarray]] = []
     for batch in batches:
         if sum(len(held["features"]) for held in waiting) >= _BLOCK:

@@ -8,7 +8,7 @@ def unit_rows(features: np.ndarray) -> np.ndarray:
 
 
 def effective_rank(features: np.ndarray) -> float:
-    """RankMe (Garrido et al., 2023): e to the entropy of the singular values, from 1 to D."""
+    """Return RankMe (Garrido et al., 2023): e to the entropy of the singular values."""
     exact = features.astype(np.float64)
     gram = exact.T @ exact if exact.shape[1] < len(exact) else exact @ exact.T
     singular = np.sqrt(np.linalg.eigvalsh(gram).clip(0))
@@ -17,5 +17,5 @@ def effective_rank(features: np.ndarray) -> float:
 
 
 def spread(features: np.ndarray) -> float:
-    """The root mean square distance of the unit vectors from their mean: 0 if all are alike."""
+    """Return the root mean square distance of the unit vectors from their mean."""
     return float(np.sqrt(unit_rows(features.astype(np.float64)).var(axis=0).sum()))

@@ -39,7 +39,7 @@ class Jackknife:
         return _VARIANCE_OF_FOLDS if self.is_cross_validated else 1.0
 
     def interval(self) -> list[float]:
-        """Clopper and Pearson's interval at an effective sample size (Korn and Graubard, 1998)."""
+        """Return the exact interval at an effective sample size (Korn and Graubard, 1998)."""
         value, size, units = self.value, _effective_size(self), len(self.changes)
         # A mean of hits varies most where each unit is all right or all wrong.
         fewest = min(size, self.effective_units) if self.is_biased else self.effective_units
@@ -56,7 +56,7 @@ class Jackknife:
         ]
 
     def gain_over(self, other: "Jackknife") -> tuple[float, list[float]]:
-        """The difference on the same units, with Student's interval.
+        """Return the difference on the same units, with Student's interval.
 
         Two models that seldom disagree would seem to be known exactly. So the margin is joined, in
         quadrature, by the share of disagreements that a sample of this size may have missed.
@@ -85,7 +85,8 @@ class Bootstrap:
     def interval(self) -> list[float]:
         """Return the percentile interval, widened for the folds and the seeds."""
         value, seeds = float(self.by_repeat.mean()), _margin_of_seeds(self.by_repeat)
-        low, high = np.nanquantile(self.resampled, [_TAIL, 1 - _TAIL])
+        defined = self.resampled[np.isfinite(self.resampled)]  # R² is not, on equal targets.
+        low, high = np.quantile(defined if len(defined) else [np.nan], [_TAIL, 1 - _TAIL])
         scale = math.sqrt(_VARIANCE_OF_FOLDS) if self.is_cross_validated else 1.0
         below, above = (math.hypot(scale * max(m, 0), seeds) for m in (value - low, high - value))
         return [value - below, value + above]
@@ -98,12 +99,12 @@ class Bootstrap:
 
 
 def missed_share(count: float) -> float:
-    """The upper end of the exact interval of something that none of `count` examples showed."""
+    """Return the upper end of the exact interval of an event that `count` examples lack."""
     return float(1 - _TAIL ** (1 / count))
 
 
 def exact_interval(hits: float, count: float) -> list[float]:
-    """Clopper and Pearson's interval. Wilson's covers too seldom where few examples are wrong."""
+    """Return Clopper and Pearson's interval. Wilson's covers too seldom with few errors."""
     from scipy.special import betaincinv  # slow to import
 
     low = betaincinv(hits, count - hits + 1, _TAIL) if hits > 0 else 0
@@ -112,12 +113,12 @@ def exact_interval(hits: float, count: float) -> list[float]:
 
 
 def kish_size(weights: np.ndarray) -> float:
-    """The number of equal weights whose mean would vary as much."""
+    """Return the number of equal weights whose mean would vary as much."""
     return float(weights.sum() ** 2 / np.square(weights).sum())
 
 
 def _effective_size(*figures: Jackknife) -> float:
-    """The number of independent examples that would vary as much as the units do."""
+    """Return the number of independent examples that would vary as much as the units do."""
     binomial = sum(figure.value * (1 - figure.value) for figure in figures)
     if binomial < 1e-12:  # all are right or all wrong, so a group may be no more than one example
         return figures[0].effective_units
@@ -137,6 +138,6 @@ def _student(count: float) -> float:
 
 
 def _margin_of_seeds(by_repeat: np.ndarray) -> float:
-    """Half of Student's interval of the mean over repeats, whose noise adds to the sample's."""
+    """Return half of Student's interval of the mean over repeats."""
     count = len(by_repeat)
     return _student(count) * float(by_repeat.std(ddof=1)) / math.sqrt(count) if count > 1 else 0.0

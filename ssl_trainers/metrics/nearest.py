@@ -11,7 +11,7 @@ _VALUES_PER_BLOCK = 1 << 22
 def nearest_images(
     queries: np.ndarray, images: ImageSet, count: int, mirrored: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Positions and distances [Q, count], nearest first, for `queries` [Q, H, W, C] from 0 to 1.
+    """Return the nearest positions and distances [Q, count] for `queries` [Q, H, W, C] in [0, 1].
 
     A distance is the root mean square over the pixels. With `mirrored`, a mirror image counts too.
     """

@@ -17,7 +17,7 @@ _FIGURES = [kind + part for kind in ("AP", "AR") for part in ("", "50", "75", "_
 def survivors(
     poses: Sequence[Pose], areas: np.ndarray, skeleton: Skeleton, threshold: float
 ) -> list[int]:
-    """By falling score, a pose goes if its OKS with one that is kept exceeds `threshold`."""
+    """List the poses whose OKS with every better-scoring survivor is at most `threshold`."""
     spreads, used = 2 * np.square(2 * np.array(skeleton.sigmas)), skeleton.used
 
     def similarity(a: int, b: int) -> float:
@@ -35,7 +35,7 @@ def survivors(
 def average_precision(
     annotations: Annotations, poses: Sequence[Pose], skeleton: Skeleton
 ) -> dict[str, float | None]:
-    """By pycocotools. A figure is None if nobody is of its size."""
+    """Return pycocotools' figures. A figure is None if nobody is of its size."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
@@ -84,5 +84,5 @@ def average_precision(
 
 
 def _in_order(image_id: int | str) -> tuple[bool, int | str]:
-    """As pycocotools takes the images, which decides between equal scores."""
+    """Sort images as pycocotools does, which decides between equal scores."""
     return isinstance(image_id, str), image_id

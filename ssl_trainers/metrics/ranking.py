@@ -33,7 +33,7 @@ class Ranking(NamedTuple):
         return float(np.mean(self.first_hit[self.matched] < ranks))
 
     def scores(self) -> dict[str, Any]:
-        """Over the queries that have a match, of which there must be one."""
+        """Average over the queries that have a match, of which there must be one."""
         ranks = range(1, min(CMC_RANKS, self.gallery_size) + 1)
         return {
             "mAP": float(self.ap[self.matched].mean()),
@@ -51,7 +51,7 @@ def rank_gallery(
     metric: MetricName,
     excluded: Excluder | None = None,
 ) -> Ranking:
-    """Equal distances keep the gallery's order. A negative identity matches nothing."""
+    """Rank by distance; ties keep the gallery's order. A negative identity matches nothing."""
     count, size = len(queries), len(gallery)
     kept = min(KEPT_MATCHES, size)
     aps, first_hits = np.full((2, count), np.nan), np.full(count, -1)
@@ -86,8 +86,9 @@ def leave_one_out(vectors: np.ndarray, identities: np.ndarray, metric: MetricNam
 
 
 def average_precisions(ranks: np.ndarray) -> tuple[float, float]:
-    """From the hits' ranks, counted from zero: the mean precision at them, and Market-1501's
-    variant, which averages each with the precision one rank earlier.
+    """Return the mean precision at the hits' `ranks`, counted from zero, and Market-1501's.
+
+    That variant averages each precision with the one a rank earlier.
     """
     earlier = np.arange(len(ranks))
     at_hit = (earlier + 1) / (ranks + 1)
@@ -96,7 +97,7 @@ def average_precisions(ranks: np.ndarray) -> tuple[float, float]:
 
 
 def cluster_agreement(vectors: np.ndarray, identities: np.ndarray, metric: MetricName) -> float:
-    """The NMI of the identities and k-means, with a cluster for each."""
+    """Return the NMI of the identities and k-means, with a cluster for each."""
     from sklearn.cluster import KMeans  # slow to import
     from sklearn.metrics import normalized_mutual_info_score
 
@@ -108,7 +109,7 @@ def cluster_agreement(vectors: np.ndarray, identities: np.ndarray, metric: Metri
 
 
 def _distances_to(gallery: np.ndarray, metric: MetricName) -> Callable[[np.ndarray], np.ndarray]:
-    """In float64, then rounded to float32, so that copies of an image tie."""
+    """Distances are computed in float64, then rounded to float32, so that copies of an image tie."""
 
     def exact(vectors: np.ndarray) -> np.ndarray:
         vectors = vectors.astype(np.float64)

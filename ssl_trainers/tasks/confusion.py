@@ -1,4 +1,4 @@
-"""Confusion plots."""
+"""The plot of confusion matrices that `evaluate` and `transfer` write for classes."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -49,7 +49,7 @@ def plot_confusion(stem: Path, panels: Mapping[str, Outcomes], classes: Sequence
 
 
 def shown_classes(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
-    """All classes if they fit, else those of the commonest mistakes, each beside its partner."""
+    """Return all classes if they fit, else the pairs of the commonest mistakes."""
     if classes <= _MOST_SHOWN_CLASSES:
         return np.arange(classes)
     mistakes = (labels.astype(np.int64) * classes + predictions)[labels != predictions]

@@ -45,7 +45,7 @@ def test_the_jackknife_agrees_with_leaving_out_each_group():
             Verdicts.of(labels[units != unit], predictions[units != unit]).mean(measure)
             for unit in range(6)
         ]
-        changes = verdicts._figures[measure].changes
+        changes = verdicts.estimates[measure].changes
         np.testing.assert_allclose(verdicts.mean(measure) + changes, without)
 
 

@@ -107,7 +107,7 @@ class LabelledSets:
         return warnings
 
     def warn_of_untested(self, splits: Sequence[Split]) -> list[str]:
-        """Name the classes that `splits`, or the test set, leave out. Returns the warnings."""
+        """Name the classes that `splits`, or the test set, leave out. Return the warnings."""
         tested = [[split.test for split in splits], *([[self.test]] if self.test else [])]
         return [warning for sets in tested for warning in warn_of_untested(sets)]
 
@@ -168,7 +168,7 @@ def scores_on(
 
 
 def warn_of_untested(tested: Sequence[ImageSet]) -> list[str]:
-    """Name the classes that none of these sets holds. Returns the warning too."""
+    """Name the classes that none of these sets holds. Return the warning too."""
     if not (untested := _untested(tested)):
         return []
     log.warning(
