@@ -109,7 +109,7 @@ def cluster_agreement(vectors: np.ndarray, identities: np.ndarray, metric: Metri
 
 
 def _distances_to(gallery: np.ndarray, metric: MetricName) -> Callable[[np.ndarray], np.ndarray]:
-    """Distances are computed in float64, then rounded to float32, so that copies of an image tie."""
+    """Measure in float64, then round to float32, so that copies of an image tie."""
 
     def exact(vectors: np.ndarray) -> np.ndarray:
         vectors = vectors.astype(np.float64)
