@@ -1,6 +1,6 @@
 """Layers whose stock Keras forms are slow, tied to one engine or a different algorithm."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -115,6 +115,20 @@ class SpectralNorm(keras.layers.Layer):
         return self.layer.compute_output_shape(input_shape)
 
 
+class LocalResponseNorm(keras.layers.Layer):
+    """x / (1 + 2e-5·Σx²)^0.75, with the sum over the five nearest channels."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        channels = np.arange(inputs.shape[-1])
+        neighbours = (np.abs(channels[:, None] - channels) <= 2).astype(np.float32)
+        x = ops.cast(inputs, "float32")
+        root = ops.rsqrt(1 + 2e-5 * ops.conv(ops.square(x), neighbours[None, None]))
+        return ops.cast(x * root * ops.sqrt(root), inputs.dtype)
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return input_shape
+
+
 class DoubleSize(keras.layers.Layer):
     """Bilinear enlargement by two. XLA has no gradient for TensorFlow's own on every device."""
 
@@ -153,9 +167,17 @@ def conv_block(
     return keras.Sequential(layers, name=name)
 
 
-def scaled(channels: int, width: float) -> int:
-    """`channels` times `width`, kept even for grouped convolutions."""
-    return 2 * max(1, round(channels * width / 2))
+def dense_layers(units: Sequence[int], initializer: Any = "glorot_uniform") -> list[keras.Layer]:
+    """Build a dense layer with batch norm and a ReLU for each number of `units`."""
+    layers = []
+    for n, count in enumerate(units, 1):
+        options = {"use_bias": False, "kernel_initializer": initializer, "name": f"dense{n}"}
+        layers += [
+            keras.layers.Dense(count, **options),
+            BatchNorm(name=f"norm{n}"),
+            keras.layers.ReLU(),
+        ]
+    return layers
 
 
 def _taps(length: int, size: int, stride: int) -> np.ndarray:

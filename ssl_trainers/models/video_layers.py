@@ -1,7 +1,7 @@
 """Layers on clips [B, T, H, W, C]. On a CPU, the gradients of 3D kernels are very slow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -11,6 +11,7 @@ from keras import ops
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
 
+Triple = tuple[int, int, int]  # time, height, width
 _CHANGE_GAIN = 4.0  # brings the change between frames to about the scale of the colours
 _LEAST_VARIANCE = 1e-4  # about one grey level
 
@@ -85,3 +86,29 @@ class ColourAndChange(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         return *input_shape[:-1], input_shape[-1] + 1
+
+
+class ResidualUnit3D(keras.layers.Layer):
+    """The unit adds two convolutions to a shortcut, which has weights only if it has a stride."""
+
+    def __init__(
+        self, block: Callable[..., Any], filters: int, kernel: Triple, stride: Triple, name: str
+    ) -> None:
+        super().__init__(name=name)
+        first, second = block("a", filters, kernel, stride), block("b", filters, kernel, slope=None)
+        self.branch = keras.Sequential([first, second], name="branch")
+        self.shortcut = None
+        if max(stride) > 1:
+            options = {"slope": None, "conv": Conv3D}
+            self.shortcut = block("shortcut", filters, 1, stride, **options)
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        for path in filter(None, (self.branch, self.shortcut)):
+            path.build(input_shape)
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        shortcut = self.shortcut(inputs, training=training) if self.shortcut else inputs
+        return keras.ops.relu(shortcut + self.branch(inputs, training=training))
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self.branch.compute_output_shape(input_shape)

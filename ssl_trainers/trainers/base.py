@@ -16,12 +16,9 @@ from ssl_trainers.core.training.loop import Loop
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.evaluators.base import Evaluator, OwnMeasure
 from ssl_trainers.evaluators.features import FeatureQuality
-from ssl_trainers.models.catalog import DINOV2
+from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.utils.deferred import Tensor, keras
-from ssl_trainers.utils.plug_ins import import_callable, is_dotted
-
-# The methods' own rates would undo DINOv2's training within a few steps.
-GENTLY = {"optimizer": "adam", "learning_rate": 2e-5, "momentum": 0.9, "weight_decay": 0.0}
+from ssl_trainers.utils.plug_ins import is_dotted
 
 
 class Trainer(BaseTrainer[ConfigT]):
@@ -68,7 +65,8 @@ class Trainer(BaseTrainer[ConfigT]):
         if not is_usable or given.get("model", model) != model:
             return {}
         names = [*ARCHITECTURE, *(["options"] if is_dotted(model) else [])]
-        return {name: stored.get(name) for name in names} | (GENTLY if model in DINOV2 else {})
+        inherited: dict[str, Any] = {name: stored.get(name) for name in names}
+        return {**inherited, **Architecture(**inherited).family.fine_tuning}
 
     def evaluators(self) -> list[Evaluator]:
         """List the ways in which a run is measured, during training and by `evaluate`."""
@@ -94,8 +92,7 @@ class Trainer(BaseTrainer[ConfigT]):
 
     def build_backbone(self) -> Any:
         config, channels = self.config, self.data.channels
-        own = import_callable(config.model, "--model")(config) if is_dotted(config.model) else None
-        self.backbone = models.backbone(architecture(config), channels, own=own)
+        self.backbone = models.backbone(architecture(config), channels, config=config)
         return self.backbone
 
     def map_shapes(self, height: int, width: int) -> dict[str, tuple[int, ...]]:

@@ -18,9 +18,10 @@ from ssl_trainers.core.state.init_sources import open_init, stored_form
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.state.warm_start import warm_start
 from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.models.extractors.resnet import resnet18, resnet18_layers
 from ssl_trainers.trainers.supervised.supervised import Supervised, SupervisedConfig
-from tests.helpers import ROOT, numpy, state, tensor
+from tests.helpers import ROOT, numpy, state, tensor, weights_or_skip
 
 SLIM = np.load(ROOT / "tests/stored/slim.npz")
 RESNET18 = "timm/resnet18.a1_in1k"
@@ -61,6 +62,39 @@ def test_slim(tmp_path, name, given):
     found = features_after(tmp_path / given, seeded_images(*SLIM[f"{name}/size"]))
     np.testing.assert_allclose(found, expected, atol=1e-4)
     assert np.abs(expected[0] - expected[1]).max() > 0.01
+
+
+def exported_again(init, kind):
+    source = open_init(str(init))
+    (table,) = (
+        t for t in Architecture(**source.settings).family.weight_tables() if t.format == kind
+    )
+    weights = source.read(source.names)
+    return table.exported({name.removeprefix("backbone/"): v for name, v in weights.items()})
+
+
+@pytest.mark.parametrize("name", ["resnet_v1_50", "MobilenetV1", "InceptionV3"])
+def test_export_gives_slims_variables_back(tmp_path, name):
+    shapes = json.loads(str(SLIM[f"{name}/shapes"]))
+    found = exported_again(write_checkpoint(name, tmp_path / "model.ckpt"), "slim")
+    np.testing.assert_equal(found, {n: seeded_variable(n, shape) for n, shape in shapes.items()})
+
+
+def test_export_gives_timms_variables_back_but_for_the_classifier_and_counters():
+    stored = load_file(hub_file(weights_or_skip(RESNET18), "model.safetensors", ""))
+    expected = {n: v for n, v in stored.items() if v.ndim and not n.startswith("fc.")}
+    np.testing.assert_equal(exported_again(RESNET18, "timm"), expected)
+
+
+def test_export_gives_dinov2s_variables_back_but_for_those_that_change_no_feature():
+    name = weights_or_skip("facebook/dinov2-small")
+    stored = {n: v.copy() for n, v in load_file(hub_file(name, "model.safetensors", "")).items()}
+    stored["embeddings.cls_token"] += stored["embeddings.position_embeddings"][:, :1]
+    stored["embeddings.position_embeddings"][:, :1] = 0
+    idle = {n: 0 * v for n, v in stored.items() if n.endswith(("key.bias", "mask_token"))}
+    found = exported_again(name, "transformers")
+    assert {n: v.shape for n, v in found.items()} == {n: v.shape for n, v in stored.items()}
+    np.testing.assert_equal(found, stored | idle)
 
 
 def test_a_slim_checkpoint_brings_its_network_to_any_method_and_to_grey_images(tmp_path):

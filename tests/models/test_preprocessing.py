@@ -11,8 +11,7 @@ from ssl_trainers.core.config.method import Config
 from ssl_trainers.core.state.init_sources import open_init
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.models.backbones.input_scaling import InputScaling
-from ssl_trainers.models.weights.common import resnet_convs
-from ssl_trainers.models.weights.pytorch import _in_timm
+from ssl_trainers.models.catalog import Architecture
 from tests.helpers import bands, numpy, stripes, tensor
 
 MEAN, DEVIATION = [0.5, 0.4, 0.3], [0.2, 0.25, 0.5]
@@ -23,15 +22,16 @@ BYTES = np.random.default_rng(0).integers(0, 256, (2, 4, 4, 3)).astype(np.float3
 def write_weights(folder, preprocessor=None, **description):
     """A ResNet-18 of an eighth of the width."""
     random, stored = np.random.default_rng(0), {}
-    for conv in (None, *resnet_convs("resnet18")):
-        wide = 8 << conv.stage if conv else 8
-        is_first = conv and conv.stage and conv.unit == 0 and conv.position != 1
-        side = 7 if not conv else 1 if conv.position is None else 3
-        shape = wide, wide // 2 if is_first else wide if conv else 3, side, side
-        kernel, norm = _in_timm(conv)
-        stored[f"{kernel}.weight"] = random.normal(0, 0.1, shape).astype(np.float32)
-        for name, value in {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}.items():
-            stored[f"{norm}.{name}"] = np.full(wide, value, np.float32)
+    for ours, theirs in Architecture("resnet18").family.weight_tables()[0].names.items():
+        stage, scope = int(ours[4]), ours.rsplit("/", 2)[0]
+        wide = 8 << max(stage - 2, 0)
+        inputs = wide // 2 if stage > 2 and scope.endswith(("1/a", "shortcut")) else wide
+        side = 1 if scope.endswith("shortcut") else 3
+        if ours.endswith("kernel"):
+            shape = (wide, 3, 7, 7) if stage == 1 else (wide, inputs, side, side)
+            stored[theirs] = random.normal(0, 0.1, shape).astype(np.float32)
+        else:
+            stored[theirs] = np.full(wide, ours.endswith(("gamma", "variance")), np.float32)
     folder.mkdir(exist_ok=True)
     save_file(stored, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(description))

@@ -3,9 +3,10 @@ import pytest
 from scipy.special import softmax
 
 from ssl_trainers import models
-from ssl_trainers.models.backbones.transformer import Block, positions
-from ssl_trainers.models.catalog import Architecture, usual_patch
+from ssl_trainers.models.backbones.transformer import usual_patch
+from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.models.layers import SmallMapConv
+from ssl_trainers.models.transformer_layers import TransformerBlock, positions
 from ssl_trainers.utils.tower import Tower
 from tests.helpers import numpy, tensor
 
@@ -15,7 +16,7 @@ def draw(*shape):
 
 
 def test_a_block_is_the_papers_equations():
-    block, x = Block(8, 4, 2, is_last=False), draw(2, 3, 2, 8)
+    block, x = TransformerBlock(8, 4, 2, is_last=False), draw(2, 3, 2, 8)
     found = numpy(block(tensor(x)))
     qkv, merge, expand, contract = (
         numpy(layer.kernel) for layer in (block.qkv, block.merge, block.expand, block.contract)

@@ -10,29 +10,22 @@ from ssl_trainers.core.optimization.optimizers import LARC, SGD, Adam, Muon, Opt
 from ssl_trainers.core.optimization.schedules import SCHEDULES, Schedule, ScheduleName
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.datasets.image_set import DataInfo
-from ssl_trainers.models.catalog import (
-    DISCRIMINATORS,
+from ssl_trainers.models.backbones.resnet import SMALL_STEM_UP_TO
+from ssl_trainers.models.catalog import Architecture, BackboneName, InputScaling, ResNetVariant
+from ssl_trainers.models.scaling import (
     OWN_SCALINGS,
-    RESNETS,
     SCALING_NAMES,
-    SMALL_STEM_UP_TO,
-    TRANSFORMERS,
-    Architecture,
-    BackboneName,
-    InputScaling,
-    ResNetVariant,
     for_any_channels,
-    halvings_to_four,
     require_scaling,
-    usual_patch,
 )
 from ssl_trainers.preprocess.augment import random_orientation
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.plug_ins import is_dotted
 
 DEFAULT_STEPS = 2000
-ARCHITECTURE = tuple(field.name for field in dataclasses.fields(Architecture))
+ARCHITECTURE = tuple(f.name for f in dataclasses.fields(Architecture) if f.name != "options")
 LENGTHS = ("steps", "epochs", "minutes")
 OptimizerName = Literal["adam", "sgd", "momentum", "nesterov", "muon", "larc"]
 Preset = Literal["photo", "no-up", "measured", "measured-no-up"]
@@ -191,30 +184,17 @@ class Config(ImageSettings):
         return self.replace(**{name: type(on)(0) for name, on in self._colour_changes().items()})
 
     def _with_architecture(self, data: DataInfo) -> Self:
-        scaling = self.input_scaling
+        defaults = architecture(self).family.defaults(min(data.height, data.width))
+        chosen = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        scaling = chosen.get("input_scaling", self.input_scaling)
         if data.channels not in (1, 3) and scaling not in (None, *OWN_SCALINGS):
             if not (general := for_any_channels(scaling)):
                 raise UserError(
                     f"--input-scaling {scaling} takes 1 or 3 channels, not {data.channels}. "
                     "Choose three with --image-channels, or start from weights on Hugging Face."
                 )
-            scaling = general
-        variant, halvings, side = self.resnet_variant, self.halvings, min(data.height, data.width)
-        if variant is None and self.model in RESNETS:
-            variant = "small" if side <= SMALL_STEM_UP_TO else "torchvision"
-        if halvings is None and self.model in DISCRIMINATORS:
-            halvings = halvings_to_four(side)
-        patch = self.vit_patch
-        if patch is None and self.model in TRANSFORMERS:
-            patch = usual_patch(side)
-        size = data.height, data.width
-        return self.replace(
-            image_size=size,
-            resnet_variant=variant,
-            halvings=halvings,
-            vit_patch=patch,
-            input_scaling=scaling,
-        )
+            chosen["input_scaling"] = general
+        return self.replace(image_size=(data.height, data.width), **chosen)
 
     def total_steps(self, examples: int) -> int | None:
         """None if the length is a time, which has yet to be measured in steps."""
@@ -236,4 +216,5 @@ class Config(ImageSettings):
 
 
 def architecture(config: Config) -> Architecture:
-    return Architecture(**{name: getattr(config, name) for name in ARCHITECTURE})
+    options = config.options if is_dotted(config.model) else None
+    return Architecture(**{name: getattr(config, name) for name in ARCHITECTURE}, options=options)

@@ -11,10 +11,7 @@ from ssl_trainers.core.method.base import ConfigT
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.datasets.sampling.draws import Sampler, batch_positions
-from ssl_trainers.models.catalog import DINOV2
 from ssl_trainers.utils.files import PathLike
-
-_LEAST_DINOV2_SIDE = 112  # eight patches
 
 
 @dataclass
@@ -30,9 +27,9 @@ class DataSpec(Generic[ConfigT]):
 
     def default_side(self, typical: int) -> int:
         """Choose the side to train at without --image-size, for images of about this one."""
-        config = self.config
-        least = _LEAST_DINOV2_SIDE if config.model in DINOV2 else architecture(config).least_side
-        return math.ceil(max(typical, least) / self.side_multiple) * self.side_multiple
+        family = architecture(self.config).family
+        side = max(typical, family.least_side, family.least_default_side)
+        return math.ceil(side / self.side_multiple) * self.side_multiple
 
     def open(self, source: PathLike, like: DataInfo | None, **options: Any) -> ImageSet:
         """Open a set in the shape of `like`, if any. `options` are `image_root` and `cache_gb`."""

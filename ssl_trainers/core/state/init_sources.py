@@ -13,16 +13,15 @@ from typing import Any, NamedTuple
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from ssl_trainers.core.config.method import ARCHITECTURE
 from ssl_trainers.core.state.checkpoints import Checkpoint, evaluated_weights
 from ssl_trainers.core.state.hub import WeightsUnavailable, hub_file
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.engines.tensorflow_checkpoints import checkpoint_variables
-from ssl_trainers.models.weights.common import Converted, UnknownNetwork
-from ssl_trainers.models.weights.dinov2 import convert_dinov2, is_dinov2
+from ssl_trainers.models.backbones.weight_table import UnknownNetwork
+from ssl_trainers.models.weights.convert import Converted, convert_pytorch, convert_slim
 from ssl_trainers.models.weights.preprocessing import stated_scaling
-from ssl_trainers.models.weights.pytorch import convert_resnet
-from ssl_trainers.models.weights.slim import convert_slim
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 
@@ -112,7 +111,7 @@ def _from_slim(prefix: str) -> Converted:
 def _from_pytorch(weights: Path, description: Path, repository: str | None = None) -> Converted:
     try:
         notes, stored = _json_in(description), load_file(weights)
-        network, named = (convert_dinov2 if is_dinov2(stored) else convert_resnet)(stored, notes)
+        network, named = convert_pytorch(stored, notes)
         preprocessor = description.with_name(_PREPROCESSOR)
         if repository and "pretrained_cfg" not in notes:  # timm's models have no such file
             with suppress(WeightsUnavailable):
@@ -145,8 +144,5 @@ def _imported(init: str, convert: Callable[[], Converted]) -> InitSource:
         architecture, weights = convert()
     except UnknownNetwork as error:
         raise UserError(f"{init} cannot be imported: {error}. Name other weights.") from None
-
-    def read(names: Iterable[str]) -> Arrays:
-        return {name: weights[name] for name in names}
-
-    return InitSource(init, weights.keys(), read, dataclasses.asdict(architecture))
+    settings = {name: getattr(architecture, name) for name in ARCHITECTURE}
+    return InitSource(init, weights.keys(), lambda names: {n: weights[n] for n in names}, settings)

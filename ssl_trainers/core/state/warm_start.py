@@ -12,7 +12,7 @@ from ssl_trainers.core.method.parts import in_scopes
 from ssl_trainers.core.state.checkpoints import Checkpoint
 from ssl_trainers.core.state.init_sources import InitSource, open_init
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.models.catalog import treats_channels_alike
+from ssl_trainers.models.scaling import treats_channels_alike
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 

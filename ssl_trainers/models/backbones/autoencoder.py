@@ -1,28 +1,34 @@
-"""The encoder and decoder of Jenni and Favaro's spot-artifacts autoencoder."""
+"""`encoder5` and its decoder form the autoencoder of Jenni and Favaro's spot-artifacts."""
 
-import keras
+from typing import Any
 
-from ssl_trainers.models.layers import DoubleSize, conv_block, scaled
+from ssl_trainers import models
+from ssl_trainers.models.backbones.base import Backbone, Layer, scaled
+from ssl_trainers.utils.deferred import keras
 
 _SLOPE = 0.2
+_LAYOUT = (32, 3, 1), (64, 2, 2), (128, 2, 2), (256, 2, 2), (512, 2, 2)  # filters, kernel, stride
 
 
-def encoder_stages(width: float) -> list[keras.Layer]:
-    layout = [(32, 3, 1), (64, 2, 2), (128, 2, 2), (256, 2, 2), (512, 2, 2)]
-    return [
-        autoencoder_block(f"conv{number}", scaled(filters, width), kernel, stride)
-        for number, (filters, kernel, stride) in enumerate(layout, 1)
-    ]
+class Encoder5(Backbone):
+    names = ("encoder5",)
+    stride = 16
+
+    def stages(self, channels: int) -> list[Layer]:
+        return [
+            autoencoder_block(name, self.scaled(filters), kernel, stride)
+            for name, (filters, kernel, stride) in zip(self.layers, _LAYOUT, strict=True)
+        ]
 
 
-def decoder(code_shape: tuple[int, ...], stride: int, channels: int, width: float) -> keras.Model:
-    """From a code [h, w, c] to an image `stride` times as large, in [-1, 1]."""
+def decoder(code_shape: tuple[int, ...], stride: int, channels: int, width: float) -> Layer:
+    """Build the network from a code [h, w, c] to an image `stride` times as large, in [-1, 1]."""
     doublings = stride.bit_length() - 1
     stages = [
         autoencoder_block(
-            f"up{number}", scaled(32 << (doublings - number), width), 3, before=(DoubleSize(),)
+            f"up{n}", scaled(32 << (doublings - n), width), 3, before=(models.DoubleSize(),)
         )
-        for number in range(1, doublings + 1)
+        for n in range(1, doublings + 1)
     ]
     to_image = keras.layers.Conv2D(
         channels, 3, padding="same", kernel_initializer=autoencoder_initializer(), name="to_image"
@@ -31,19 +37,11 @@ def decoder(code_shape: tuple[int, ...], stride: int, channels: int, width: floa
     return keras.Sequential([keras.Input(code_shape), *stages, to_image, squash], name="decoder")
 
 
-def autoencoder_block(
-    name: str, filters: int, kernel: int, stride: int = 1, before: tuple[keras.Layer, ...] = ()
-) -> keras.Layer:
-    return conv_block(
-        name,
-        filters,
-        kernel,
-        stride,
-        slope=_SLOPE,
-        before=before,
-        kernel_initializer=autoencoder_initializer(),
-    )
+def autoencoder_block(name: str, *shape: int, **options: Any) -> Layer:
+    """Build a `conv_block` with the paper's slope and initializer."""
+    options["kernel_initializer"] = autoencoder_initializer()
+    return models.conv_block(name, *shape, slope=_SLOPE, **options)
 
 
-def autoencoder_initializer() -> keras.Initializer:
+def autoencoder_initializer() -> Any:
     return keras.initializers.VarianceScaling(2.0, "fan_avg", "truncated_normal")

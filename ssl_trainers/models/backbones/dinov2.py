@@ -1,121 +1,118 @@
-"""The vision transformer of Oquab et al., "DINOv2: Learning Robust Visual Features without
-Supervision", TMLR 2024. The class token [B, D] travels beside the grid of patches [B, h, w, D].
+"""`dinov2` is the vision transformer of Oquab et al., "DINOv2: Learning Robust Visual Features
+without Supervision", TMLR 2024.
 """
 
-import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import keras
 import numpy as np
-from keras import ops
 
-from ssl_trainers.models.backbones.transformer import attention
-from ssl_trainers.models.catalog import DINOV2, DINOV2_PATCH, FEATURES, Architecture
-from ssl_trainers.models.layers import scaled
-from ssl_trainers.utils.deferred import Tensor
+from ssl_trainers import models
+from ssl_trainers.models.backbones.base import FEATURES, Backbone, BackboneConfig, numbered
+from ssl_trainers.models.backbones.weight_table import Arrays, UnknownNetwork, WeightTable
+from ssl_trainers.utils.deferred import Tensor, keras
 
-_GRID = 37  # of the learned positions: 518 pixels
-_HEAD_CHANNELS, _EXPANSION = 64, 4
-_CUBIC = -0.75  # PyTorch's coefficient
+_SIZES = {"dinov2": (12, 384), "dinov2-large": (24, 1024)}  # blocks and channels
+_PATCH = 14
+_GRID = 37  # cells along each side of the learned positions, which is 518 pixels
+_TITLE = "a small, base or large DINOv2 without registers"
+_USUAL = {
+    "model_type": "dinov2",
+    "hidden_act": "gelu",
+    "use_swiglu_ffn": False,
+    "layer_norm_eps": 1e-6,
+}
+_EMBEDDING_NAMES = {
+    "patches/conv/kernel": "embeddings.patch_embeddings.projection.weight",
+    "patches/conv/bias": "embeddings.patch_embeddings.projection.bias",
+    "patches/token": "embeddings.cls_token",
+    "patches/positions": "embeddings.position_embeddings",
+}
+_BLOCK_NAMES = {
+    "norm1/gamma": "norm1.weight",
+    "norm1/beta": "norm1.bias",
+    "query/kernel": "attention.attention.query.weight",
+    "query/bias": "attention.attention.query.bias",
+    "key/kernel": "attention.attention.key.weight",
+    "value/kernel": "attention.attention.value.weight",
+    "value/bias": "attention.attention.value.bias",
+    "merge/kernel": "attention.output.dense.weight",
+    "merge/bias": "attention.output.dense.bias",
+    "scale1": "layer_scale1.lambda1",
+    "norm2/gamma": "norm2.weight",
+    "norm2/beta": "norm2.bias",
+    "expand/kernel": "mlp.fc1.weight",
+    "expand/bias": "mlp.fc1.bias",
+    "contract/kernel": "mlp.fc2.weight",
+    "contract/bias": "mlp.fc2.bias",
+    "scale2": "layer_scale2.lambda1",
+}
 
 
-def dinov2_outputs(images: Tensor, architecture: Architecture) -> dict[str, Tensor]:
-    """`features` is the class token, after the last norm."""
-    depth, channels = DINOV2[architecture.model]
-    channels = scaled(channels, architecture.width)
-    token, grid = Tokens(channels, name="patches")(images)
-    outputs = {"patches": grid}
-    for number in range(1, depth + 1):
-        token, grid = Block(channels, number == depth, name=f"block{number}")(token, grid)
-        outputs[f"block{number}"] = grid
-    return outputs | {FEATURES: keras.layers.Activation("linear", dtype="float32")(token)}
+class DINOv2(Backbone):
+    names = tuple(_SIZES)
+    stride = least_side = _PATCH
+    least_default_side = 8 * _PATCH
+    is_decodable = False
+
+    def __init__(self, config: BackboneConfig) -> None:
+        super().__init__(config)
+        depth, self._channels = _SIZES[config.model]
+        self.layers = "patches", *numbered("block", depth)
+        # The methods' own rates would undo DINOv2's training within a few steps.
+        adam = {"optimizer": "adam", "learning_rate": 2e-5, "momentum": 0.9}
+        self.fine_tuning = adam | {"weight_decay": 0.0}
+
+    def outputs(self, x: Tensor) -> dict[str, Tensor]:
+        """`features` is the class token, after the last norm."""
+        channels, maps = self.scaled(self._channels), {}
+        token, grid = models.DINOv2Tokens(channels, _PATCH, _GRID, name="patches")(x)
+        maps["patches"] = grid
+        for name in self.layers[1:]:
+            block = models.DINOv2Block(channels, is_last=name == self.layers[-1], name=name)
+            token, grid = block(token, grid)
+            maps[name] = grid
+        return maps | {FEATURES: keras.layers.Activation("linear", dtype="float32")(token)}
+
+    def weight_tables(self) -> list[WeightTable]:
+        names, last = dict(_EMBEDDING_NAMES), self.layers[-1]
+        for n, block in enumerate(self.layers[1:]):
+            names |= {f"{block}/{a}": f"encoder.layer.{n}.{b}" for a, b in _BLOCK_NAMES.items()}
+        names |= {f"{last}/norm3/gamma": "layernorm.weight", f"{last}/norm3/beta": "layernorm.bias"}
+        settings = {"input_scaling": "imagenet"}
+        return [_Table("transformers", "dinov2", names, self._channels, settings, _TITLE)]
 
 
-class Tokens(keras.layers.Layer):
-    def __init__(self, channels: int, **options: Any) -> None:
-        super().__init__(**options)
-        self.conv = keras.layers.Conv2D(channels, DINOV2_PATCH, DINOV2_PATCH, name="conv")
-        self.token_initializer = self.positions_initializer = keras.initializers.TruncatedNormal(
-            stddev=0.02
+class _Table(WeightTable):
+    """Our class token includes its position. We keep neither the keys' biases, which the softmax
+    cancels, nor the mask token. All three are exported as zeros, which gives the same features.
+    """
+
+    def matches(self, stored: Arrays, description: Mapping[str, Any]) -> bool:
+        scales = {name for name in stored if name.endswith("lambda1")}
+        if scales != {name for name in self.names.values() if name.endswith("lambda1")}:
+            return False
+        channels, _, patch, _ = stored[self.names["patches/conv/kernel"]].shape
+        positions = stored[self.names["patches/positions"]].shape[1]
+        usual = _USUAL | {"num_attention_heads": channels // 64}
+        is_usual = all(description.get(key, value) == value for key, value in usual.items())
+        is_plain = (patch, positions) == (_PATCH, 1 + _GRID**2)
+        if not (is_usual and is_plain) or "embeddings.register_tokens" in stored:
+            raise UnknownNetwork(f"it is not {_TITLE}")
+        return True
+
+    def imported(self, read: Callable[[str], np.ndarray]) -> dict[str, np.ndarray]:
+        weights = super().imported(read)
+        (positions,) = weights["patches/positions"]
+        weights["patches/token"] = weights["patches/token"].ravel() + positions[0]
+        return weights | {"patches/positions": positions[1:].reshape(_GRID, _GRID, -1)}
+
+    def exported(self, weights: Arrays) -> dict[str, np.ndarray]:
+        token = weights["patches/token"][None, None]
+        positions = np.pad(weights["patches/positions"].reshape(_GRID**2, -1), ((1, 0), (0, 0)))
+        stored = super().exported(
+            {**weights, "patches/token": token, "patches/positions": positions[None]}
         )
-        self.token = self.add_weight((channels,), self.token_initializer, name="token")
-        self.positions = self.add_weight(
-            (_GRID, _GRID, channels), self.positions_initializer, name="positions"
-        )
-
-    def build(self, input_shape: tuple[Any, ...]) -> None:
-        self.conv.build(input_shape)
-
-    def call(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        grid = self.conv(images)
-        rows, columns = (ops.cast(_bicubic(n), self.compute_dtype) for n in grid.shape[1:3])
-        by_row = ops.reshape(
-            ops.matmul(rows, ops.reshape(self.positions, (_GRID, -1))), (rows.shape[0], _GRID, -1)
-        )
-        token = 0 * ops.mean(grid, axis=(1, 2)) + self.token.value  # for a batch of any size
-        return token, grid + ops.matmul(columns, by_row)
-
-    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        grid = self.conv.compute_output_shape(input_shape)
-        return (grid[0], grid[-1]), grid
-
-
-class Block(keras.layers.Layer):
-    """x + λ₁·attention(norm(x)), then x + λ₂·MLP(norm(x)). The last of a stack ends with a norm."""
-
-    def __init__(self, channels: int, is_last: bool, **options: Any) -> None:
-        super().__init__(**options)
-        self.heads = math.gcd(channels, max(1, channels // _HEAD_CHANNELS))
-        self.norms = [
-            keras.layers.LayerNormalization(epsilon=1e-6, name=f"norm{number}")
-            for number in range(1, 3 + is_last)
-        ]
-        # The softmax cancels a key's bias.
-        self.query, self.key, self.value, self.merge, self.contract = (
-            keras.layers.Dense(channels, use_bias=name != "key", name=name)
-            for name in ("query", "key", "value", "merge", "contract")
-        )
-        self.expand = keras.layers.Dense(_EXPANSION * channels, name="expand")
-        self.scales = [self.add_weight((channels,), "ones", name=f"scale{n}") for n in (1, 2)]
-
-    def build(self, token_shape: tuple[Any, ...], grid_shape: tuple[Any, ...]) -> None:
-        for layer in (*self.norms, self.query, self.key, self.value, self.merge, self.expand):
-            layer.build(token_shape)
-        self.contract.build((None, self.expand.units))
-
-    def call(self, token: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
-        _, height, width, channels = grid.shape
-        count = 1 + height * width
-        parts = ops.expand_dims(token, 1), ops.reshape(grid, (-1, count - 1, channels))
-        x = ops.reshape(ops.concatenate(parts, axis=1), (-1, channels))
-        x = x + self.merge(self._attend(self.norms[0](x), count)) * self.scales[0].value
-        hidden = self.expand(self.norms[1](x))
-        gelu = hidden * (0.5 + 0.5 * ops.erf(hidden * 0.5**0.5))
-        x = x + self.contract(gelu) * self.scales[1].value
-        for norm in self.norms[2:]:
-            x = norm(x)
-        first, rest = ops.split(ops.reshape(x, (-1, count, channels)), [1], axis=1)
-        return ops.reshape(first, (-1, channels)), ops.reshape(rest, (-1, height, width, channels))
-
-    def compute_output_shape(
-        self, token_shape: tuple[Any, ...], grid_shape: tuple[Any, ...]
-    ) -> tuple[Any, ...]:
-        return token_shape, grid_shape
-
-    def _attend(self, x: Tensor, count: int) -> Tensor:
-        d = x.shape[-1] // self.heads
-        q, k, v = (
-            ops.transpose(ops.reshape(layer(x), (-1, count, self.heads, d)), (0, 2, 1, 3))
-            for layer in (self.query, self.key, self.value)
-        )
-        return ops.reshape(attention(q, k, v), (-1, x.shape[-1]))
-
-
-def _bicubic(length: int) -> np.ndarray:
-    """[length, 37]: PyTorch's bicubic resampling, which does not widen as it shrinks."""
-    centres = (np.arange(length) + 0.5) * _GRID / length - 0.5
-    taps = np.floor(centres)[:, None] + np.arange(-1, 3)
-    t, a = np.abs(taps - centres[:, None]), _CUBIC
-    weights = np.where(t <= 1, ((a + 2) * t - a - 3) * t**2 + 1, a * (((t - 5) * t + 8) * t - 4))
-    is_tap = taps.clip(0, _GRID - 1)[..., None] == np.arange(_GRID)
-    return (weights[..., None] * is_tap).sum(axis=1).astype(np.float32)
+        biases = [name.replace("weight", "bias") for name in stored if name.endswith("key.weight")]
+        zeros = np.zeros_like(token[0])
+        return stored | dict.fromkeys(biases, zeros[0]) | {"embeddings.mask_token": zeros}

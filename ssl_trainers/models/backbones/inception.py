@@ -1,49 +1,77 @@
-"""Inception-v3 as tf-slim trains it: batch norm has no scale, and means ignore the padding."""
+"""`inception-v3` is built as tf-slim trains it: batch norm has no scale, and means ignore the
+padding.
+"""
 
 from functools import partial
 
-import keras
-
+from ssl_trainers import models
+from ssl_trainers.models.backbones.base import Backbone, Layer
 from ssl_trainers.models.backbones.inception_layout import (
     BLOCKS,
     HALVING_MAX,
+    MEAN,
     STEMS,
     Block,
     Unit,
     run_block,
     stage_of,
+    units_of,
 )
-from ssl_trainers.models.layers import BatchNorm, conv_block, scaled
-from ssl_trainers.utils.deferred import Tensor
+from ssl_trainers.models.backbones.weight_table import NORM_VARIABLES, WeightTable, slim_names
+from ssl_trainers.utils.deferred import Tensor, keras
+
+_IRREGULAR_IN_SLIM = {
+    "Mixed_5c_branch5x5_1": "Conv2d_0b_1x1",
+    "Mixed_5c_branch5x5_2": "Conv_1_0c_5x5",
+    "Mixed_6a_branch3x3": "Conv2d_1a_1x1",
+    "Mixed_6a_branch3x3dbl_3": "Conv2d_1a_1x1",
+    "Mixed_7b_branch3x3_2b": "Conv2d_0b_3x1",
+}
 
 
-def inception_stages(channels: int, width: float) -> list[keras.Layer]:
-    layout: dict[str, list[tuple[str, Block]]] = {
-        "conv1": [("", [STEMS[0]])],
-        "conv2": [("", [STEMS[1]])],
-        "conv3": [("", [[HALVING_MAX]])],
-    }
-    for name, block in BLOCKS.items():
-        layout.setdefault(stage_of(name), []).append((f"{name}_", block))
+class InceptionV3(Backbone):
+    names = ("inception-v3",)
+    stride = 32
+    least_side = 75  # because its convolutions do not pad
+    pretrained_side = 299
+    trims_borders = True
 
-    def unit(prefix: str, each: Unit, x: Tensor) -> Tensor:
-        return conv_block(
-            prefix + each.name,
-            scaled(each.filters, width),
-            each.kernel,
-            each.stride,
-            norm=partial(BatchNorm, momentum=0.9, scale=False),
-            padding="same" if each.padded else "valid",
-        )(x)
+    def stages(self, channels: int) -> list[Layer]:
+        layout: dict[str, list[tuple[str, Block]]] = {
+            "conv1": [("", [STEMS[0]])],
+            "conv2": [("", [STEMS[1]])],
+            "conv3": [("", [[HALVING_MAX]])],
+        }
+        for name, block in BLOCKS.items():
+            layout.setdefault(stage_of(name), []).append((f"{name}_", block))
+        stages = []
+        for stage, blocks in layout.items():
+            x = inputs = keras.Input((None, None, channels))
+            for prefix, block in blocks:
+                mean = keras.layers.AveragePooling2D(3, 1, "same")
+                x = run_block(block, x, partial(self._unit, prefix), mean)
+            stages.append(keras.Model(inputs, x, name=stage))
+            channels = x.shape[-1]
+        return stages
 
-    def mean(x: Tensor) -> Tensor:
-        return keras.layers.AveragePooling2D(3, 1, "same")(x)
+    def _unit(self, prefix: str, unit: Unit, x: Tensor) -> Tensor:
+        shape = self.scaled(unit.filters), unit.kernel, unit.stride
+        norm = partial(models.BatchNorm, momentum=0.9, scale=False)
+        padding = "same" if unit.padded else "valid"
+        return models.conv_block(prefix + unit.name, *shape, norm=norm, padding=padding)(x)
 
-    stages = []
-    for stage, blocks in layout.items():
-        x = inputs = keras.Input((None, None, channels))
-        for prefix, block in blocks:
-            x = run_block(block, x, partial(unit, prefix), mean)
-        stages.append(keras.Model(inputs, x, name=stage))
-        channels = x.shape[-1]
-    return stages
+    def weight_tables(self) -> list[WeightTable]:
+        scopes = {f"conv{n}/{u.name}": u.name for n in (1, 2) for u in units_of(STEMS[n - 1])}
+        for block, branches in BLOCKS.items():
+            for number, branch in enumerate(branches):
+                # Slim tags a branch's steps, pools included, as 0a, 0b, ..., and a halving as 1a.
+                for place, unit in enumerate(units_of(branch), start=MEAN in branch):
+                    tag = "1a" if unit.stride > 1 else f"0{'abcde'[place]}"
+                    ours, usual = (
+                        f"{block}_{unit.name}",
+                        "Conv2d_{}_{}x{}".format(tag, *unit.kernel),
+                    )
+                    theirs = _IRREGULAR_IN_SLIM.get(ours, usual)
+                    scopes[f"{stage_of(block)}/{ours}"] = f"{block}/Branch_{number}/{theirs}"
+        names = slim_names("InceptionV3", scopes, norm=NORM_VARIABLES[1:])
+        return [WeightTable("slim", "InceptionV3", names, 32, {"input_scaling": "signed"})]

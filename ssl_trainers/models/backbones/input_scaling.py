@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ssl_trainers.models.catalog import OWN_SCALINGS, moments_of, treats_channels_alike
+from ssl_trainers.models.scaling import OWN_SCALINGS, moments_of, treats_channels_alike
 from ssl_trainers.utils.deferred import Tensor
 
 _DEEPEST_STEP = 2 / 65535  # between two values of 16 bits

@@ -1,63 +1,82 @@
-"""He et al., "Deep Residual Learning for Image Recognition", CVPR 2016."""
+"""The ResNets follow He et al., "Deep Residual Learning for Image Recognition", CVPR 2016."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-import keras
+from ssl_trainers import models
+from ssl_trainers.models.backbones.base import Backbone, Layer, numbered
+from ssl_trainers.models.backbones.resnet_weights import SIZES, resnet_tables
+from ssl_trainers.models.backbones.weight_table import WeightTable
+from ssl_trainers.utils.deferred import Tensor, keras
 
-from ssl_trainers.models.catalog import RESNETS
-from ssl_trainers.models.layers import BatchNorm, conv_block, scaled
-from ssl_trainers.utils.deferred import Tensor
-
+SMALL_STEM_UP_TO = 64  # pixels
 _BOTTLENECK_EXPANSION = 4
 
 
-def resnet_stages(name: str, width: float, variant: str | None) -> list[keras.Layer]:
-    """`torchvision` halves the map in the first unit of a stage, and `slim` in the last of the
-    stage before. `small` is the former with a stem of one 3x3 convolution: no stride, no pool.
-    `posefix` is the former with that paper's batch norm.
+class ResNet(Backbone):
+    """The variant `torchvision` halves the map in the first unit of a stage, and `slim` in the last
+    of the stage before. `small` is the former with a stem of one 3x3 convolution, with no stride or
+    pool. `posefix` is the former with that paper's batch norm.
     """
-    depths, bottleneck = RESNETS[name]
-    conv = partial(_conv, variant=variant)
-    channels = scaled(64, width)
-    stages = [conv("conv1", channels, *((3, 1) if variant == "small" else (7, 2)))]
-    for index, units in enumerate(depths):
-        x = inputs = keras.Input((None, None, channels))
-        if index == 0 and variant == "slim":
-            x = keras.layers.MaxPooling2D(3, 2, "same")(x)
-        elif index == 0 and variant != "small":  # after a ReLU, zeros pad a maximum as -inf would
-            x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
-        for unit in range(units):
-            is_first, is_last = index > 0 and unit == 0, index < 3 and unit == units - 1
-            stride = 2 if (is_last if variant == "slim" else is_first) else 1
-            filters = scaled(64 * 2**index, width)
-            projects = is_first or (bottleneck and unit == 0)
-            x = _unit(x, f"unit{unit + 1}", filters, stride, conv, bottleneck, projects)
-        stages.append(keras.Model(inputs, x, name=f"conv{index + 2}"))
-        channels = x.shape[-1]
-    return stages
+
+    names = tuple(SIZES)
+
+    @cached_property
+    def stride(self) -> int:  # type: ignore[override]
+        return 8 if self.config.resnet_variant == "small" else 32
+
+    def defaults(self, side: int) -> dict[str, Any]:
+        return {"resnet_variant": "small" if side <= SMALL_STEM_UP_TO else "torchvision"}
+
+    def stages(self, channels: int) -> list[Layer]:
+        (depths, bottleneck), variant = SIZES[self.config.model], self.config.resnet_variant
+        conv = partial(_conv, variant=variant)
+        channels = self.scaled(64)
+        stages = [conv("conv1", channels, *((3, 1) if variant == "small" else (7, 2)))]
+        for index, units in enumerate(depths):
+            x = inputs = keras.Input((None, None, channels))
+            if index == 0 and variant == "slim":
+                x = keras.layers.MaxPooling2D(3, 2, "same")(x)
+            elif index == 0 and variant != "small":  # after a ReLU, zeros pad as -inf would
+                x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
+            for unit in range(units):
+                is_first, is_last = index > 0 and unit == 0, index < 3 and unit == units - 1
+                stride = 2 if (is_last if variant == "slim" else is_first) else 1
+                filters = self.scaled(64 * 2**index)
+                projects = is_first or (bottleneck and unit == 0)
+                x = _unit(x, f"unit{unit + 1}", filters, stride, conv, bottleneck, projects)
+            stages.append(keras.Model(inputs, x, name=f"conv{index + 2}"))
+            channels = x.shape[-1]
+        return stages
+
+    def weight_tables(self) -> list[WeightTable]:
+        return resnet_tables(self.config.model)
 
 
-def resnet20_stages(width: float) -> list[keras.Layer]:
-    """The paper's network for CIFAR-10, whose shortcuts have no weights."""
-    channels = scaled(16, width)
-    stages = [_conv("conv1", channels, 3)]
-    for index in range(3):
-        x = inputs = keras.Input((None, None, channels))
-        channels = scaled(16 * 2**index, width)
-        for unit in range(3):
-            stride = 2 if index > 0 and unit == 0 else 1
-            x = _unit(
-                x, f"unit{unit + 1}", channels, stride, _conv, bottleneck=False, projects=False
-            )
-        stages.append(keras.Model(inputs, x, name=f"conv{index + 2}"))
-    return stages
+class ResNet20(Backbone):
+    """This is the paper's network for CIFAR-10, whose shortcuts have no weights."""
+
+    names = ("resnet20",)
+    layers = numbered("conv", 4)
+    stride = 4
+
+    def stages(self, channels: int) -> list[Layer]:
+        channels = self.scaled(16)
+        stages = [_conv("conv1", channels, 3)]
+        for index in range(3):
+            x = inputs = keras.Input((None, None, channels))
+            channels = self.scaled(16 * 2**index)
+            for unit in range(3):
+                stride = 2 if index > 0 and unit == 0 else 1
+                x = _unit(x, f"unit{unit + 1}", channels, stride, _conv)
+            stages.append(keras.Model(inputs, x, name=f"conv{index + 2}"))
+        return stages
 
 
-def norm_of(variant: str | None) -> Callable[..., keras.Layer]:
+def norm_of(variant: str | None) -> Callable[..., Layer]:
     momentum, epsilon = (0.99, 1e-9) if variant == "posefix" else (0.9, 1e-5)
-    return partial(BatchNorm, momentum=momentum, epsilon=epsilon)
+    return partial(models.BatchNorm, momentum=momentum, epsilon=epsilon)
 
 
 def _unit(
@@ -66,8 +85,8 @@ def _unit(
     filters: int,
     stride: int,
     conv: Callable[..., Any],
-    bottleneck: bool,
-    projects: bool,
+    bottleneck: bool = False,
+    projects: bool = False,
 ) -> Tensor:
     shortcut = inputs = keras.Input(x.shape[1:])
     if bottleneck:
@@ -94,10 +113,10 @@ def _conv(
     stride: int = 1,
     relu: bool = True,
     variant: str | None = None,
-) -> keras.Layer:
+) -> Layer:
     # With a stride, "same" pads the end more than the start; torchvision pads both alike.
     explicit = stride > 1 and kernel > 1
-    return conv_block(
+    return models.conv_block(
         name,
         filters,
         kernel,

@@ -1,146 +1,45 @@
-"""Dosovitskiy et al., "An Image is Worth 16x16 Words", ICLR 2021, with no class token.
-
-Tokens keep their grid, [B, h, w, D], so that every layer is a map like a convolution's.
+"""`vit4` and `vit12` follow Dosovitskiy et al., "An Image is Worth 16x16 Words", ICLR 2021, but
+have no class token.
 """
 
 import math
 from typing import Any
 
-import keras
-import numpy as np
-from keras import ops
+from ssl_trainers import models
+from ssl_trainers.models.backbones.base import Backbone, BackboneConfig, Layer, numbered
 
-from ssl_trainers.models.catalog import TRANSFORMERS, Architecture
-from ssl_trainers.preprocess.patches import patchify
-from ssl_trainers.utils.deferred import Tensor
-
-# Channels, the channels of a head, and how much wider the MLP is. vit12 is ViT-Tiny.
-_SHAPES = {"vit4": (128, 32, 2), "vit12": (192, 64, 4)}
-_CHANNEL_MULTIPLE = 8  # rows and columns, sines and cosines
-_FASTEST_WAVE, _SLOWEST_WAVE = 4 * math.pi, math.pi / 8  # radians across the image
+# Each size has its blocks, channels, channels per head and MLP ratio. vit12 is ViT-Tiny.
+_SIZES = {"vit4": (4, 128, 32, 2), "vit12": (12, 192, 64, 4)}
+_CHANNEL_MULTIPLE = 8  # the positions are sines and cosines of rows and of columns
 
 
-class PatchEmbedding(keras.layers.Layer):
-    """A linear map of each patch, plus its position."""
+class VisionTransformer(Backbone):
+    names = tuple(_SIZES)
+    can_skip_patches = True
 
-    def __init__(self, channels: int, patch: int, **options: Any) -> None:
-        super().__init__(**options)
-        self.channels, self.patch = channels, patch
-        self.kernel_initializer = keras.initializers.LecunUniform()
+    def __init__(self, config: BackboneConfig) -> None:
+        super().__init__(config)
+        self.depth, channels, self._head_channels, self._mlp_ratio = _SIZES[config.model]
+        multiples = max(1, round(channels * config.width / _CHANNEL_MULTIPLE))
+        self.channels = _CHANNEL_MULTIPLE * multiples
+        self.layers = "patches", *numbered("block", self.depth)
+        self.stride = config.vit_patch or 1
 
-    def build(self, input_shape: tuple[Any, ...]) -> None:
-        shape = self.patch, self.patch, input_shape[-1], self.channels
-        self.kernel = self.add_weight(shape, self.kernel_initializer, name="kernel")
-        self.bias = self.add_weight(shape[-1:], "zeros", name="bias")
+    def defaults(self, side: int) -> dict[str, Any]:
+        return {"vit_patch": usual_patch(side)}
 
-    def call(self, images: Tensor) -> Tensor:
-        patches = patchify(images, self.patch)
-        rows = ops.reshape(patches, (-1, patches.shape[-1]))
-        tokens = ops.matmul(rows, ops.reshape(self.kernel, (-1, self.channels))) + self.bias
-        grid = (*patches.shape[1:3], self.channels)
-        return ops.reshape(tokens, (-1, *grid)) + ops.cast(positions(*grid), tokens.dtype)
+    def stages(self, channels: int) -> list[Layer]:
+        embedding = models.PatchEmbedding(self.channels, self.stride, name="patches")
+        return [embedding, *self.blocks(self.depth)]
 
-    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        sides = (side and math.ceil(side / self.patch) for side in input_shape[1:3])
-        return input_shape[0], *sides, self.channels
-
-
-class Block(keras.layers.Layer):
-    """x + attention(norm(x)), then x + MLP(norm(x)). The last of a stack ends with a norm."""
-
-    def __init__(
-        self, channels: int, head_channels: int, expansion: int, is_last: bool, **options: Any
-    ) -> None:
-        super().__init__(**options)
-        self.heads = math.gcd(channels, max(1, channels // head_channels))
-        self.norms = [
-            keras.layers.LayerNormalization(epsilon=1e-6, name=f"norm{number}")
-            for number in range(1, 3 + is_last)
-        ]
-        # No biases here: a key's has no effect, so an optimizer would amplify its rounding.
-        self.qkv = keras.layers.Dense(3 * channels, use_bias=False, name="qkv")
-        self.merge = keras.layers.Dense(channels, name="merge")
-        self.expand = keras.layers.Dense(expansion * channels, name="expand")
-        self.contract = keras.layers.Dense(channels, name="contract")
-
-    def build(self, input_shape: tuple[Any, ...]) -> None:
-        for layer in (*self.norms, self.qkv, self.merge, self.expand):
-            layer.build((None, input_shape[-1]))
-        self.contract.build((None, self.expand.units))
-
-    def call(self, tokens: Tensor) -> Tensor:
-        x = ops.reshape(tokens, (-1, tokens.shape[-1]))
-        x += self.merge(self._attend(self.norms[0](x), math.prod(tokens.shape[1:-1])))
-        x += self.contract(ops.relu(self.expand(self.norms[1](x))))
-        for norm in self.norms[2:]:
-            x = norm(x)
-        return ops.reshape(x, (-1, *tokens.shape[1:]))
-
-    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        return input_shape
-
-    def _attend(self, x: Tensor, count: int) -> Tensor:
-        """Among the `count` tokens of each image."""
-        d = x.shape[-1] // self.heads
-        qkv = ops.reshape(self.qkv(x), (-1, count, 3, self.heads, d))
-        q, k, v = ops.unstack(ops.transpose(qkv, (2, 0, 3, 1, 4)))  # [B, heads, count, d]
-        return ops.reshape(attention(q, k, v), (-1, x.shape[-1]))
+    def blocks(self, depth: int) -> list[Layer]:
+        shape, names = (
+            (self.channels, self._head_channels, self._mlp_ratio),
+            numbered("block", depth),
+        )
+        return [models.TransformerBlock(*shape, name == names[-1], name=name) for name in names]
 
 
-class PixelDecoder(keras.Model):
-    """MAE's decoder: from the visible tokens and their places to the pixels of every patch."""
-
-    def __init__(
-        self, architecture: Architecture, depth: int, width: float, outputs: int, **options: Any
-    ) -> None:
-        super().__init__(**options)
-        narrower = Architecture(architecture.model, architecture.width * width)
-        channels = _channels(narrower)
-        self.narrow = keras.layers.Dense(channels, name="narrow")
-        self.mask_token = self.add_weight((channels,), "zeros", name="mask_token")
-        self.blocks = _blocks(narrower, depth)
-        self.pixels = keras.layers.Dense(outputs, dtype="float32", name="pixels")
-        self.narrow.build((None, _channels(architecture)))
-        for layer in (*self.blocks, self.pixels):
-            layer.build((None, channels))
-        self.built = True
-
-    def call(self, visible: Tensor, places: Tensor) -> Tensor:
-        """`visible` [B, K, D] and one-hot `places` [B, K, h, w] give [B, h, w, outputs]."""
-        _, count, height, width = places.shape
-        to_grid = ops.swapaxes(ops.reshape(places, (-1, count, height * width)), 1, 2)
-        x = ops.matmul(to_grid, self.narrow(visible) - self.mask_token) + self.mask_token
-        x = ops.reshape(x, (-1, height, width, x.shape[-1]))
-        x += ops.cast(positions(*x.shape[1:]), x.dtype)
-        for block in self.blocks:
-            x = block(x)
-        return self.pixels(x)
-
-
-def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """softmax(QKᵀ/√d)·V, from [B, heads, count, d] to [B, count, heads, d]."""
-    weights = ops.softmax(ops.matmul(q * q.shape[-1] ** -0.5, ops.swapaxes(k, 2, 3)))
-    return ops.swapaxes(ops.matmul(weights, v), 1, 2)
-
-
-def transformer_stages(architecture: Architecture) -> list[keras.Layer]:
-    embedding = PatchEmbedding(_channels(architecture), architecture.stride, name="patches")
-    return [embedding, *_blocks(architecture, TRANSFORMERS[architecture.model])]
-
-
-def positions(height: int, width: int, channels: int) -> np.ndarray:
-    """Fixed sines and cosines [h, w, channels] of shares of the sides, so that any size fits."""
-    waves = np.geomspace(_FASTEST_WAVE, _SLOWEST_WAVE, channels // 4)
-    shares = (np.moveaxis(np.indices((height, width)), 0, -1) + 0.5) / (height, width)
-    angles = (shares[..., None] * waves).reshape(height, width, -1)
-    return np.concatenate([np.sin(angles), np.cos(angles)], axis=-1).astype(np.float32)
-
-
-def _channels(architecture: Architecture) -> int:
-    wanted = _SHAPES[architecture.model][0] * architecture.width
-    return _CHANNEL_MULTIPLE * max(1, round(wanted / _CHANNEL_MULTIPLE))
-
-
-def _blocks(architecture: Architecture, depth: int) -> list[keras.Layer]:
-    shape = _channels(architecture), *_SHAPES[architecture.model][1:]
-    return [Block(*shape, n == depth, name=f"block{n}") for n in range(1, depth + 1)]
+def usual_patch(side: int) -> int:
+    """Return the power of two that cuts a side into about eight, up to the papers' 16 pixels."""
+    return 2 ** min(max(round(math.log2(side / 8)), 1), 4)

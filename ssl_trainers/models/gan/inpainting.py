@@ -4,7 +4,8 @@ import keras
 from keras import ops
 from keras.layers import Conv2D, Conv2DTranspose, LeakyReLU
 
-from ssl_trainers.models.layers import SpectralNorm, conv_block, scaled
+from ssl_trainers.models.backbones.base import scaled
+from ssl_trainers.models.layers import SpectralNorm, conv_block
 
 _SLOPE = 0.1
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import keras
 
-from ssl_trainers.models.layers import BatchNorm, conv_block, scaled
+from ssl_trainers.models.backbones.base import scaled
+from ssl_trainers.models.layers import BatchNorm, conv_block
 
 _SEED_CHANNELS = 10
 

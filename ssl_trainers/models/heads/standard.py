@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import keras
 
-from ssl_trainers.models.layers import BatchNorm
+from ssl_trainers.models.layers import BatchNorm, dense_layers
 
 _PROBE_FEATURES = 1024  # about as many for every layer, so that their probes compare
 
@@ -14,40 +14,20 @@ def classifier_head(
     name: str, map_shape: Sequence[int], classes: int, *, flatten: bool, hidden: Sequence[int] = ()
 ) -> keras.Model:
     """A global mean or the flattened map, then dense layers with batch norm, then the logits."""
-
-    def initializer() -> keras.Initializer | str:
-        return keras.initializers.TruncatedNormal(stddev=0.005) if flatten else "glorot_uniform"
-
-    layers = [keras.layers.Flatten() if flatten else keras.layers.GlobalAveragePooling2D()]
-    for number, units in enumerate(hidden, 1):
-        layers += [
-            keras.layers.Dense(
-                units, use_bias=False, kernel_initializer=initializer(), name=f"dense{number}"
-            ),
-            BatchNorm(name=f"norm{number}"),
-            keras.layers.ReLU(),
-        ]
-    layers.append(
-        keras.layers.Dense(
-            classes, kernel_initializer=initializer(), dtype="float32", name="logits"
-        )
-    )
-    return keras.Sequential(
-        [keras.Input(map_shape if flatten else (None, None, map_shape[-1])), *layers], name=name
-    )
+    initializer = keras.initializers.TruncatedNormal(stddev=0.005) if flatten else "glorot_uniform"
+    layers = [
+        keras.Input(map_shape if flatten else (None, None, map_shape[-1])),
+        keras.layers.Flatten() if flatten else keras.layers.GlobalAveragePooling2D(),
+        *dense_layers(hidden, initializer),
+        keras.layers.Dense(classes, kernel_initializer=initializer, dtype="float32", name="logits"),
+    ]
+    return keras.Sequential(layers, name=name)
 
 
 def projector(name: str, inputs: int, hidden: Sequence[int], outputs: int) -> keras.Model:
     """An MLP with batch norm. It ends with no bias, which a later norm would make idle."""
-    layers = [keras.Input((inputs,))]
-    for number, units in enumerate(hidden, 1):
-        layers += [
-            keras.layers.Dense(units, use_bias=False, name=f"dense{number}"),
-            BatchNorm(name=f"norm{number}"),
-            keras.layers.ReLU(),
-        ]
-    layers.append(keras.layers.Dense(outputs, use_bias=False, dtype="float32", name="embedding"))
-    return keras.Sequential(layers, name=name)
+    last = keras.layers.Dense(outputs, use_bias=False, dtype="float32", name="embedding")
+    return keras.Sequential([keras.Input((inputs,)), *dense_layers(hidden), last], name=name)
 
 
 def probe_pooling(shape: Sequence[int], pool: bool) -> list[keras.Layer]:
@@ -69,3 +49,9 @@ def probe_head(name: str, shape: Sequence[int], classes: int, pool: bool) -> ker
         keras.layers.Dense(classes, kernel_initializer="he_normal", dtype="float32", name="logits"),
     ]
     return keras.Sequential(layers, name=name)
+
+
+def video_head(name: str, features: int, outputs: int) -> keras.Model:
+    start = keras.initializers.RandomNormal(stddev=1e-3)
+    logits = keras.layers.Dense(outputs, kernel_initializer=start, dtype="float32", name="logits")
+    return keras.Sequential([keras.Input((features,)), logits], name=name)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.models.catalog import moments_of, scaling_by
+from ssl_trainers.models.scaling import moments_of, scaling_by
 
 
 def stated_scaling(description: Mapping[str, Any], preprocessor: Mapping[str, Any]) -> str | None:

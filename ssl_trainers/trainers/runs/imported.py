@@ -14,16 +14,15 @@ from ssl_trainers.core.state.init_sources import names_weights, open_init, store
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import Record, Sources
 from ssl_trainers.core.state.warm_start import warm_start
+from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike
 
-_USUAL_SIDE, _INCEPTION_SIDE = 224, 299
 
-
-class _Backbone(Trainer[Config]):
+class _BackboneAlone(Trainer[Config]):
     def build_model(self) -> list[Part]:
         return [Part("backbone", [self.build_backbone()], optimizer=None)]
 
@@ -43,7 +42,7 @@ class ImportedRun(StoredRun):
         weights = open_init(self.name)
         self.step, self.variable_names = 0, weights.names
         self._choose_engine(compute, None)
-        side = _INCEPTION_SIDE if weights.settings["model"] == "inception-v3" else _USUAL_SIDE
+        side = Architecture(**weights.settings).family.pretrained_side
         config = Config.parse(
             {**weights.settings, "image_size": side, "init": self.name, **settings}
         )
@@ -54,7 +53,7 @@ class ImportedRun(StoredRun):
             log.info(f"To read other sets like {data.data}, give --image-levels {levels}")
         self.config = config.resolved(info)
         self.record = Record(name, self.config.as_dict(), {}, data, info, 0)
-        self.trainer = _Backbone(self.config, info)
+        self.trainer = _BackboneAlone(self.config, info)
 
     def load(self) -> LoadedRun:
         engine = self.compute.start()

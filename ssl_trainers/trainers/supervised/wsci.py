@@ -2,6 +2,7 @@
 Supervision", CVPR 2018. Images whose features are reconstructed badly are taken for outliers.
 """
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ssl_trainers import models
-from ssl_trainers.core.config.method import DEFAULT_STEPS
+from ssl_trainers.core.config.method import ARCHITECTURE, DEFAULT_STEPS, architecture
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
@@ -31,7 +32,6 @@ from ssl_trainers.losses.noisy_labels import inlier_weights, log_likelihood
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.resample import smooth_resize
 from ssl_trainers.preprocess.views import USUAL_CROP, fixed_views
-from ssl_trainers.trainers.base import GENTLY
 from ssl_trainers.trainers.shared import EpochDecayConfig
 from ssl_trainers.trainers.supervised.base import ChosenLabels, Classifier, LabelsConfig
 from ssl_trainers.utils.deferred import Tensor, ops
@@ -40,7 +40,6 @@ from ssl_trainers.utils.errors import UserError
 _THUMBNAIL = 32, 32
 _LENGTH = 16  # of normalised features: their errors then spread over the range in which ω falls
 _USUAL_EPOCHS, _FEWEST_STEPS = 40, 200
-_IMPORTED_SIDE, _INCEPTION_SIDE = 256, 342  # whose central crops are those of ImageNet
 
 
 class WSCIConfig(EpochDecayConfig, LabelsConfig):
@@ -98,7 +97,8 @@ class PretrainedSides(ChosenLabels):
     def default_side(self, typical: int) -> int:
         if not self.config.input_scaling:
             return super().default_side(typical)
-        return _INCEPTION_SIDE if self.config.model == "inception-v3" else _IMPORTED_SIDE
+        # The central crop then has the side at which the weights were trained.
+        return math.ceil(architecture(self.config).family.pretrained_side / USUAL_CROP)
 
 
 class WSCI(Classifier[WSCIConfig]):
@@ -112,8 +112,9 @@ class WSCI(Classifier[WSCIConfig]):
     def inherited_settings(
         cls, stored: Mapping[str, Any], given: Mapping[str, Any]
     ) -> dict[str, Any]:
-        inherited = super().inherited_settings(stored, given)  # the backbone is usually frozen
-        kept = {name: value for name, value in inherited.items() if name not in GENTLY}
+        """The backbone is usually frozen, so its defaults for fine-tuning are left out."""
+        inherited = super().inherited_settings(stored, given)
+        kept = {name: inherited[name] for name in (*ARCHITECTURE, "options") if name in inherited}
         return kept | {"image_size": stored.get("image_size")}
 
     def build_model(self) -> list[Part]:

@@ -1,0 +1,86 @@
+"""A `Backbone` says all that the package knows of one family of networks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias
+
+from ssl_trainers.models.backbones.weight_table import WeightTable
+from ssl_trainers.utils.deferred import Tensor, keras
+from ssl_trainers.utils.errors import UserError
+
+Layer: TypeAlias = Any  # a Keras layer or model; naming its class would start Keras
+FEATURES = "features"  # the output that holds one vector for each image
+
+
+@dataclass(frozen=True)
+class BackboneConfig:
+    """These settings decide a backbone's variables. Runs store them under the same names."""
+
+    model: str
+    width: float = 1.0  # multiplies every layer's channels
+    resnet_variant: str | None = None
+    halvings: int | None = None
+    vit_patch: int | None = None
+    input_scaling: str | None = None
+    options: Mapping[str, Any] | None = field(default=None, hash=False)  # for a user's backbone
+
+
+class Backbone:
+    """A subclass describes a family: it lists its `layers`, and builds them in `stages`.
+
+    An attribute that depends on `config` may be a property.
+    """
+
+    names: ClassVar[tuple[str, ...]] = ()  # the values of --model, one for each built-in size
+    layers: Sequence[str] = ("conv1", "conv2", "conv3", "conv4", "conv5")  # from first to last
+    stride: int = 1  # input pixels for each cell of the last map
+    least_side: int = 1  # smaller images are refused
+    least_default_side: int = 1  # smaller images are enlarged, unless --image-size is given
+    pretrained_side: int = 224  # the side at which the published weights were trained
+    fine_tuning: Mapping[str, Any] = {}  # replaces a method's defaults when --init is given
+
+    classifier_units: Sequence[int] = ()  # hidden layers of a classifier on the flattened map
+    trims_borders: bool = False  # if so, the maps do not line up with the image
+    is_decodable: bool = True  # a decoder can double the last map up to the image
+    can_skip_patches: bool = False  # the blocks take any subset of the patches, as MAE needs
+    has_spectral_norm: bool = False
+    gains_by_cpu_bfloat16: bool = False
+
+    def __init__(self, config: BackboneConfig) -> None:
+        self.config = config
+
+    def defaults(self, side: int) -> dict[str, Any]:
+        """Choose, for images of this short side, the settings of `config` that were left open."""
+        return {}
+
+    def stages(self, channels: int) -> list[Layer]:
+        """Build a Keras layer under each name in `layers`. The first takes `channels` channels."""
+        raise UserError(f"--model {self.config.model} builds nothing. Write its `stages`.")
+
+    def pooling(self) -> Layer:
+        """Build the layer that turns the last map into `features`, in float32."""
+        return keras.layers.GlobalAveragePooling2D(dtype="float32")
+
+    def outputs(self, x: Tensor) -> dict[str, Tensor]:
+        """Apply new layers to symbolic images, and return each map and `features`."""
+        maps = {}
+        for stage in self.stages(x.shape[-1]):
+            x = maps[stage.name] = stage(x)
+        return maps | {FEATURES: self.pooling()(x)}
+
+    def weight_tables(self) -> list[WeightTable]:
+        """List the names that other libraries give to the variables, in a table per format."""
+        return []
+
+    def scaled(self, channels: int) -> int:
+        """Multiply a number of channels by --width."""
+        return scaled(channels, self.config.width)
+
+
+def scaled(channels: int, width: float) -> int:
+    """Multiply `channels` by `width`, and keep the result even for grouped convolutions."""
+    return 2 * max(1, round(channels * width / 2))
+
+
+def numbered(prefix: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{prefix}{number}" for number in range(1, count + 1))
