@@ -102,17 +102,17 @@ class FeatureQuality(Evaluator):
             return [validation.labelled()]
 
 
-def _probe(known: Labelled, tested: Labelled, is_last: bool) -> dict[str, float]:
-    votes = next(nearest_neighbours(*known, [NEIGHBOURS]))(tested[0])
-    scalars = {PROBE_TAG: float(np.mean(votes.argmax(axis=1) == tested[1]))}
+def _probe(support: Labelled, queries: Labelled, is_last: bool) -> dict[str, float]:
+    votes = next(nearest_neighbours(*support, [NEIGHBOURS]))(queries[0])
+    scalars = {PROBE_TAG: float(np.mean(votes.argmax(axis=1) == queries[1]))}
     if is_last:
-        curve = accuracy_by_labels(nearest_neighbours, NEIGHBOURS, known, tested, seed=0)
+        curve = accuracy_by_labels(nearest_neighbours, NEIGHBOURS, support, queries, seed=0)
         scalars |= {f"{BY_LABELS_PREFIX}{count}": value for count, value in curve.items()}
     return scalars | {PROBE_SIZE_TAG: len(votes)}
 
 
 def _neighbours(features: np.ndarray, images: ImageSet) -> Montage:
-    """Each row is an image, then those that are nearest to it."""
+    """Show a row for each of a few images, followed by their nearest neighbours."""
     unit = unit_rows(features)
     queries = evenly_spaced(len(unit), _QUERIES_SHOWN)
     similarity = unit[queries] @ unit.T

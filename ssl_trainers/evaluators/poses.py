@@ -15,13 +15,13 @@ from ssl_trainers.evaluators.base import OwnMeasure
 
 SHOWN = 8
 _LEAST_HEIGHT = 192
-_UNPAIRED, _FIRST_OF_PAIR, _SECOND_OF_PAIR = "white", "#ffb000", "#30c0ff"
+_COLOURS = {0: "white", 1: "#ffb000", -1: "#30c0ff"}  # no partner, first of a pair, second
 
 
 def skeleton_montage(
     crops: np.ndarray, poses: Mapping[str, np.ndarray], skeleton: Skeleton
 ) -> Montage:
-    """A column for each of the uint8 `crops`, and a row for each named set of poses."""
+    """Draw a column for each of the uint8 `crops`, and a row for each named set of poses."""
     cells = [
         _drawn(crop, pose, title if column == 0 else "", skeleton)
         for title, own in poses.items()
@@ -31,7 +31,7 @@ def skeleton_montage(
 
 
 class PoseRefinement(OwnMeasure):
-    """Also shows the same few people throughout, with the same made-up errors."""
+    """This evaluator also draws the same few people throughout, with the same synthetic errors."""
 
     def pictures(self, run: LoadedRun) -> Mapping[str, Montage]:
         people = random_subset(self.training.validation or self.training.images, SHOWN)
@@ -48,13 +48,7 @@ def _drawn(crop: np.ndarray, pose: np.ndarray, title: str, skeleton: Skeleton) -
     points: Sequence[np.ndarray] = list(np.clip(factor * (pose[:, :2] + 0.5) - 0.5, -1e4, 1e4))
     for joint in np.flatnonzero(present).tolist():
         partner, parent = skeleton.mirrored[joint], skeleton.parents[joint]
-        colour = (
-            _UNPAIRED
-            if partner == joint
-            else _FIRST_OF_PAIR
-            if joint < partner
-            else _SECOND_OF_PAIR
-        )
+        colour = _COLOURS[np.sign(partner - joint)]
         if present[parent]:
             canvas.line([*points[joint], *points[parent]], colour, 2)
         canvas.circle(points[joint].tolist(), 2.5, colour, "black")

@@ -9,7 +9,7 @@ from ssl_trainers.utils.deferred import Tensor, ops
 
 
 def distances(x: Tensor, metric: MetricName, epsilon: float = 1e-12) -> Tensor:
-    """[N, N] for rows [N, D]. `epsilon` keeps the gradient of the root finite at zero."""
+    """Return [N, N] for rows [N, D]. `epsilon` keeps the gradient of the root finite at zero."""
     if metric == "cityblock":
         return ops.sum(ops.abs(x[:, None] - x[None]), axis=-1)
     if metric == "cosine":
@@ -50,12 +50,12 @@ class Pairs(NamedTuple):
         return ops.logical_not(self.same)
 
     def listed(self, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        """The `chosen` distances of each row, packed as [N, most_alike], and which are real."""
+        """Pack each row's `chosen` distances as [N, most_alike], and mark which are not padding."""
         real, columns = ops.top_k(ops.cast(chosen, "float32"), self.most_alike)
         return ops.take_along_axis(self.d, columns, axis=1), real > 0
 
     def precision_at(self, k: int) -> Tensor:
-        """The share of each row's k nearest others that have its identity. Ties count against."""
+        """Return the share of each row's k nearest that have its identity. Ties count against."""
         count = self.d.shape[0]
         d = ops.stop_gradient(self.d)
         d = ops.where(self.same, d * (1 + 1e-6) + 1e-12, d)

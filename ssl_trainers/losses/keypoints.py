@@ -1,4 +1,4 @@
-"""From maps of logits [B, h, w, J] to positions, and how wrong they are. Poses are [B, J, 3]."""
+"""Positions from maps of logits [B, h, w, J], and their errors. Poses are [B, J, 3]."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,10 +15,8 @@ class Located(NamedTuple):
 
 def locate(logits: Tensor) -> Located:
     _, height, width, joints = logits.shape
-    flat = ops.reshape(
-        ops.transpose(ops.cast(logits, "float32"), (0, 3, 1, 2)), (-1, height * width)
-    )
-    log_q = ops.log_softmax(flat)
+    by_joint = ops.transpose(ops.cast(logits, "float32"), (0, 3, 1, 2))
+    log_q = ops.log_softmax(ops.reshape(by_joint, (-1, height * width)))
     indices = np.indices((height, width), np.float32)[::-1].reshape(2, -1).T
     cells = ops.matmul(ops.exp(log_q), indices)
     return Located(
@@ -27,7 +25,7 @@ def locate(logits: Tensor) -> Located:
 
 
 def target_maps(cells: Tensor, size: Sequence[int]) -> Tensor:
-    """[B, J, h, w]: unit mass, shared bilinearly among the cells around each point that exist."""
+    """Return maps [B, J, h, w] that share a unit mass bilinearly among the cells around a point."""
     shares = []
     for position, length in zip(ops.split(cells, 2, axis=2)[::-1], size, strict=True):
         within = ops.clip(position, 0, length - 1)  # as renormalising at the border would
@@ -36,7 +34,7 @@ def target_maps(cells: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def pose_losses(located: Located, true: Tensor, stride: int) -> tuple[Tensor, Tensor]:
-    """Of the heat maps, and of the coordinates. Unlabelled joints count as zeros in both means."""
+    """Return the losses of the heat maps and of the coordinates. Unlabelled joints count as 0."""
     points, v = ops.split(true, [2], axis=2)
     c = points / stride
     entropies = -ops.sum(target_maps(c, located.log_q.shape[2:]) * located.log_q, axis=(2, 3))
@@ -46,10 +44,9 @@ def pose_losses(located: Located, true: Tensor, stride: int) -> tuple[Tensor, Te
 def keypoint_similarity(
     pose: Tensor, true: Tensor, area: Tensor, sigmas: Sequence[float]
 ) -> Tensor:
-    """COCO's OKS [B], over the labelled joints. An absent joint scores 0."""
+    """Return COCO's OKS [B], over the labelled joints. An absent joint scores 0."""
     (points, present), (truth, v) = (ops.split(p, [2], axis=2) for p in (pose, true))
-    spread = (
-        2 * ops.reshape(area, (-1, 1, 1)) * np.square(2 * np.array(sigmas, np.float32))[:, None]
-    )
+    variances = np.square(2 * np.array(sigmas, np.float32))[:, None]
+    spread = 2 * ops.reshape(area, (-1, 1, 1)) * variances
     scores = present * ops.exp(-ops.sum(ops.square(points - truth), axis=2, keepdims=True) / spread)
     return ops.sum(v * scores, axis=(1, 2)) / ops.maximum(ops.sum(v, axis=(1, 2)), 1)

@@ -17,7 +17,7 @@ _TAN_SQUARED = 1.0  # of the angular loss's 45°
 
 
 def triplet_loss(mined: Terms, margin: Margin) -> Terms:
-    """g(d_ap − d_an)."""
+    """Apply the margin to d_ap − d_an: a hinge for a number, softplus for soft, else nothing."""
     z = mined.values
     if isinstance(margin, str):
         return Terms(ops.softplus(z) if margin == "soft" else z, mined.valid)
@@ -25,7 +25,7 @@ def triplet_loss(mined: Terms, margin: Margin) -> Terms:
 
 
 def lifted_loss(pairs: Pairs, margin: float) -> Terms:
-    """Song et al., 2016: ½ max(0, J)², with J = d_ij + ln(Σₙ e^(m − d_in) + Σₙ e^(m − d_jn))."""
+    """Return ½ max(0, J)², J = d_ij + ln(Σₙ e^(m − d_in) + Σₙ e^(m − d_jn)) (Song et al., 2016)."""
     crowding = ops.logsumexp(ops.where(pairs.negative, margin - pairs.d, -FAR), 1, keepdims=True)
     own, other = crowding, ops.transpose(crowding)
     j = pairs.d + own + ops.softplus(other - own)
@@ -34,7 +34,7 @@ def lifted_loss(pairs: Pairs, margin: float) -> Terms:
 
 
 def contrastive_loss(pairs: Pairs, margin: float) -> Terms:
-    """Hadsell, Chopra and LeCun, 2006, on fixed pairs: d² if they match, else max(0, m − d)²."""
+    """Return d² for fixed pairs that match, else max(0, m − d)² (Hadsell et al., 2006)."""
     block = np.zeros((CONTRASTIVE_ROWS, CONTRASTIVE_ROWS), bool)
     block[tuple(np.transpose(_CONTRASTED))] = True
     contrasted = np.kron(np.eye(pairs.d.shape[0] // CONTRASTIVE_ROWS, dtype=bool), block)
@@ -43,7 +43,7 @@ def contrastive_loss(pairs: Pairs, margin: float) -> Terms:
 
 
 def npairs_loss(x: Tensor, identities: Tensor, angular: bool = False) -> Terms:
-    """Sohn, 2016, or with `angular` Wang et al., 2017. Rows alternate aᵢ and pᵢ."""
+    """Follow Sohn, 2016, or with `angular` Wang et al., 2017. Rows alternate aᵢ and pᵢ."""
     a, p = ops.unstack(ops.reshape(x, (-1, 2, x.shape[1])), axis=1)
     logits = ops.matmul(a, ops.transpose(p))
     if angular:

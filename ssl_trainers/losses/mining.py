@@ -1,4 +1,4 @@
-"""Which triplets (anchor a, positive p, negative n) count. Each miner returns z = d_ap − d_an."""
+"""Miners choose triplets (anchor a, positive p, negative n), and return z = d_ap − d_an."""
 
 from typing import NamedTuple
 
@@ -9,13 +9,13 @@ FAR = 1e30  # stands in for infinity, whose differences are not numbers
 
 
 class Terms(NamedTuple):
-    """Values [N, ...], by the row that they are about. Only the `valid` ones count."""
+    """The values [N, ...] are arranged by their anchor's row. Only the `valid` ones count."""
 
     values: Tensor
     valid: Tensor
 
     def mean(self, axis: tuple[int, ...] | None = None) -> Tensor:
-        """Zero where there are none."""
+        """Average the valid terms, which gives zero where there are none."""
         count = ops.sum(ops.cast(self.valid, "float32"), axis)
         return ops.sum(ops.where(self.valid, self.values, 0.0), axis) / ops.maximum(count, 1.0)
 
@@ -27,20 +27,19 @@ class Terms(NamedTuple):
 
 
 def hardest(pairs: Pairs) -> Terms:
-    """Hermans, Beyer and Leibe, 2017: the farthest positive and the nearest negative."""
-    return _per_anchor(
-        pairs, _largest(pairs.d, pairs.positive), -_largest(-pairs.d, pairs.negative)
-    )
+    """Take the farthest positive and the nearest negative (Hermans, Beyer and Leibe, 2017)."""
+    farthest, nearest = _largest(pairs.d, pairs.positive), -_largest(-pairs.d, pairs.negative)
+    return _per_anchor(pairs, farthest, nearest)
 
 
 def weighted(pairs: Pairs, temperature: float) -> Terms:
-    """Ristani and Tomasi, 2018: all of them, weighted by their difficulty."""
+    """Weigh all positives and negatives by their difficulty (Ristani and Tomasi, 2018)."""
     w_p, w_n = (ops.softmax(logits) for logits in _difficulties(pairs, temperature))
     return _per_anchor(pairs, *(ops.sum(w * pairs.d, axis=1, keepdims=True) for w in (w_p, w_n)))
 
 
 def sampled(pairs: Pairs, temperature: float, noise: Tensor) -> Terms:
-    """One of each, drawn by those weights. `noise` [N, N] is uniform in (0, 1)."""
+    """Draw a positive and a negative by their difficulty. `noise` [N, N] is uniform in (0, 1)."""
     gumbel = -ops.log(-ops.log(noise))
     drawn = (ops.argmax(x + gumbel, 1, keepdims=True) for x in _difficulties(pairs, temperature))
     return _per_anchor(pairs, *(ops.take_along_axis(pairs.d, column, axis=1) for column in drawn))
@@ -53,7 +52,7 @@ def every_triplet(pairs: Pairs) -> Terms:
 
 
 def semi_hard(pairs: Pairs) -> Terms:
-    """Schroff et al., 2015: for each (a, p), the nearest n beyond p, else the farthest n."""
+    """Take for each (a, p) the nearest n beyond p, else the farthest n (Schroff et al., 2015)."""
     z, valid = every_triplet(pairs)
     beyond = ops.logical_and(valid, z < 0)
     chosen = ops.where(_any(beyond), _largest(z, beyond), -_largest(-z, valid))
@@ -61,7 +60,7 @@ def semi_hard(pairs: Pairs) -> Terms:
 
 
 def random_semi_hard(pairs: Pairs, margin: float, noise: Tensor) -> Terms:
-    """For each (a, p), with p = a too, any n with d_an − d_ap < m; pairs with none are dropped."""
+    """Draw for each (a, p), with p = a too, any n with d_an − d_ap < m. Drop pairs with none."""
     d_ap, real = pairs.listed(pairs.same)
     z = d_ap[:, :, None] - pairs.d[:, None]
     fits = ops.logical_and(ops.logical_and(real[:, :, None], pairs.negative[:, None]), -z < margin)

@@ -7,7 +7,7 @@ from ssl_trainers.utils.tower import current_tower
 def mean_squared_error(
     outputs: Tensor, targets: Tensor, mask: Tensor | None = None, *, across_towers: bool = False
 ) -> Tensor:
-    """The mean over all values, or over those where `mask` is one (zero if there are none).
+    """Average over all values, or over those where `mask` is one (zero if there are none).
 
     With `across_towers`, the towers' mean is the mean over the masked values of the whole batch.
     """
@@ -20,13 +20,13 @@ def mean_squared_error(
 
 
 def masked_squared_error(predicted: Tensor, target: Tensor, hidden: Tensor) -> Tensor:
-    """[B]: the mean over those patches [B, h, w, pixels] that `hidden` [B, h, w] marks."""
+    """Return [B], the mean over those patches [B, h, w, pixels] that `hidden` [B, h, w] marks."""
     errors = ops.mean(ops.square(ops.cast(predicted, "float32") - target), axis=-1)
     return ops.sum(errors * hidden, axis=(1, 2)) / ops.sum(hidden, axis=(1, 2))
 
 
 def patch_statistics(patches: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the deviation of each, by which MAE normalises its targets."""
+    """Return each patch's mean and deviation, by which MAE normalises its targets."""
     count = patches.shape[-1]
     variance = ops.var(patches, axis=-1, keepdims=True) * (count / max(count - 1, 1))
     return ops.mean(patches, axis=-1, keepdims=True), ops.sqrt(variance + 1e-6)

@@ -14,7 +14,7 @@ _GREY_SHARE = 0.2
 def random_clip_crop(
     clips: Tensor, random: Random, side: int, min_scale: float, mirrored: Tensor
 ) -> Tensor:
-    """One square for all frames of a clip, after a rescale by `min_scale` to 1."""
+    """Cut one square from all frames of a clip, after a rescale by `min_scale` to 1."""
     scale = random.uniform((1,), min_scale, 1.0)
     choices = (ops.maximum(ops.floor(n * scale) - side + 1, 1.0) for n in clips.shape[2:4])
     corners = [ops.floor(random.uniform((1,)) * count) for count in choices]
@@ -28,7 +28,7 @@ def centre_clip_crop(clips: Tensor, side: int, scale: float, mirrored: bool = Fa
 
 
 def jitter_frames(clips: Tensor, random: Random) -> Tensor:
-    """Each frame by itself, so that a drift of colour cannot tell the order of the frames."""
+    """Vary each frame by itself, so that a drift of colour cannot tell the order of the frames."""
     per_frame = random.for_each(clips.shape[1])
     frames = inception_jitter(ops.reshape(clips, (-1, *clips.shape[2:])), per_frame)
     grey = ops.matmul(frames, LUMA[:, None].repeat(3, axis=1))
@@ -38,7 +38,7 @@ def jitter_frames(clips: Tensor, random: Random) -> Tensor:
 def _crop(
     clips: Tensor, corners: list[Tensor], side: int, scale: Tensor, mirrored: Tensor
 ) -> Tensor:
-    """`corners` [N, 1] count pixels of the rescaled frames. Two matrix products, no transposes."""
+    """Crop by two matrix products. `corners` [N, 1] count pixels of the rescaled frames."""
     _, length, height, width, channels = clips.shape
     centres = np.arange(side, dtype=np.float32)[None] + 0.5
     across = choose(mirrored, centres[:, ::-1].copy(), centres)

@@ -16,7 +16,7 @@ def damage(code: Tensor, kept: Tensor) -> Tensor:
 
 
 def enlarge(mask: Tensor, like: Tensor) -> Tensor:
-    """`mask` [B, h, w, 1] on the grid of `like`, by nearest neighbour."""
+    """Enlarge `mask` [B, h, w, 1] to the grid of `like`, by nearest neighbour."""
     count, height, width, _ = mask.shape
     down, across = like.shape[1] // height, like.shape[2] // width
     cells = ops.reshape(mask, (count, height, 1, width, 1))

@@ -18,7 +18,7 @@ def differentiable_augment(images: Tensor, random: Random, colour: bool = True) 
 
 
 def recolour(images: Tensor, random: Random) -> Tensor:
-    """Brightness ±0.5, saturation ×0 to 2 and contrast ×0.5 to 1.5, with no clipping."""
+    """Vary brightness by ±0.5, saturation ×0 to 2 and contrast ×0.5 to 1.5, with no clipping."""
     one = (1, 1, 1)
     shift, saturation = random.uniform(one, -0.5, 0.5), random.uniform(one, 0.0, 2.0)
     contrast = random.uniform(one, 0.5, 1.5)
@@ -33,7 +33,7 @@ def recolour(images: Tensor, random: Random) -> Tensor:
 
 
 def translate(images: Tensor, random: Random) -> Tensor:
-    """By whole pixels, up to an eighth of each side. Zeros move in."""
+    """Shift by whole pixels, up to an eighth of each side. Zeros move in."""
     size = images.shape[1], images.shape[2]
     down, across = (int(side * _LONGEST_SHIFT + 0.5) for side in size)
     padded = ops.pad(images, ((0, 0), (down, down), (across, across), (0, 0)))

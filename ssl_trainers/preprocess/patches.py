@@ -4,7 +4,7 @@ from ssl_trainers.utils.deferred import Tensor, ops
 
 
 def patchify(images: Tensor, patch: int) -> Tensor:
-    """[B, H, W, C] → [B, h, w, patch·patch·C]. Zeros fill a last row or column that is short."""
+    """Turn [B, H, W, C] into [B, h, w, patch·patch·C]. Zeros fill a short last row or column."""
     _, height, width, channels = images.shape
     if height % patch or width % patch:
         images = ops.pad(images, ((0, 0), (0, -height % patch), (0, -width % patch), (0, 0)))

@@ -38,24 +38,22 @@ class Ring(NamedTuple):
     weight: float = 1  # among the candidates of its type
 
 
-class Flawed(NamedTuple):
+class NoisyPose(NamedTuple):
     pose: Tensor  # [B, J, 3]
     types: Tensor  # [B, J]; meaningless where the joint is absent
 
 
 def with_errors(
     poses: Tensor, area: Tensor, overlap: Tensor, random: Random, skeleton: Skeleton
-) -> Flawed:
-    """`poses` [B, 2 + neighbours, J, 3] are the true one, an estimate, and the neighbours'."""
+) -> NoisyPose:
+    """Add errors. `poses` [B, 2 + neighbours, J, 3] are the truth, an estimate and neighbours."""
     joints, anchors = len(skeleton), _anchors(poses, skeleton)
     rings = _rings(anchors.shape[2])
     ring_types, own, similarities, _, ring_weights = zip(*rings, strict=True)
     shape = joints, len(rings), TRIES  # of what follows, after the batch
 
-    unit = (
-        ops.reshape(ops.sqrt(area), (-1, 1, 1, 1))
-        * np.array(skeleton.sigmas, np.float32)[:, None, None]
-    )
+    sigmas = np.array(skeleton.sigmas, np.float32)[:, None, None]
+    unit = ops.reshape(ops.sqrt(area), (-1, 1, 1, 1)) * sigmas
     inner, outer = (_radius(np.array(similarities)).T[..., None]).astype(np.float32)
     rho = unit * (inner + (outer - inner) * random.uniform(shape))
     angle = random.uniform(shape, 0, 2 * math.pi)
@@ -74,12 +72,10 @@ def with_errors(
     weights = accepted * np.array(ring_weights, np.float32)[:, None]
     membership = np.eye(len(TYPES), dtype=np.float32)[list(ring_types)]  # [rings, types]
     totals = ops.matmul(ops.sum(weights, axis=3), membership)
-    shares = frequencies(ops.sum(poses[:, 0, :, 2], axis=1), overlap, skeleton) / ops.maximum(
-        totals, 1e-6
-    )
-    chances = ops.reshape(
-        weights * ops.matmul(shares, membership.T)[..., None], (-1, joints, len(rings) * TRIES)
-    )
+    labelled_joints = ops.sum(poses[:, 0, :, 2], axis=1)
+    shares = frequencies(labelled_joints, overlap, skeleton) / ops.maximum(totals, 1e-6)
+    chances = weights * ops.matmul(shares, membership.T)[..., None]
+    chances = ops.reshape(chances, (-1, joints, len(rings) * TRIES))
     cumulative = ops.cumsum(chances, axis=2)
     total = ops.max(cumulative, axis=2, keepdims=True)
     reached = (cumulative >= total * random.uniform((joints, 1))) & (chances > 0)
@@ -90,11 +86,11 @@ def with_errors(
     pose = ops.stack(
         [ops.sum(picks * x, axis=(2, 3)), ops.sum(picks * y, axis=(2, 3)), present], axis=2
     )
-    return Flawed(pose, ops.take(np.array(ring_types, np.int32), chosen // TRIES))
+    return NoisyPose(pose, ops.take(np.array(ring_types, np.int32), chosen // TRIES))
 
 
 def frequencies(labelled: Tensor, overlap: Tensor, skeleton: Skeleton) -> Tensor:
-    """[B, J, types], from the numbers [B] of labelled joints and of neighbours."""
+    """Return [B, J, types], from the numbers [B] of labelled joints and of neighbours."""
     table = np.array([_FREQUENCIES[kind] for kind in skeleton.kinds], np.float32).T
     n, overlap = ops.reshape(labelled, (-1, 1)), ops.reshape(overlap, (-1, 1))
     is_crowded = ((n <= 10) & (overlap >= 1)) | ((n <= 15) & (overlap >= 3))
@@ -106,18 +102,14 @@ def frequencies(labelled: Tensor, overlap: Tensor, skeleton: Skeleton) -> Tensor
 
 
 def _anchors(poses: Tensor, skeleton: Skeleton) -> Tensor:
-    """[B, J, 2 + 2·neighbours, 3]. Each keeps its place, whether it is labelled or not."""
+    """Return [B, J, 2 + 2·neighbours, 3]. An anchor keeps its place even if it is unlabelled."""
     true, estimate, neighbours = ops.split(poses, [1, 2], axis=1)
     base = ops.where(true[..., 2:] > 0, true, estimate)
-    is_paired = (np.array(skeleton.mirrored) != np.arange(len(skeleton))).astype(np.float32)[
-        :, None
-    ]
-    own_mirror, their_mirrors = (
-        is_paired * with_sides_swapped(p, skeleton) for p in (true, neighbours)
-    )
-    return ops.transpose(
-        ops.concatenate([base, own_mirror, neighbours, their_mirrors], axis=1), (0, 2, 1, 3)
-    )
+    is_paired = np.array([[n != other] for n, other in enumerate(skeleton.mirrored)], np.float32)
+    own_mirror = is_paired * with_sides_swapped(true, skeleton)
+    their_mirrors = is_paired * with_sides_swapped(neighbours, skeleton)
+    anchors = ops.concatenate([base, own_mirror, neighbours, their_mirrors], axis=1)
+    return ops.transpose(anchors, (0, 2, 1, 3))
 
 
 def _rings(anchors: int) -> list[Ring]:
@@ -132,5 +124,5 @@ def _rings(anchors: int) -> list[Ring]:
 
 
 def _radius(similarity: np.ndarray | float) -> np.ndarray:
-    """At which a joint has this keypoint similarity, in units of σ·√area."""
+    """Return the distance at which a joint has this keypoint similarity, in units of σ·√area."""
     return 2 * np.sqrt(-2 * np.log(similarity))

@@ -23,11 +23,10 @@ class Cropped(NamedTuple):
 def random_crop(
     patches: Tensor, poses: Tensor, random: Random, size: Size, skeleton: Skeleton
 ) -> Cropped:
-    """Zoomed, turned and mirrored. `poses` are in the pixels of the central crop."""
+    """Zoom, turn and mirror at random. `poses` are in the pixels of the central crop."""
     zoom = ops.clip(1 + _ZOOM_DEVIATION * random.normal(), 2 - WIDEST_ZOOM, WIDEST_ZOOM)
-    angle = ops.where(
-        random.coin(_TURNED_SHARE), _TURN_DEVIATION * ops.clip(random.normal(), -2, 2), 0
-    )
+    is_turned = random.coin(_TURNED_SHARE)
+    angle = ops.where(is_turned, _TURN_DEVIATION * ops.clip(random.normal(), -2, 2), 0)
     mirrors = random.coin()
     cos, sin, sign = ops.cos(angle), ops.sin(angle), ops.where(mirrors, -1.0, 1.0)
     # From the centre, a crop's point (x, y) shows the patch's point zoom·(x, y)·turn.
@@ -36,9 +35,8 @@ def random_crop(
     centre, patch_centre = (
         np.array(s[::-1], np.float32) / 2 - 0.5 for s in (size, tuple(patches.shape[1:3]))
     )
-    shown = (
-        ops.matmul(pixel_grid(size)[..., ::-1].reshape(-1, 2) - centre, zooms * turn) + patch_centre
-    )
+    offsets = pixel_grid(size)[..., ::-1].reshape(-1, 2) - centre
+    shown = ops.matmul(offsets, zooms * turn) + patch_centre
     images = sample_bilinear(patches, ops.reshape(ops.flip(shown, -1), (-1, *size, 2)))
 
     points, present = ops.split(ops.reshape(poses, (poses.shape[0], -1, 3)), [2], axis=-1)
@@ -58,14 +56,14 @@ def mirrored(poses: Tensor, width: int, skeleton: Skeleton) -> Tensor:
 
 
 def squared_offsets(poses: Tensor, size: Size, stride: int = 1) -> tuple[Tensor, Tensor, Tensor]:
-    """Of a map's rows [B, h, 1, J] and columns [B, 1, w, J] from each joint, and its presence."""
+    """Return each joint's offsets² to rows [B, h, 1, J] and columns [B, 1, w, J], and presence."""
     x, y, present = (ops.reshape(v, (-1, 1, 1, poses.shape[1])) for v in ops.unstack(poses, axis=2))
     rows, columns = (np.arange(0, side, stride, dtype=np.float32) for side in size)
     return ops.square(y - rows[:, None, None]), ops.square(x - columns[:, None]), present
 
 
 def heat_maps(poses: Tensor, size: Size, deviation: float) -> Tensor:
-    """[B, H, W, J], from −1 to 1 as images are: a Gaussian around each joint that is present."""
+    """Draw a Gaussian around each present joint, as [B, H, W, J] from −1 to 1 like images."""
     down, across, present = squared_offsets(poses, size)
     down, across = (ops.exp(ops.maximum(d / (-2 * deviation**2), -30)) for d in (down, across))
     return (2 * present * down) * across - 1  # the floor above keeps out slow denormal numbers

@@ -26,7 +26,7 @@ class Random:
         return deviation * math.sqrt(2) * ops.erfinv(self.uniform(shape, -1.0, 1.0))
 
     def integers(self, low: int, high: int, shape: tuple[int, ...] = ()) -> Tensor:
-        """Both ends are included."""
+        """Draw int32 values from `low` to `high`, with both ends included."""
         offsets = ops.cast(self.uniform(shape, 0.0, high - low + 1.0), "int32")
         return low + ops.minimum(offsets, high - low)
 
@@ -38,7 +38,7 @@ class Random:
         return values * ops.cast(kept, values.dtype) / (1 - rate)
 
     def for_each(self, count: int) -> "Random":
-        """For the `count` pieces of each example, such as frames: draws are [B·count, *shape]."""
+        """Give each example's `count` pieces, such as frames, keys: draws are [B·count, *shape]."""
         return Random(ops.reshape(self._bits(count), (-1,)))
 
     @classmethod
@@ -64,7 +64,7 @@ def _word(value: int) -> Tensor:
 
 
 def _scramble(words: Tensor) -> Tensor:
-    """A 32-bit bijection in which each input bit flips about half of the output bits."""
+    """Apply a 32-bit bijection in which each input bit flips about half of the output bits."""
     for shift, multiplier in ((16, 0x7FEB352D), (15, 0x846CA68B)):
         words = ops.bitwise_xor(words, ops.right_shift(words, _word(shift))) * _word(multiplier)
     return ops.bitwise_xor(words, ops.right_shift(words, _word(16)))

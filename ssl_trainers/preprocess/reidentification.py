@@ -18,7 +18,7 @@ _JOINT_DEVIATION = 1 / 24  # of the picture's mean side
 
 
 def heavy_augment(images: Tensor, random: Random, *first: Tensor) -> tuple[Tensor, Warp]:
-    """Up to three of four changes of tone, the homographies `first`, then any of five others."""
+    """Apply up to three of four changes of tone, the homographies `first`, then up to five more."""
     count, height, width, _ = images.shape
     x = _retoned(images, random)
     *moves, blotched = ops.unstack(some_of(random, 5, most=5), axis=1)
@@ -34,32 +34,27 @@ def heavy_augment(images: Tensor, random: Random, *first: Tensor) -> tuple[Tenso
 
 
 def some_of(random: Random, options: int, most: int) -> Tensor:
-    """[B, options]: from none to `most` of them, with every number as likely."""
+    """Return a mask [B, options] with none to `most` chosen, each number being as likely."""
     lots = random.uniform((options,))
     places = ops.sum(ops.cast(lots[:, :, None] > lots[:, None], "int32"), axis=2)
     return places < random.integers(0, most, (1,))
 
 
 def heat_maps(keypoints: Tensor, warp: Warp, size: Size) -> Tensor:
-    """[B, h, w, 17] from `keypoints` [B, 17, 3]. In a mirrored picture, left and right swap."""
+    """Draw [B, h, w, 17] from `keypoints` [B, 17, 3]. In a mirror image, left and right swap."""
     swapped = ops.take(keypoints, np.array(COCO.mirrored, np.int32), axis=1)
     joints = ops.reshape(choose(warp.mirrors, swapped, keypoints), (-1, 1, 1, *keypoints.shape[1:]))
     *places, is_marked = ops.unstack(joints, axis=-1)
     deviation = _JOINT_DEVIATION * math.sqrt(math.prod(size))
-    squares = sum(
-        ops.square((shown - place) * (side / deviation))
-        for shown, place, side in zip(
-            ops.split(warp.sources(size), 2, -1), places, size, strict=True
-        )
-    )
+    axes = zip(ops.split(warp.sources(size), 2, -1), places, size, strict=True)
+    squares = sum(ops.square((shown - place) * (side / deviation)) for shown, place, side in axes)
     return is_marked * ops.exp(-squares / 2)
 
 
 def _retoned(x: Tensor, random: Random) -> Tensor:
     on = ops.reshape(ops.cast(some_of(random, 4, most=3), "float32"), (-1, 4, 1, 1, 1))
-    lowest, highest = np.array([[0, -0.1, 0, -0.1], [1, 0.1, 0.2, 0.1]], np.float32).reshape(
-        2, 4, 1, 1, 1
-    )
+    ranges = np.array([[0, -0.1, 0, -0.1], [1, 0.1, 0.2, 0.1]], np.float32)
+    lowest, highest = ranges.reshape(2, 4, 1, 1, 1)
     amounts = on * (lowest + (highest - lowest) * random.uniform((4, 1, 1, 1)))
     blur, contrast, greying, gain = ops.unstack(amounts, axis=1)
     blur = ops.reshape(blur, (-1, 1, 1))  # in pixels
@@ -74,7 +69,6 @@ def _blotches(x: Tensor, random: Random) -> Tensor:
     grid = [max(1, round(side * _BLOTCH_GRID)) for side in x.shape[1:3]]
     dark = random.coin(_BLOTCHED, (*grid, 1))
     for axis, cells in enumerate(grid, 1):
-        dark = ops.take(
-            dark, np.arange(x.shape[axis], dtype=np.int32) * cells // x.shape[axis], axis
-        )
+        nearest = np.arange(x.shape[axis], dtype=np.int32) * cells // x.shape[axis]
+        dark = ops.take(dark, nearest, axis)
     return ops.where(dark, -1.0, x)

@@ -40,7 +40,7 @@ def crop_and_resize(
 
 
 def smooth_resize(images: Tensor, size: Size) -> Tensor:
-    """Pillow's bilinear resize, without its rounding: the filter widens when it shrinks."""
+    """Resize bilinearly as Pillow does, without its rounding: the filter widens when it shrinks."""
     matrices = []
     for old, new in zip(images.shape[1:3], size, strict=True):
         distance = np.abs((np.arange(new)[:, None] + 0.5) * (old / new) - (np.arange(old) + 0.5))
@@ -55,7 +55,7 @@ def crop(images: Tensor, corners: Tensor, size: Size) -> Tensor:
 
 
 def paste(images: Tensor, patches: Tensor, corners: Tensor) -> Tensor:
-    """The inverse of `crop`: each image with its patch laid over it."""
+    """Lay each patch over its image, as the inverse of `crop`."""
     rows, columns = (
         ops.transpose(selection, (0, 2, 1))
         for selection in _selections(corners, patches.shape[1:3], images.shape[1:3])
@@ -65,7 +65,7 @@ def paste(images: Tensor, patches: Tensor, corners: Tensor) -> Tensor:
 
 
 def pixel_grid(size: Size) -> np.ndarray:
-    """The position of every pixel: [H, W, 2]."""
+    """Return the position of every pixel, as [H, W, 2]."""
     return np.moveaxis(np.indices(size, dtype=np.float32), 0, -1)
 
 
@@ -90,7 +90,7 @@ def sample_bilinear(images: Tensor, positions: Tensor, *, zero_fill: bool = Fals
 
 
 def interpolation(positions: Tensor, length: int, cubic: Tensor | None = None) -> Tensor:
-    """Weights [B, outputs, length] that read `positions` [B, outputs] along one axis."""
+    """Return weights [B, outputs, length] that read `positions` [B, outputs] along one axis."""
     distance = ops.abs(positions[:, :, None] - np.arange(length, dtype=np.float32))
     weights = ops.relu(1 - distance)
     if cubic is not None:  # Keys' kernel, a = -1/2
@@ -108,7 +108,7 @@ def _selections(corners: Tensor, size: Size, lengths: Size) -> list[Tensor]:
 
 
 def _column(pairs: Tensor, axis: int) -> Tensor:
-    """[B, 1]. For `stack(...)[:, axis, None]`, TensorFlow's graph optimizer drops the new axis."""
+    """Return [B, 1]. In `stack(...)[:, axis, None]`, TensorFlow's optimizer drops the new axis."""
     return ops.split(pairs, 2, axis=1)[axis]
 
 
@@ -123,7 +123,7 @@ def separable(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def grid_means(maps: Tensor, grid: Size) -> Tensor:
-    """[B, rows · columns · C]: the means over equal areas, for maps of any size."""
+    """Return the means over equal areas, as [B, rows · columns · C], for maps of any size."""
     matrices = []
     for length, cells in zip(maps.shape[1:3], grid, strict=True):
         covered = np.clip(np.linspace(0, length, cells + 1)[:, None] - np.arange(length), 0, 1)

@@ -64,7 +64,7 @@ def thin_plate_warp(images: Tensor, points: Tensor, shifts: Tensor) -> Tensor:
 
 
 def border_mask(side: int, border: int) -> np.ndarray:
-    """[side, side, 1]: one on the outer `border` pixels, zero inside."""
+    """Return [side, side, 1], with one on the outer `border` pixels and zero inside."""
     inner = side - 2 * border
     return np.pad(np.zeros((inner, inner), np.float32), border, constant_values=1)[..., None]
 
@@ -76,7 +76,7 @@ def erase_centre(patches: Tensor, random: Random, border: int) -> Tensor:
 
 
 def _spline_basis(queries: Tensor, knots: Tensor) -> Tensor:
-    """[B, queries, n + 3]: r² log r to each knot, then the query's row, its column and 1."""
+    """Return [B, queries, n + 3]: r² log r to each knot, then the query's row, its column and 1."""
     squared = sum(
         ops.square(queries[:, :, None, axis] - knots[:, None, :, axis]) for axis in range(2)
     )

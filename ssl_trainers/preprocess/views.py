@@ -19,11 +19,8 @@ class View(NamedTuple):
     mirrored: bool = False
 
     def cut(self, images: Tensor) -> Tensor:
-        rows, columns = (
-            slice(self.top, self.top + self.height),
-            slice(self.left, self.left + self.width),
-        )
-        window = images[..., rows, columns, :]
+        top, left, height, width, _ = self
+        window = images[..., top : top + height, left : left + width, :]
         return window[..., ::-1, :] if self.mirrored else window
 
 
@@ -35,7 +32,7 @@ def central_crop(images: Tensor, size: int | Size) -> Tensor:
 
 
 def crop_size(size: Sequence[int], fraction: float) -> Size:
-    """About `fraction` of each side, leaving even margins so that a centre crop is symmetric."""
+    """Return about `fraction` of each side, with even margins so that a central crop is centred."""
     height, width = (
         side - 2 * min(round(side * (1 - fraction) / 2), (side - 1) // 2) for side in size
     )
@@ -43,12 +40,12 @@ def crop_size(size: Sequence[int], fraction: float) -> Size:
 
 
 def pre_crop_size(size: Size) -> Size:
-    """The usual size of an image that `size` is to be cut from."""
+    """Return the usual size of an image that `size` is to be cut from."""
     return size[0] + size[0] // 8, size[1] + size[1] // 8
 
 
 def fixed_views(size: Sequence[int], fraction: float, ten_crop: bool = False) -> list[View]:
-    """The centre; with `ten_crop` also the four corners, and the mirror images of all five."""
+    """Return the centre; with `ten_crop` also the four corners, and all five mirrored."""
     height, width = crop_size(size, fraction)
     bottom, right = size[0] - height, size[1] - width
     centre = (bottom // 2, right // 2)

@@ -23,24 +23,24 @@ class Warp(NamedTuple):
 
     @classmethod
     def of(cls, count: int, *steps: Tensor) -> "Warp":
-        """`steps` are in the order in which they change the image."""
+        """Compose `steps`, which are in the order in which they change the image."""
         return cls(reduce(ops.matmul, steps, ops.broadcast_to(_IDENTITY, (count, 3, 3))))
 
     @property
     def mirrors(self) -> Tensor:
-        """[B]"""
+        """The mask [B] marks the warps that swap left and right."""
         a, b, _, c, d, *_ = ops.unstack(ops.reshape(self.homography, (-1, 9)), axis=1)
         return a * d < b * c
 
     def sources(self, size: Size) -> Tensor:
-        """[B, h, w, 2]: what each pixel of a result of `size` shows, as shares of the sides."""
+        """Return [B, h, w, 2]: what each pixel of the result shows, as shares of the sides."""
         centres = (pixel_grid(size).reshape(-1, 2) + 0.5) / np.array(size, np.float32) - 0.5
         points = np.concatenate([centres, np.ones_like(centres[:, :1])], axis=1)
         moved, depth = ops.split(ops.matmul(self.homography, points.T), [2], axis=1)
         return ops.reshape(ops.transpose(moved / depth + 0.5, (0, 2, 1)), (-1, *size, 2))
 
     def __call__(self, images: Tensor, size: Size) -> Tensor:
-        """Beyond the border, the edge repeats."""
+        """Resample the images to `size`. Beyond the border, the edge repeats."""
         return sample_bilinear(
             images, self.sources(size) * np.array(images.shape[1:3], np.float32) - 0.5
         )
@@ -55,14 +55,14 @@ def flip(random: Random) -> Tensor:
 
 
 def quarter_turns(random: Random) -> Tensor:
-    """None to three. An oblong image is stretched back into its frame."""
+    """Turn none to three times. An oblong image is stretched back into its frame."""
     angle = math.pi / 2 * ops.cast(random.integers(0, 3), "float32")
     cos, sin = ops.round(ops.cos(angle)), ops.round(ops.sin(angle))
     return _matrix(cos, -sin, 0, sin, cos, 0)
 
 
 def window(random: Random, size: Size, whole: Size) -> Tensor:
-    """`size` pixels of `whole`, at a whole-numbered corner."""
+    """Cut `size` pixels out of `whole`, at a whole-numbered corner."""
     down, right = (
         (ops.cast(random.integers(0, all_ - own), "float32") - (all_ - own) / 2) / all_
         for own, all_ in zip(size, whole, strict=True)
@@ -114,7 +114,7 @@ def perspective(random: Random, most: float) -> Tensor:
 
 
 def _matrix(*entries: Tensor) -> Tensor:
-    """Row by row, from numbers and tensors [B]. The last row is (0, 0, 1) unless it is given."""
+    """Fill a matrix by rows, from numbers and tensors [B]. The last row defaults to (0, 0, 1)."""
     zero = 0 * next(entry for entry in entries if not isinstance(entry, int | float))
     filled = (*entries, *(0, 0, 1)[len(entries) - 6 :])
     return ops.reshape(ops.stack([zero + entry for entry in filled], axis=1), (-1, 3, 3))

@@ -21,7 +21,7 @@ from ssl_trainers.core.method.parts import Part, WeightDecay, in_scopes
 from ssl_trainers.core.state.checkpoints import tower_name
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.testing import made_up
+from ssl_trainers.testing import synthetic
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.planning import plan_resuming, plan_training
 from ssl_trainers.trainers.runs.stored import StoredRun
@@ -36,12 +36,8 @@ _COMPARED_STEP = 2  # the second uses the optimizers' memory; later, rounding ha
 _TOLERANCE = 0.02  # of the size of the update
 
 
-class _Inapplicable(Exception):
-    """The message says why."""
-
-
 class Conformance:
-    """`runtime` picks the engine and devices under test."""
+    """The suite checks one method. `runtime` picks the engine and the devices under test."""
 
     def __init__(
         self, method: str | Method, folder: Path, channels: int = 3, **runtime: Any
@@ -63,21 +59,19 @@ class Conformance:
         }
         folder.mkdir(parents=True, exist_ok=True)
         random = np.random.default_rng(0)
-        images = made_up.blocky_images(random, channels)
-        self.data = made_up.write_arrays(images, folder / "data.npz")
+        images = synthetic.blocky_images(random, channels)
+        self.data = synthetic.write_arrays(images, folder / "data.npz")
         if trainer_class.data_spec_class.kind == "videos":
-            self.data = made_up.write_panning_shots(images[:9], folder / "videos")
+            self.data = synthetic.write_panning_shots(images[:9], folder / "videos")
         elif trainer_class.data_spec_class.kind == "people":
-            self.data = made_up.write_pairs_of_people(images[:5], random, folder / "people")
+            self.data = synthetic.write_pairs_of_people(images[:5], random, folder / "people")
 
     def check(self, name: str) -> str:
-        try:
-            with quietly():
-                assert self._reference.exists()  # first, because it settles --init
-                getattr(self, f"_check_{name}")()
-        except _Inapplicable as reason:
-            return f"skipped: {reason}"
-        return "passed"
+        """Return "passed", or "skipped" with the reason that a check gives if it cannot apply."""
+        with quietly():
+            assert self._reference.exists()  # This comes first, because it settles --init.
+            reason = getattr(self, f"_check_{name}")()
+        return f"skipped: {reason}" if reason else "passed"
 
     @cached_property
     def _reference(self) -> RunFolder:
@@ -85,14 +79,7 @@ class Conformance:
             source = self.folder / self._starts_from
             runtime = {k: v for k, v in self._runtime.items() if k in Runtime.fields()}
             common = {key: self.settings[key] for key in ("width", "batch_size", "towers")}
-            _train(
-                self._starts_from,
-                self.data,
-                source,
-                steps=1,
-                model="dcgan",
-                **common | runtime,
-            )
+            _train(self._starts_from, self.data, source, steps=1, model="dcgan", **common | runtime)
             self.settings["init"] = str(source)
         return self._train("reference")
 
@@ -103,8 +90,7 @@ class Conformance:
 
     def _check_trains(self) -> None:
         """The loss moves every network that has an optimizer. Weight decay does not count."""
-        networks = self._networks
-        changed = _changed(_state(self._reference, 0), _state(self._reference, STEPS))
+        networks, changed = self._networks, _changed_by(self._reference)
         undecayed = [
             name for name in networks.trained if not networks.part_of[name].decay.covers(name)
         ]
@@ -112,9 +98,7 @@ class Conformance:
         if idle and undecayed != networks.trained:  # only a run without decay can tell
             run = RunFolder(self.folder / "no-decay")
             _train(_without_decay(self._class), self.data, run.path, **self.settings)
-            idle -= _roots(
-                set(_changed(_state(run, 0), _state(run, STEPS))) & set(networks.trained)
-            )
+            idle -= _roots(set(_changed_by(run)) & set(networks.trained))
         _require_none(
             sorted(idle),
             f"These networks get no gradient, for the loss did not change them in {STEPS} steps",
@@ -137,12 +121,12 @@ class Conformance:
         else:
             require_same_update(self._reference, two)
 
-    def _check_engines(self) -> None:
+    def _check_engines(self) -> str | None:
         """The other engine starts from the same weights, and agrees within rounding."""
         if not importlib.util.find_spec("jax"):
-            raise _Inapplicable("it needs the jax extra")
+            return "it needs the jax extra"
         if self._class.__module__ == "__main__" or "<locals>" in self.method:
-            raise _Inapplicable("another process cannot import the class; put it in a module")
+            return "another process cannot import the class; put it in a module"
         own = self._reference.read().runtime["backend"]
         other = RunFolder(self.folder / "other-engine")
         settings = self.settings | {"backend": "jax" if own == "tensorflow" else "tensorflow"}
@@ -155,17 +139,17 @@ class Conformance:
         if done.returncode:
             raise AssertionError(f"Training on {settings['backend']} failed:\n{done.stderr}")
         require_same_update(self._reference, other)
+        return None
 
     def _check_parts(self) -> None:
         """Frozen parts never change, and nothing does outside the train scopes."""
-        networks = self._networks
-        changed = _changed(_state(self._reference, 0), _state(self._reference, STEPS))
+        networks, changed = self._networks, _changed_by(self._reference)
         frozen = {name for name, part in networks.part_of.items() if not part.optimizer}
         _require_none([name for name in changed if name in frozen], "Frozen variables changed")
 
         scope = networks.trained[-1].partition("/")[0]
         scoped = self._train("scoped", train_scopes=[scope])
-        changed = _changed(_state(scoped, 0), _state(scoped, STEPS))
+        changed = _changed_by(scoped)
         strays = [n for n in changed if n in networks.variables and not in_scopes(n, [scope])]
         _require_none(strays, f"Variables outside --train-scopes {scope} changed")
 
@@ -178,10 +162,10 @@ class Conformance:
         blank = [path.name for path in own if np.ptp(np.asarray(Image.open(path))) == 0]
         _require_none(blank, "Montages are blank")
 
-    def _check_channels(self) -> None:
-        """It also trains on, and shows, measurements with one channel and with five."""
+    def _check_channels(self) -> str | None:
+        """The method also trains on, and shows, measurements with one channel and with five."""
         if self._class.data_spec_class.kind != "images":
-            raise _Inapplicable("videos and people are read as RGB")
+            return "videos and people are read as RGB"
         for count in (1, 5):
             suite = Conformance(
                 self._class, self.folder / f"{count}-channels", count, **self._runtime
@@ -191,6 +175,7 @@ class Conformance:
                 suite.check("montages")
             except Exception as error:  # a fixed count of channels fails in many ways
                 raise AssertionError(f"With {count} channels: {error}") from error
+        return None
 
     def _train(self, name: str, **changes: Any) -> RunFolder:
         _train(self.method, self.data, self.folder / name, **self.settings | changes)
@@ -238,7 +223,7 @@ def _without_decay(method: Method) -> Method:
 
 
 def _roots(names: Iterable[str]) -> set[str]:
-    """The networks that hold these variables."""
+    """Return the names of the networks that hold these variables."""
     return {name.partition("/")[0] for name in names}
 
 
@@ -253,6 +238,10 @@ def _state(run: RunFolder, step: int) -> Arrays:
 
 def _changed(before: Arrays, after: Arrays) -> list[str]:
     return [name for name, value in before.items() if value.tobytes() != after[name].tobytes()]
+
+
+def _changed_by(run: RunFolder) -> list[str]:
+    return _changed(_state(run, 0), _state(run, STEPS))
 
 
 def _require_none(offenders: list[str], problem: str) -> None:

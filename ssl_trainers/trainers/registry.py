@@ -1,4 +1,4 @@
-"""From a method's name to its Trainer. Whatever is listed here passes the conformance suite."""
+"""The registry of methods. Every method that is listed here passes the conformance suite."""
 
 from typing import Any
 
@@ -52,14 +52,12 @@ _unlisted: dict[str, Method] = {"linear-probe": LinearProbe}
 
 
 def find_method(method: str | Method) -> tuple[str, Method]:
-    """The name under which runs store the method, and its class."""
+    """Return the name under which runs store the method, and its class."""
     if not isinstance(method, str):
         if not (isinstance(method, type) and issubclass(method, Trainer)):
             raise UserError(f"{method!r} is neither a method's name nor a subclass of Trainer.")
-        for name, known in METHODS.items():
-            if method is known:
-                return name, known
-        name = f"{method.__module__}.{method.__qualname__}"
+        path = f"{method.__module__}.{method.__qualname__}"
+        name = next((name for name, listed in METHODS.items() if listed is method), path)
         _unlisted[name] = method
         return name, method
     if found := METHODS.get(method) or _unlisted.get(method):
@@ -69,11 +67,7 @@ def find_method(method: str | Method) -> tuple[str, Method]:
             f"Unknown method '{method}'. Choose from {', '.join(METHODS)}, "
             "or give the dotted path of a Trainer class."
         )
-    return method, _import_trainer(method)
-
-
-def _import_trainer(path: str) -> Method:
-    found = import_plug_in(path, "The method")
-    if not (isinstance(found, type) and issubclass(found, Trainer)):
-        raise UserError(f"{path} is not a subclass of ssl_trainers.Trainer.")
-    return found
+    imported = import_plug_in(method, "The method")
+    if not (isinstance(imported, type) and issubclass(imported, Trainer)):
+        raise UserError(f"{method} is not a subclass of ssl_trainers.Trainer.")
+    return method, imported

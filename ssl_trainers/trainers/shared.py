@@ -1,4 +1,4 @@
-"""What several methods do alike."""
+"""The settings, heads and checks that several methods share."""
 
 from typing import Any, Literal
 
@@ -40,9 +40,9 @@ class EpochDecayConfig(Config):
 
     def make_schedule(self, examples: int) -> Schedule:
         steps = [int(epochs * examples / self.batch_size) for epochs in self.lr_decay_epochs]
-        if self.schedule == "staircase":
-            return staircase(self.lr_decay_factor, min(steps, default=examples))
-        if self.schedule == "piecewise":
+        if self.schedule == "staircase" and steps:
+            return staircase(self.lr_decay_factor, min(steps))
+        if self.schedule in ("staircase", "piecewise"):  # With no epochs, the rate never drops.
             return drops(self.lr_decay_factor, steps)
         return super().make_schedule(examples)
 
@@ -57,7 +57,7 @@ def last_layer(config: Config) -> str:
 
 
 def standard_head(trainer: Trainer[Any], name: str, size: tuple[int, int], classes: int) -> Any:
-    """The backbone's usual classifier: AlexNet's two wide layers, else a global mean."""
+    """Build the backbone's usual classifier: AlexNet's two wide layers, else a global mean."""
     config = trainer.config
     shape = trainer.map_shapes(*size)[last_layer(config)]
     if not config.model.startswith("alexnet"):

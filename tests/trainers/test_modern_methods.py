@@ -65,8 +65,8 @@ def test_mae_hides_its_share_and_its_encoder_sees_none_of_it():
     Networks(trainer)
 
     def paint(images):
-        painting = trainer.paint(tensor(images), Random(tensor(np.arange(4, dtype=np.uint32))))
-        return numpy(painting.predicted), numpy(painting.hidden)
+        prediction = trainer.predict(tensor(images), Random(tensor(np.arange(4, dtype=np.uint32))))
+        return numpy(prediction.predicted), numpy(prediction.hidden)
 
     images = np.random.default_rng(0).uniform(-1, 1, (4, 16, 24, 3)).astype(np.float32)
     predicted, hidden = paint(images)

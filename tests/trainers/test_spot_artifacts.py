@@ -69,7 +69,7 @@ def test_the_losses_against_their_equations(built):
         real, fake, kept = map(numpy, trainer.make_pair(tensor(IMAGES), draws := random(), True))
         last = trainer.backbone(np.concatenate([real, fake]), training=True)["conv4"]
         hidden = np.split(numpy(trainer.hidden(last, training=True)), 2)
-        logits = trainer.verdict(np.concatenate([draws.dropout(tensor(h), 0.5) for h in hidden]))
+        logits = trainer.classifier(np.concatenate([draws.dropout(tensor(h), 0.5) for h in hidden]))
         p_kept = special.expit(numpy(trainer.mask_head(last)).astype(float))
     on_real, on_fake = np.split(special.log_softmax(numpy(logits), axis=1), 2)
     targets = np.concatenate([np.ones_like(kept), kept])

@@ -35,7 +35,7 @@ def illustrate(
 
 
 def scatter(embeddings: np.ndarray, images: ImageSet) -> Montage:
-    """Where they lie, in two dimensions; more go through t-SNE."""
+    """Plot the embeddings in two dimensions, through t-SNE if they have more."""
     shown = evenly_spaced(len(images), _MOST_POINTS)
     points, images = embeddings[shown], images.subset(shown)
     if points.shape[1] > 2 and len(points) >= _FEWEST_POINTS and np.ptp(points, axis=0).any():
@@ -87,7 +87,7 @@ def _tsne(features: np.ndarray) -> np.ndarray:
 
 
 def _plot(points: np.ndarray, images: ImageSet, thumbnails: np.ndarray) -> Montage:
-    """The images where they lie and, if they have classes, the same points coloured by them."""
+    """Draw the images at their points and, if they have classes, the points coloured by class."""
     from matplotlib import colormaps
     from matplotlib.figure import Figure
 

@@ -68,5 +68,5 @@ class DFGAN(Adversarial[DFGANConfig]):
 
 
 def _noisy_then_clean(images: Tensor, epsilon: Tensor) -> Tensor:
-    """As one batch, so that both share their batch-norm statistics."""
+    """Join both in one batch, so that they share their batch-norm statistics."""
     return ops.concatenate([images + epsilon, images])

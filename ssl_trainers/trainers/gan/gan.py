@@ -68,7 +68,7 @@ class PowerOfTwoSides(DataSpec[GANConfig]):
 
 
 class Adversarial(Trainer[GANConfigT]):
-    """The networks and the turns of a GAN. Subclasses write the losses."""
+    """This base builds a GAN's networks and lets them take turns. Subclasses write the losses."""
 
     data_spec_class = PowerOfTwoSides
     trial_settings: ClassVar[Mapping[str, Any]] = {"image_size": 8, "score_images": 0}
@@ -112,7 +112,7 @@ class Adversarial(Trainer[GANConfigT]):
         return self.G(latents, training=training)
 
     def D(self, images: Tensor, *, real: bool) -> Tensor:
-        """Scores [B, 1]. Call it on the fakes first: the real pass saves the power iteration."""
+        """Return scores [B, 1]. Call it on fakes first: the real pass saves the power iteration."""
         training = real or self.config.model != "sngan"
         last_map = self.backbone(images, training=training)[last_layer(self.config)]
         return self.score(last_map, training=training)

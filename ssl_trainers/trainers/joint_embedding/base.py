@@ -1,4 +1,4 @@
-"""What SimCLR, BYOL, VICReg and DINO share: distorted views of an image, and their embeddings."""
+"""The base of SimCLR, BYOL, VICReg and DINO, which embed distorted views of each image."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar

@@ -37,20 +37,20 @@ _DECAY_START = 0.6  # share of the run
 _LAST_RATE = 1e-7  # of a ramp
 
 
-class Usual(NamedTuple):
+class LossDefaults(NamedTuple):
     head: HeadName = "direct"
     metric: MetricName = "euclidean"
     margin: Margin | None = "soft"
 
 
-_USUAL = {
-    "batch_all": Usual("direct_normalize", margin=0.1),
-    "semi_hard_triplet": Usual("direct_normalize", "sqeuclidean", 0.2),
-    "random_semi_hard": Usual("direct_normalize", "sqeuclidean", 0.2),
-    "lifted_loss": Usual(margin=1.0),
-    "contrastive_loss": Usual("direct_normalize", margin=1.0),
-    "npairs_loss": Usual(metric="cosine", margin=None),
-    "angular_loss": Usual("direct_normalize", "cosine", None),
+_LOSS_DEFAULTS = {
+    "batch_all": LossDefaults("direct_normalize", margin=0.1),
+    "semi_hard_triplet": LossDefaults("direct_normalize", "sqeuclidean", 0.2),
+    "random_semi_hard": LossDefaults("direct_normalize", "sqeuclidean", 0.2),
+    "lifted_loss": LossDefaults(margin=1.0),
+    "contrastive_loss": LossDefaults("direct_normalize", margin=1.0),
+    "npairs_loss": LossDefaults(metric="cosine", margin=None),
+    "angular_loss": LossDefaults("direct_normalize", "cosine", None),
 }
 _BY_LOSS = "; by default what is usual for the loss"
 
@@ -150,11 +150,11 @@ class MetricConfig(Config):
 
     @property
     def rows(self) -> int:
-        """Those that meet in the loss."""
+        """This many images meet in the loss of one pass."""
         return self.batch_size // self.accumulate
 
     def stored_size(self, size: Size) -> Size:
-        """Of the training images, for an input of `size`."""
+        """Return the size at which training images are read, for an input of `size`."""
         if self.augment or not self.crop_augment:
             return size
         larger = as_size(self.pre_crop_size) or pre_crop_size(size)
@@ -163,7 +163,7 @@ class MetricConfig(Config):
         return larger
 
     def make_schedule(self, examples: int) -> Schedule:
-        factor, steps, start = self.lr_decay_factor, self.lr_decay_steps, self.decay_start_iteration
+        factor, steps = self.lr_decay_factor, self.lr_decay_steps
         if self.schedule == "piecewise":
             return schedules.drops(factor, steps)
         decays = {
@@ -173,12 +173,15 @@ class MetricConfig(Config):
         }
         if (decay := decays.get(self.schedule)) is None:
             return super().make_schedule(examples)
-        return lambda step, total: schedules.delayed(
-            decay, round(_DECAY_START * total) if start is None else start
-        )(step, total)
+        return lambda step, total: schedules.delayed(decay, self._decay_start(total))(step, total)
+
+    def _decay_start(self, total: int) -> int:
+        """Return the step at which the decay starts, which by default is a share of the run."""
+        start = self.decay_start_iteration
+        return round(_DECAY_START * total) if start is None else start
 
     def _implied(self) -> dict[str, Any]:
-        usual = _USUAL.get(self.loss, Usual())._asdict()
+        usual = _LOSS_DEFAULTS.get(self.loss, LossDefaults())._asdict()
         usual |= {"batch_k": self.k, "warp": float(not (self.crop_augment or self.augment))}
         implied = {name: value for name, value in usual.items() if getattr(self, name) is None}
         for name in ("train_embeddings", "keypoints", "masks"):

@@ -33,7 +33,11 @@ class Identities(DataSpec[MetricConfig]):
     def open(self, source: PathLike, like: DataInfo | None, **options: Any) -> ImageSet:
         if like:
             return super().open(source, like, **options)
-        return _open_identities(self.config, source, self.side_multiple, **options)
+        config, source = self.config, own_data(source, self.config)
+        reading = replace(config.reading, fit=config.image_fit or "scale")
+        size = config.size or self._default_size(native_shape(source, options["image_root"])[:2])
+        opened = open_images(source, config.stored_size(size), reading=reading, **options)
+        return _annotated(_with_identities(opened), config, size, options["cache_gb"])
 
     def training_examples(self, images: ImageSet) -> ImageSet:
         kept, _ = split_by_share(images, self.config.validation_share, self.config.seed)
@@ -55,25 +59,23 @@ class Identities(DataSpec[MetricConfig]):
         p = config.batch_size // config.k
         return PKSampler(images.labels, p, config.k, config.seed, images.pools)
 
+    def _default_size(self, typical: tuple[int, ...]) -> Size:
+        """Return the usual short side, but in the images' own proportions: people are tall."""
+        multiple, least = self.side_multiple, architecture(self.config).least_side
+        short = max(default_size(typical)[0], least)
+        ratios = (round(4 * min(side / min(typical), _LONGEST)) / 4 for side in typical)
+        height, width = (math.ceil(short * ratio / multiple) * multiple for ratio in ratios)
+        return height, width
 
-def _open_identities(
-    config: MetricConfig, source: PathLike, multiple: int, **options: Any
-) -> IdentitySet:
-    source = own_data(source, config)
-    reading = replace(config.reading, fit=config.image_fit or "scale")
-    size = config.size or _default_size(
-        config, native_shape(source, options["image_root"]), multiple
-    )
-    images = _with_identities(
-        open_images(source, config.stored_size(size), reading=reading, **options)
-    )
+
+def _annotated(images: ImageSet, config: MetricConfig, size: Size, cache_gb: float) -> IdentitySet:
     annotations: dict[str, Pixels] = {}
     checksums = []
     if config.keypoints:
         annotations["keypoints"] = keypoints = keypoints_for(images, Path(config.keypoints))
         checksums.append(zlib.crc32(keypoints.tobytes()))
     if config.masks:
-        masks = masks_for(images, config.masks, options["cache_gb"])
+        masks = masks_for(images, config.masks, cache_gb)
         annotations["masks"] = masks.pixels
         checksums.append(zlib.crc32(masks.checksums.tobytes()))
     annotated = replace(images, annotations=annotations)
@@ -104,11 +106,3 @@ def _ready_to_sample(config: MetricConfig, images: IdentitySet) -> IdentitySet:
         )
     vectors = read_embeddings(config.train_embeddings).of(images)
     return replace(images, pools=hard_pools(vectors, images.labels, config.hard_pool_size))
-
-
-def _default_size(config: MetricConfig, typical: tuple[int, ...], multiple: int) -> Size:
-    """The usual short side, but in the images' own proportions: people are tall."""
-    short = max(default_size(typical[:2])[0], architecture(config).least_side)
-    ratios = (round(4 * min(side / min(typical[:2]), _LONGEST)) / 4 for side in typical[:2])
-    height, width = (math.ceil(short * ratio / multiple) * multiple for ratio in ratios)
-    return height, width

@@ -25,7 +25,7 @@ from ssl_trainers.trainers.metric.config import MetricConfig
 from ssl_trainers.trainers.metric.data import Identities
 from ssl_trainers.trainers.metric.evaluator import EMB, Retrieval
 from ssl_trainers.trainers.metric.objective import Objective
-from ssl_trainers.trainers.metric.side_tasks import RECONSTRUCTION_MULTIPLE, Seen, side_tasks
+from ssl_trainers.trainers.metric.side_tasks import RECONSTRUCTION_MULTIPLE, ForwardPass, side_tasks
 from ssl_trainers.trainers.shared import last_layer
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
@@ -100,21 +100,21 @@ class Metric(Trainer[MetricConfig]):
         identities = batch.from_all_towers(batch.labels)
         noise = batch.from_all_towers(batch.random.uniform((config.rows,)))
         all_raw, *all_branches = map(batch.from_all_towers, (raw, *branches))
-        emb = self.finished(all_raw)
-        judged = self.objective(emb, identities, noise, batch.step)
-        loss = judged.loss + sum(
-            self.objective(self.finished(f), identities, noise, batch.step).loss
+        emb = self.normalised(all_raw)
+        main = self.objective(emb, identities, noise, batch.step)
+        loss = main.loss + sum(
+            self.objective(self.normalised(f), identities, noise, batch.step).loss
             for f in all_branches
         )
 
-        scalars = {"losses/metric": judged.loss, **judged.scalars}
+        scalars = {"losses/metric": main.loss, **main.scalars}
         pictures = {"imgs/train": Montage(x, 4, config.k * max(1, 8 // config.k))}
-        seen = Seen(x, warp, maps[last_layer(config)], self.finished(raw))
-        for side in (task(batch, seen) for task in self.side_tasks):
+        forward = ForwardPass(x, warp, maps[last_layer(config)], self.normalised(raw))
+        for side in (task(batch, forward) for task in self.side_tasks):
             loss += sum(side.losses.values())
             scalars, pictures = scalars | dict(side.scalars), pictures | dict(side.images)
-        histograms = judged.histograms | {"embedding_lengths": ops.norm(all_raw, axis=1)}
-        records = {"embeddings": emb, "losses": judged.by_row} if config.detailed_logs else {}
+        histograms = main.histograms | {"embedding_lengths": ops.norm(all_raw, axis=1)}
+        records = {"embeddings": emb, "losses": main.by_row} if config.detailed_logs else {}
         return Outcome({"embedding": loss}, scalars, pictures, maps, histograms, records)
 
     def augmented(self, batch: Batch) -> tuple[Tensor, Warp]:
@@ -138,7 +138,7 @@ class Metric(Trainer[MetricConfig]):
         return warp(batch.images, self.size) if steps else batch.images, warp
 
     def embed(self, maps: Any, training: bool = False) -> tuple[Tensor, list[Tensor]]:
-        """The embedding and those of the branches, before they are normalised."""
+        """Return the embedding and those of the branches, before they are normalised."""
         heads = zip(self.branches, self.branch_layers, strict=True)
         branches = [head(maps[layer], training=training) for head, layer in heads]
         if branches:
@@ -146,13 +146,13 @@ class Metric(Trainer[MetricConfig]):
         means = grid_means(maps[last_layer(self.config)], self.grid)
         return self.head(means, training=training), []
 
-    def finished(self, raw: Tensor) -> Tensor:
+    def normalised(self, raw: Tensor) -> Tensor:
         return unit_length(raw) if str(self.config.head).endswith("_normalize") else raw
 
     def feature_maps(self, images: Tensor) -> Mapping[str, Tensor]:
         maps = self.backbone(images)
         raw, _ = self.embed(maps)
-        return {**maps, EMB: self.finished(raw), EMB_RAW: raw}
+        return {**maps, EMB: self.normalised(raw), EMB_RAW: raw}
 
     def evaluators(self) -> list[Evaluator]:
         # Its validation ranks, which says more than a probe would.

@@ -1,7 +1,7 @@
-"""From a batch's embeddings to the loss that the settings choose, with its diagnostics."""
+"""The loss that the settings of `metric` choose, with its diagnostics."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ _STUCK_WITHIN = 0.015  # of ln 2
 _CLOSE, _COLLAPSED = 0.25, 0.01  # distances between identities
 
 
-class Judged(NamedTuple):
+class BatchLoss(NamedTuple):
     loss: Tensor
     by_row: Tensor  # the mean of each row's terms
     scalars: dict[str, Tensor]
@@ -25,7 +25,7 @@ class Judged(NamedTuple):
 
 
 class Objective:
-    """For batches in which each identity's K rows are adjacent."""
+    """The objective takes batches in which each identity's K rows are adjacent."""
 
     def __init__(self, config: MetricConfig, identities: int, rows: int) -> None:
         self._config = config
@@ -33,10 +33,10 @@ class Objective:
         self._most_alike = config.k * math.ceil(rows / config.k / identities)
         self.precision_tag = f"batch_prec_at_{config.k - 1}"
 
-    def __call__(self, emb: Tensor, identities: Tensor, noise: Tensor, step: Tensor) -> Judged:
-        """`noise` [N, N] is uniform in (0, 1); `step` counts those that are done."""
+    def __call__(self, emb: Tensor, identities: Tensor, noise: Tensor, step: Tensor) -> BatchLoss:
+        """Score `emb` [N, D] after `step` steps. `noise` [N, N] is uniform in (0, 1)."""
         config = self._config
-        first, *later = (self._judge(loss, emb, identities, noise) for loss in config.losses)
+        first, *later = (self._batch_loss(loss, emb, identities, noise) for loss in config.losses)
         if not later:
             return first
 
@@ -48,7 +48,7 @@ class Objective:
         scalars["active_count"] = current(*(j.scalars["active_count"] for j in (first, second)))
         terms = current(first.by_row, second.by_row)
         histograms = first.histograms | {"loss_terms": terms}
-        return Judged(current(first.loss, second.loss), terms, scalars, histograms)
+        return BatchLoss(current(first.loss, second.loss), terms, scalars, histograms)
 
     def terms(self, loss: LossName, emb: Tensor, pairs: Pairs, ids: Tensor, noise: Tensor) -> Terms:
         if loss in PAIRWISE:
@@ -59,19 +59,17 @@ class Objective:
             return metric.lifted_loss(pairs, float(margin))
         if loss == "contrastive_loss":
             return metric.contrastive_loss(pairs, float(margin))
-        if loss in ("batch_hard", "hard_triplet"):
-            mined = mining.hardest(pairs)
-        elif loss == "batch_all":
-            mined = mining.every_triplet(pairs)
-        elif loss == "weighted_triplet":
-            mined = mining.weighted(pairs, tau)
-        elif loss in ("batch_sample", "batch_soft"):
-            mined = mining.sampled(pairs, tau, noise)
-        elif loss == "semi_hard_triplet":
-            mined = mining.semi_hard(pairs)
-        else:
-            mined = mining.random_semi_hard(pairs, float(margin), noise)
-        return metric.triplet_loss(mined, margin)
+        miners: dict[LossName, Callable[[Pairs], Terms]] = {
+            "batch_hard": mining.hardest,
+            "hard_triplet": mining.hardest,
+            "batch_all": mining.every_triplet,
+            "weighted_triplet": lambda pairs: mining.weighted(pairs, tau),
+            "batch_sample": lambda pairs: mining.sampled(pairs, tau, noise),
+            "batch_soft": lambda pairs: mining.sampled(pairs, tau, noise),
+            "semi_hard_triplet": mining.semi_hard,
+            "random_semi_hard": lambda pairs: mining.random_semi_hard(pairs, float(margin), noise),
+        }
+        return metric.triplet_loss(miners[loss](pairs), margin)
 
     def warnings(self, means: Mapping[str, float]) -> dict[str, str]:
         loss, apart = means.get("losses/metric", math.inf), means.get(_APART_TAG, math.inf)
@@ -85,7 +83,9 @@ class Objective:
             "from --init, or begin with --loss batch_all and --later-loss batch_hard."
         }
 
-    def _judge(self, loss: LossName, emb: Tensor, identities: Tensor, noise: Tensor) -> Judged:
+    def _batch_loss(
+        self, loss: LossName, emb: Tensor, identities: Tensor, noise: Tensor
+    ) -> BatchLoss:
         config = self._config
         assert config.metric
         epsilon = metric.CONTRASTIVE_EPSILON if loss == "contrastive_loss" else 1e-12
@@ -103,15 +103,14 @@ class Objective:
             scalars["pair_rate"] = _count(terms.valid) / _count(pairs.same)
         d_ap, real = pairs.listed(pairs.positive)
         is_dense = terms.values.ndim == 3 or terms.values.shape[1] == 1
-        histograms = {  # which leave out what is not a number
-            "loss_terms": ops.where(terms.valid, terms.values, np.nan)
-            if is_dense
-            else terms.by_row(),
+        shown = ops.where(terms.valid, terms.values, np.nan) if is_dense else terms.by_row()
+        histograms = {  # They leave out what is not a number.
+            "loss_terms": shown,
             "distances/all": pairs.d,
             "distances/positive": ops.where(real, d_ap, np.nan),
             "distances/negative": ops.where(pairs.negative, pairs.d, np.nan),
         }
-        return Judged(counted.mean(), counted.by_row(), scalars, histograms)
+        return BatchLoss(counted.mean(), counted.by_row(), scalars, histograms)
 
 
 def _count(mask: Tensor) -> Tensor:

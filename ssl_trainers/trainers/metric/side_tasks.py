@@ -1,7 +1,7 @@
-"""What `metric` may learn beside its embedding: the image itself, its keypoints and its mask."""
+"""The tasks that `metric` may learn beside its embedding: the image, its keypoints and its mask."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,23 +25,17 @@ _GROUP_SHARE = 170 / 2048  # of the last layer's channels; the mask reads what t
 _SHOWN = 8
 
 
-class Seen(NamedTuple):
+class ForwardPass(NamedTuple):
     x: Tensor  # the network's input
     warp: Warp  # by which it came from the batch's images
     last_map: Tensor
     embedding: Tensor
 
 
-class SideTask(Protocol):
-    networks: list[Any]
-
-    def __call__(self, batch: Batch, seen: Seen) -> Outcome:
-        """Its one loss is already weighted."""
-
-
 def side_tasks(
     config: MetricConfig, shape: tuple[int, int, int], last_map: Sequence[int]
-) -> list[SideTask]:
+) -> list["SideTask"]:
+    """Build the tasks that the config asks for. Each returns one loss, already weighted."""
     tasks: list[SideTask] = [Reconstruction(config, shape)] if config.reconstruction else []
     if not (config.keypoints or config.masks):
         return tasks
@@ -75,11 +69,11 @@ class Reconstruction:
             for n in _DIVISORS
         ]
 
-    def __call__(self, batch: Batch, seen: Seen) -> Outcome:
-        decoded = [ops.cast(decoder(seen.embedding), "float32") for decoder in self.networks]
-        errors = [mean_squared_error(y, smooth_resize(seen.x, y.shape[1:3])) for y in decoded]
+    def __call__(self, batch: Batch, forward: ForwardPass) -> Outcome:
+        decoded = [ops.cast(decoder(forward.embedding), "float32") for decoder in self.networks]
+        errors = [mean_squared_error(y, smooth_resize(forward.x, y.shape[1:3])) for y in decoded]
         loss = sum(errors) / 4  # from black to white is 2
-        pictures = {"imgs/reconstruction": _rows(seen.x, decoded[0])}
+        pictures = {"imgs/reconstruction": _rows(forward.x, decoded[0])}
         return Outcome({"": self._weight * loss}, {"losses/reconstruction": loss}, pictures)
 
 
@@ -95,26 +89,24 @@ class Keypoints:
         ]
         self.networks = [self.decoder, *self.heads]
 
-    def predict(self, last_map: Tensor, training: bool) -> Tensor:
+    def _predict(self, last_map: Tensor) -> Tensor:
         groups = len(self.heads)
         slices = ops.split(last_map[..., : groups * self._channels], groups, axis=-1)
-        decoded = ops.split(self.decoder(ops.concatenate(slices), training=training), groups)
-        maps = [head(x, training=training) for head, x in zip(self.heads, decoded, strict=True)]
+        decoded = ops.split(self.decoder(ops.concatenate(slices), training=True), groups)
+        maps = [head(x, training=True) for head, x in zip(self.heads, decoded, strict=True)]
         return ops.concatenate(maps, axis=-1)
 
-    def __call__(self, batch: Batch, seen: Seen) -> Outcome:
-        keypoints, predicted = batch.annotations["keypoints"], self.predict(seen.last_map, True)
-        target = heat_maps(keypoints, seen.warp, predicted.shape[1:3])
+    def __call__(self, batch: Batch, forward: ForwardPass) -> Outcome:
+        keypoints, predicted = batch.annotations["keypoints"], self._predict(forward.last_map)
+        target = heat_maps(keypoints, forward.warp, predicted.shape[1:3])
         is_annotated = ops.reshape(ops.max(keypoints[..., 2], axis=1), (-1, 1, 1, 1))
-        weights = is_annotated * (np.array(_JOINT_GROUPS, np.float32) / len(COCO)).repeat(
-            _JOINT_GROUPS
-        )
+        shares = np.repeat(np.array(_JOINT_GROUPS, np.float32) / len(COCO), _JOINT_GROUPS)
+        weights = is_annotated * shares
         loss = _half_sum(weights * ops.square(predicted - target), self._config.rows)
         shown = (2 * ops.max(maps, axis=-1, keepdims=True) - 1 for maps in (target, predicted))
         pictures = {"imgs/keypoints": _rows(*shown)}
-        return Outcome(
-            {"": self._config.keypoint_weight * loss}, {"losses/keypoints": loss}, pictures
-        )
+        weighted = self._config.keypoint_weight * loss
+        return Outcome({"": weighted}, {"losses/keypoints": loss}, pictures)
 
 
 class Mask:
@@ -124,18 +116,21 @@ class Mask:
         self.head = models.map_head("mask_head", 1, config.width)
         self.networks = [self.decoder, self.head]
 
-    def __call__(self, batch: Batch, seen: Seen) -> Outcome:
-        decoded = self.decoder(seen.last_map[..., -self._channels :], training=True)
+    def __call__(self, batch: Batch, forward: ForwardPass) -> Outcome:
+        decoded = self.decoder(forward.last_map[..., -self._channels :], training=True)
         predicted = self.head(decoded, training=True)
-        grey = seen.warp(ops.cast(batch.annotations["masks"], "float32"), predicted.shape[1:3])
+        grey = forward.warp(ops.cast(batch.annotations["masks"], "float32"), predicted.shape[1:3])
         target = ops.cast(grey > FOREGROUND, "float32")
         loss = _half_sum(ops.square(predicted - target), self._config.rows)
         pictures = {"imgs/masks": _rows(2 * target - 1, 2 * predicted - 1)}
         return Outcome({"": self._config.mask_weight * loss}, {"losses/mask": loss}, pictures)
 
 
+SideTask = Reconstruction | Keypoints | Mask
+
+
 def _half_sum(squares: Tensor, rows: int) -> Tensor:
-    """Over the `rows` of all towers, once the towers' losses have been averaged."""
+    """Return a term whose mean over the towers is half the sum over all `rows` of the batch."""
     return ops.sum(squares) * (rows / squares.shape[0] / 2)
 
 

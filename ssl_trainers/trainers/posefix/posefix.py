@@ -5,7 +5,7 @@ A network corrects poses. It learns on true ones with made-up errors, so it suit
 import math
 import os
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -27,12 +27,7 @@ from ssl_trainers.evaluators.poses import PoseRefinement
 from ssl_trainers.losses.keypoints import Located, keypoint_similarity, locate, pose_losses
 from ssl_trainers.models.catalog import OWN_SCALINGS, InputScaling, ResNetVariant
 from ssl_trainers.preprocess.pose_errors import with_errors
-from ssl_trainers.preprocess.poses import (
-    heat_maps,
-    mirrored,
-    random_crop,
-    squared_offsets,
-)
+from ssl_trainers.preprocess.poses import heat_maps, mirrored, random_crop, squared_offsets
 from ssl_trainers.preprocess.views import central_crop
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.shared import EpochDecayConfig
@@ -83,6 +78,10 @@ class PoseFixConfig(EpochDecayConfig):
 
     def resolved(self, data: DataInfo) -> Self:
         return super().resolved(data).replace(joints=self.joints or skeleton_text(self.skeleton))
+
+    def deviation(self, height: int) -> float:
+        """Return the heat maps' deviation in pixels, by default 7 at a height of 256."""
+        return self.input_deviation or 3 + height / 64
 
     def make_skeleton(self) -> Skeleton:
         return Skeleton.parse(self.joints or skeleton_text(self.skeleton))
@@ -138,39 +137,35 @@ class PoseFix(Trainer[PoseFixConfig]):
         return [self.main_part("refiner", self.trunk, self.head)]
 
     def starting_weights(self, fresh: Arrays, loaded: Arrays) -> Arrays:
-        """A first convolution for images alone fills three channels, and the others stay random."""
+        """Widen a first convolution for images alone. The heat maps' channels stay random."""
         widened = dict(loaded)
         for name, kernel in loaded.items():
-            own = fresh[name]
-            if (
-                own.ndim == 4
-                and own.shape[2] == 3 + len(self.skeleton)
-                and own[:, :, :3].shape == kernel.shape
-            ):
+            own, channels = fresh[name], 3 + len(self.skeleton)
+            if own.ndim == 4 and own.shape[2] == channels and own[:, :, :3].shape == kernel.shape:
                 widened[name] = np.concatenate([kernel, own[:, :, 3:]], axis=2)
         return widened
 
     def compute_losses(self, batch: Batch) -> Outcome:
-        known = batch.annotations
+        annotations, random, skeleton = batch.annotations, batch.random, self.skeleton
         x, poses, zoom = random_crop(
-            batch.images, known["poses"], batch.random, self.size, self.skeleton
+            batch.images, annotations["poses"], random, self.size, skeleton
         )
-        area = known["box_area"] / ops.square(zoom)
-        flawed, _ = with_errors(poses, area, known["overlap"], batch.random, self.skeleton)
-        loss_h, loss_c = pose_losses(self.locate(x, flawed, training=True), poses[:, 0], STRIDE)
+        area = annotations["box_area"] / ops.square(zoom)
+        noisy, _ = with_errors(poses, area, annotations["overlap"], random, skeleton)
+        loss_h, loss_c = pose_losses(self.locate(x, noisy, training=True), poses[:, 0], STRIDE)
         return Outcome(
             {"refiner": loss_h + loss_c}, {"losses/loss_h": loss_h, "losses/loss_c": loss_c}
         )
 
     def locate(self, images: Tensor, pose: Tensor, training: bool = False) -> Located:
-        deviation = self.config.input_deviation or 3 + self.size[0] / 64  # 7 at 256, and 9 at 384
+        deviation = self.config.deviation(self.data.height)
         x = ops.concatenate([images, heat_maps(pose, self.size, deviation)], axis=3)
         maps = self.trunk(x, training=training)
         logits = self.head([maps[layer] for layer in self.read_layers], training=training)
         return locate(logits + self.log_prior(pose) if self.config.prior else logits)
 
     def log_prior(self, pose: Tensor) -> Tensor:
-        """Student's t around each input joint, about as wide as a small error or a cell."""
+        """Return Student's t around each input joint, about as wide as a small error or a cell."""
         side = math.sqrt(math.prod(self.size))
         scales = np.maximum(side * np.array(self.skeleton.sigmas), STRIDE)
         down, across, present = squared_offsets(pose, self.size, STRIDE)
@@ -186,26 +181,17 @@ class PoseFix(Trainer[PoseFixConfig]):
         return (result + mirrored(opposite, *mirror)) / 2
 
     def rehearse(self, batch: Batch) -> dict[str, Tensor]:
-        """Spoil the true poses of plain crops, and refine them."""
-        known, x = batch.annotations, central_crop(batch.images, self.size)
-        flawed, _ = with_errors(
-            known["poses"], known["box_area"], known["overlap"], batch.random, self.skeleton
-        )
-        return {
-            "images": x,
-            "input": flawed,
-            "refined": self.refined(x, flawed),
-            "true": known["poses"][:, 0],
-        }
+        """Add synthetic errors to the true poses of central crops, and refine them."""
+        x, annotations = central_crop(batch.images, self.size), batch.annotations
+        poses, area, overlap = annotations["poses"], annotations["box_area"], annotations["overlap"]
+        noisy, _ = with_errors(poses, area, overlap, batch.random, self.skeleton)
+        refined = self.refined(x, noisy)
+        return {"images": x, "input": noisy, "refined": refined, "true": poses[:, 0]}
 
     def evaluators(self) -> list[Evaluator]:
         return [PoseRefinement()]
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        poses, area = self.rehearse(batch), batch.annotations["area"]
-        return {
-            f"{name}_oks": keypoint_similarity(
-                poses[name], poses["true"], area, self.skeleton.sigmas
-            )
-            for name in ("input", "refined")
-        }
+        poses, area, sigmas = self.rehearse(batch), batch.annotations["area"], self.skeleton.sigmas
+        score = partial(keypoint_similarity, true=poses["true"], area=area, sigmas=sigmas)
+        return {f"{name}_oks": score(poses[name]) for name in ("input", "refined")}

@@ -68,7 +68,7 @@ class LCIConfig(Config):
 
 
 class Geometry(NamedTuple):
-    """Sides in pixels. For images of 96 they are the paper's 80, 64, 48 and 3."""
+    """The sides are in pixels. For images of 96 they are the paper's 80, 64, 48 and 3."""
 
     canvas: int
     crop: int
@@ -81,7 +81,7 @@ class Geometry(NamedTuple):
         return cls(round(side * 5 / 6), round(side * 2 / 3), patch, max(1, round(patch / 16)))
 
     def random_corners(self, random: Random, side: int) -> Tensor:
-        """Of a square on the canvas, one pixel clear of its edge where there is room."""
+        """Draw corners [B, 2] of a square on the canvas, a pixel clear of its edge if possible."""
         slack = self.canvas - side
         margin = int(slack >= 2)
         return random.integers(margin, slack - margin, (2,))
@@ -107,9 +107,8 @@ class LCI(Trainer[LCIConfig]):
         if self.geometry.patch >= self.geometry.canvas:
             raise UserError("lci needs room around its patch. Give an --image-size of 12 or more.")
         wanted = {"lci": config.inpainting, "rot": config.rotations, "warp": config.warp}
-        self.classes = [
-            k for k in ("real", "lci", "rot", "rot", "rot", "warp") if wanted.get(k, True)
-        ]
+        kinds = "real", "lci", "rot", "rot", "rot", "warp"
+        self.classes = [kind for kind in kinds if wanted.get(kind, True)]
 
     @classmethod
     def batch_multiple(cls, config: LCIConfig) -> int:
@@ -122,18 +121,14 @@ class LCI(Trainer[LCIConfig]):
         config, (_, side, patch, _) = self.config, self.geometry
         self.build_backbone()
         self.head = standard_head(self, "lci_head", (side, side), len(self.classes))
-        parts = [
-            self.main_part("classifier", self.backbone, self.head, decayed=("*/kernel", "*/bias"))
-        ]
+        decayed = "*/kernel", "*/bias"
+        parts = [self.main_part("classifier", self.backbone, self.head, decayed=decayed)]
         if config.inpainting:
             shape = patch, self.data.channels, config.inpainter_width
             self.F, self.D = models.inpainter(*shape), models.patch_discriminator(*shape)
-            parts += [
-                Part("inpainter", [self.F], Adam(config.inpainter_rate, 0.5), per_tower=True),
-                Part(
-                    "discriminator", [self.D], Adam(config.discriminator_rate, 0.5), per_tower=True
-                ),
-            ]
+            f_rule, d_rule = Adam(config.inpainter_rate, 0.5), Adam(config.discriminator_rate, 0.5)
+            parts.append(Part("inpainter", [self.F], f_rule, per_tower=True))
+            parts.append(Part("discriminator", [self.D], d_rule, per_tower=True))
         return parts
 
     def compute_losses(self, batch: Batch) -> Outcome:
@@ -145,7 +140,7 @@ class LCI(Trainer[LCIConfig]):
         loss_c = cross_entropy(logits, labels)
 
         hits = ops.reshape(correct(logits, labels), (-1, count))
-        accuracies = {"": hits} | self._by_kind(hits)
+        accuracies = self._by_kind(hits)
         losses, scalars = {"classifier": loss_c}, {"losses/SCE": loss_c}
         if inpainting:
             real = accuracies.pop("_real")
@@ -160,24 +155,20 @@ class LCI(Trainer[LCIConfig]):
         images, labels, *_ = self.transform(batch, batch.random.coin(), training=False)
         logits = self.head(self.backbone(images)[last_layer(self.config)])
         hits = ops.reshape(correct(logits, labels), (len(self.classes), -1))
-        return {
-            f"accuracy{k}": ops.mean(v, 0) for k, v in ({"": hits} | self._by_kind(hits)).items()
-        }
+        return {f"accuracy{suffix}": ops.mean(v, 0) for suffix, v in self._by_kind(hits).items()}
 
     def transform(
         self, batch: Batch, autoencoded: Tensor, training: bool
     ) -> tuple[Tensor, Tensor, Inpainting | None, dict[str, Montage]]:
-        """Every image in every class, in label order, with the labels."""
+        """Return every image in every class in label order, then labels, patches and montages."""
         config, random, canvas = self.config, batch.random, self.geometry.canvas
         x = random_mirror(random_crop(batch.images, random, (canvas, canvas)), random)
         x = config.reorient(x, random)
         inpainting = self._inpaint(x, random, training) if config.inpainting else None
         # Untouched images pass through F too, so that its traces do not give the class away.
         real = self._finish(choose(autoencoded, inpainting.x_ae, x) if inpainting else x, random)
-        classes, montages = (
-            [real],
-            {"imgs/real_imgs": Montage(inpainting.x_ae if inpainting else x)},
-        )
+        classes = [real]
+        montages = {"imgs/real_imgs": Montage(inpainting.x_ae if inpainting else x)}
         if inpainting:
             classes.append(self._finish(inpainting.x_lci, random))
             montages["imgs/patch_erased"] = Montage(inpainting.erased)
@@ -206,7 +197,7 @@ class LCI(Trainer[LCIConfig]):
         return tilt_and_crop(x, angles, self.geometry.random_corners(random, side), side)
 
     def _adversarial_losses(self, i: Inpainting) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """L_F without its −L_C, L_D, and their terms."""
+        """Return L_F without its −L_C, then L_D, then their terms by tag."""
         # Fakes first: both passes then start from the power iteration that the real one saves.
         fake = self.D(ops.concatenate(ops.split(i.filled, 2), axis=-1), training=False)
         real = self.D(ops.concatenate(ops.split(i.patch, 2), axis=-1), training=True)
@@ -221,6 +212,7 @@ class LCI(Trainer[LCIConfig]):
         return sum(for_f.values()), for_d["losses/disc_total_loss"], for_f | for_d
 
     def _by_kind(self, hits: Tensor) -> dict[str, Tensor]:
-        """Rows of `hits` [classes, B], by the suffix of their tag."""
+        """Return all rows of `hits` [classes, B] and those of each kind, by their tag's suffix."""
         firsts = {kind: self.classes.index(kind) for kind in self.classes}
-        return {f"_{k}": hits[first : first + self.classes.count(k)] for k, first in firsts.items()}
+        rows = {f"_{k}": hits[first : first + self.classes.count(k)] for k, first in firsts.items()}
+        return {"": hits} | rows

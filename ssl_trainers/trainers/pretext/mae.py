@@ -41,7 +41,7 @@ class MAEConfig(Config):
     mirror: bool = setting(True, "mirror half of the images")
 
 
-class Painting(NamedTuple):
+class Prediction(NamedTuple):
     predicted: Tensor  # [B, h, w, pixels of a patch], as the target is
     target: Tensor
     hidden: Tensor  # [B, h, w]: one where the encoder saw nothing
@@ -78,20 +78,20 @@ class MAE(Trainer[MAEConfig]):
         areas = config.min_crop_area, 1.0
         x = random_resized_crop(batch.images, batch.random, size, areas, mirror=config.mirror)
         x = config.reorient(x, batch.random)
-        predicted, target, hidden, maps = painting = self.paint(x, batch.random)
+        predicted, target, hidden, maps = prediction = self.predict(x, batch.random)
         loss = ops.mean(masked_squared_error(predicted, target, hidden))
         explained = 1 - loss / (ops.var(target) + 1e-12)
         return Outcome(
             {"autoencoder": loss},
             {"losses/mae": loss, _EXPLAINED_TAG: explained},
-            {"imgs/painted": self._montage(x, painting)},
+            {"imgs/painted": self._montage(x, prediction)},
             maps,
         )
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        return {"mse": masked_squared_error(*self.paint(batch.images, batch.random)[:3])}
+        return {"mse": masked_squared_error(*self.predict(batch.images, batch.random)[:3])}
 
-    def paint(self, x: Tensor, random: Random) -> Painting:
+    def predict(self, x: Tensor, random: Random) -> Prediction:
         kept = ops.argsort(random.uniform((self.patches,)), axis=1)[:, : self.visible]
         places = ops.one_hot(kept, self.patches)  # [B, visible, patches]
         embedding, *blocks = architecture(self.config).layers
@@ -105,12 +105,12 @@ class MAE(Trainer[MAEConfig]):
         if self.config.normalise_patches:
             mean, deviation = patch_statistics(target)
             target = (target - mean) * (1 / deviation)
-        return Painting(self.decoder(tokens, places), target, 1 - ops.sum(places, axis=1), maps)
+        return Prediction(self.decoder(tokens, places), target, 1 - ops.sum(places, axis=1), maps)
 
-    def _montage(self, x: Tensor, painting: Painting) -> Montage:
-        """Rows: the images, what the encoder saw, and that with the painted patches."""
-        whole, painted = patchify(x[:_SHOWN], self.patch), painting.predicted[:_SHOWN]
-        hidden = ops.expand_dims(painting.hidden[:_SHOWN], -1)
+    def _montage(self, x: Tensor, prediction: Prediction) -> Montage:
+        """Show a row each of the images, what the encoder saw, and that with the predictions."""
+        whole, painted = patchify(x[:_SHOWN], self.patch), prediction.predicted[:_SHOWN]
+        hidden = ops.expand_dims(prediction.hidden[:_SHOWN], -1)
         if self.config.normalise_patches:  # lend it the true brightness and contrast
             mean, deviation = patch_statistics(whole)
             painted = painted * deviation + mean

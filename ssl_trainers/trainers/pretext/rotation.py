@@ -68,6 +68,6 @@ class Rotation(Trainer[RotationConfig]):
 
 
 def _in_all_turns(x: Tensor) -> tuple[Tensor, Tensor]:
-    """[4B, ...], with an image's four turns side by side, and their labels."""
+    """Return [4B, ...], with an image's four turns side by side, and their labels."""
     turned = ops.stack([quarter_turn(x, turns) for turns in range(TURNS)], axis=1)
     return ops.reshape(turned, (-1, *x.shape[1:])), ops.tile(ops.arange(TURNS), [x.shape[0]])

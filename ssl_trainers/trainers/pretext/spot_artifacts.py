@@ -99,12 +99,8 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
 
     def inherited_names(self, wanted: Sequence[str], stored: Collection[str]) -> dict[str, str]:
         if not any(in_scopes(name, ["encoder"]) for name in stored):
-            paths = (name.partition("/") for name in wanted)
-            names = {
-                f"{net}/{rest}": f"{_FROZEN[net]}/{rest}"
-                for net, _, rest in paths
-                if net in _FROZEN
-            }
+            paths = (name.split("/", 1) for name in wanted if in_scopes(name, _FROZEN))
+            names = {f"{net}/{rest}": f"{_FROZEN[net]}/{rest}" for net, rest in paths}
         else:
             names = super().inherited_names(wanted, stored)
         loaded = [name for name in names if in_scopes(name, _FROZEN) and names[name] in stored]
@@ -128,8 +124,8 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
         self.build_backbone()
         last_map = self.map_shapes(data.height, data.width)[last_layer(config)]
         self.mask_head = models.mask_head(last_map, self.cells)
-        self.hidden, self.verdict = models.verdict_head(last_map, config.head_units)
-        heads = self.mask_head, self.hidden, self.verdict
+        self.hidden, self.classifier = models.verdict_head(last_map, config.head_units)
+        heads = self.mask_head, self.hidden, self.classifier
         return [
             self.main_part("discriminator", self.backbone, *heads),
             self.main_part("generator", *self.repairs),
@@ -142,7 +138,9 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
         maps = self.backbone(ops.concatenate([pair.real, pair.fake]), training=True)
         last_map = maps[last_layer(self.config)]
         halves = ops.split(self.hidden(last_map, training=True), 2)
-        logits = self.verdict(ops.concatenate([batch.random.dropout(h, DROPOUT) for h in halves]))
+        logits = self.classifier(
+            ops.concatenate([batch.random.dropout(h, DROPOUT) for h in halves])
+        )
         y, masks = _targets(pair)
         pixels_kept = enlarge(pair.kept, x)
 
@@ -167,7 +165,7 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         pair = self.make_pair(batch.images, batch.random, training=False)
         last_map = self.backbone(ops.concatenate([pair.real, pair.fake]))[last_layer(self.config)]
-        hits = correct(self.verdict(self.hidden(last_map)), _targets(pair)[0])
+        hits = correct(self.classifier(self.hidden(last_map)), _targets(pair)[0])
         _, on_fakes = ops.split(self.mask_head(last_map), 2)
         located = ops.cast(ops.equal(on_fakes > 0, pair.kept > 0), "float32")
         return {
@@ -190,6 +188,6 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
 
 
 def _targets(pair: Pair) -> tuple[np.ndarray, Tensor]:
-    """The classes and the masks of the real images, then of the fakes."""
+    """Return the classes and the masks of the real images, then of the fakes."""
     y = np.repeat(np.array([1, 0], np.int32), pair.kept.shape[0])
     return y, ops.concatenate([ops.ones_like(pair.kept), pair.kept])

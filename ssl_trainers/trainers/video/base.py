@@ -1,4 +1,4 @@
-"""What the video methods do alike: open videos, crop clips, and build the network."""
+"""The base of the video methods, which opens videos, crops clips and builds the network."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self, TypeVar
@@ -91,25 +91,24 @@ class VideoTrainer(Trainer[VideoConfigT]):
         return inherited | {name: stored[name] for name in (*CLIP_SETTINGS, "image_size")}
 
     def build_classifier(self, head: str, outputs: int) -> Part:
-        """Methods name their heads differently, so --init loads all but the last layer."""
+        """Build the networks. Each method names its `head`, so --init loads all but that layer."""
         design, shape = architecture(self.config), (self.config.frames, self.side, self.side, 3)
         self.backbone = models.video_backbone(design, shape)
         features = self.backbone.output[FEATURES].shape[-1]
         self.neck = models.video_neck(design, features)
-        self.head = models.video_head(
-            head, self.neck.output_shape[-1] if self.neck else features, outputs
-        )
+        inputs = self.neck.output_shape[-1] if self.neck else features
+        self.head = models.video_head(head, inputs, outputs)
         networks = filter(None, (self.backbone, self.neck, self.head))
         return self.main_part("classifier", *networks)
 
     def logits(self, clips: Tensor, training: bool = False) -> tuple[Tensor, Mapping[str, Tensor]]:
-        """And the backbone's maps."""
+        """Return the logits [N, outputs] of clips [N, T, H, W, C], and the backbone's maps."""
         maps = self.backbone(clips, training=training)
         hidden = self.neck(maps[FEATURES], training=training) if self.neck else maps[FEATURES]
         return self.head(hidden), maps
 
     def augmented(self, videos: Tensor, random: Random) -> Tensor:
-        """From K clips of each video, [B, K, T, H, W, C], to [B·K, T, side, side, C]."""
+        """Turn K clips of each video, [B, K, T, H, W, C], into [B·K, T, side, side, C]."""
         config, per_video = self.config, videos.shape[1]
         mirrored = ops.repeat(random.coin(0.5 * config.mirror), per_video)
         clips, per_clip = ops.reshape(videos, (-1, *videos.shape[2:])), random.for_each(per_video)
@@ -117,5 +116,5 @@ class VideoTrainer(Trainer[VideoConfigT]):
         return jitter_frames(clips, per_clip) if config.colour_jitter else clips
 
     def test_view(self, images: Tensor, mirrored: bool = False) -> Tensor:
-        """At the mean of the scales that training sees."""
+        """Crop the centre, at the mean of the scales that training sees."""
         return centre_clip_crop(images, self.side, (1 + self.config.min_scale) / 2, mirrored)

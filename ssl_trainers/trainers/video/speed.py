@@ -42,7 +42,7 @@ class VideoSpeedConfig(VideoConfig):
 
     @property
     def kinds(self) -> tuple[str, ...]:
-        """In the order of their labels."""
+        """The kinds of clip are listed in the order of their labels."""
         return tuple(kind for kind in TAGS if getattr(self, kind, True))
 
 
@@ -105,14 +105,14 @@ class VideoSpeed(VideoTrainer[VideoSpeedConfig]):
         return figures
 
     def overall_figures(self, measured: Arrays) -> dict[str, float]:
-        """Short videos allow only low speeds, so guessing the commonest beats chance."""
+        """Add the commonest speed's share, which beats chance as short videos allow few speeds."""
         means = super().overall_figures(measured)
         figures = {name: value for name, value in means.items() if not name.startswith("share/")}
         shares = [value for name, value in means.items() if name not in figures]
         return figures | ({"commonest_speed_share": max(shares)} if shares else {})
 
     def tasks(self, logits: Tensor, kappa: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-        """Logits and labels for each head. `logits` [B·K, K + S] go video by video."""
+        """Return logits and labels for each head. `logits` [B·K, K + S] go video by video."""
         config, count = self.config, len(self.config.kinds)
         transformation = logits[:, :count], ops.tile(ops.arange(count), [kappa.shape[0]])
         if not config.predict_speed:

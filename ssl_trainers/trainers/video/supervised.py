@@ -38,9 +38,8 @@ class VideoSupervised(VideoTrainer[VideoSupervisedConfig], Classifier[VideoSuper
         loss = self.config.classification_loss(logits, batch.labels, self.data)
         accuracy = ops.mean(correct(logits, batch.labels))
         shown = {"imgs/frames_train": batch.images, "imgs/frames_train_augmented": clips}
-        times = np.arange(
-            0, self.config.frames, max(1, self.config.frames // _SHOWN_FRAMES), dtype=np.int32
-        )
+        frames = self.config.frames
+        times = np.arange(0, frames, max(1, frames // _SHOWN_FRAMES), dtype=np.int32)
         return Outcome(
             {"classifier": loss},
             {"losses/softmax_cross_entropy": loss, "accuracy/train_accuracy": accuracy},
