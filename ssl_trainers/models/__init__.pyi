@@ -24,7 +24,6 @@ from .heads.prototypes import Prototypes as Prototypes
 from .heads.standard import classifier_head as classifier_head
 from .heads.standard import probe_head as probe_head
 from .heads.standard import probe_pooling as probe_pooling
-from .heads.standard import projector as projector
 from .heads.standard import video_head as video_head
 from .heads.variational import AttributeClassifier as AttributeClassifier
 from .heads.variational import feature_decoder as feature_decoder

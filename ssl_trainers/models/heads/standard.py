@@ -24,12 +24,6 @@ def classifier_head(
     return keras.Sequential(layers, name=name)
 
 
-def projector(name: str, inputs: int, hidden: Sequence[int], outputs: int) -> keras.Model:
-    """An MLP with batch norm. It ends with no bias, which a later norm would make idle."""
-    last = keras.layers.Dense(outputs, use_bias=False, dtype="float32", name="embedding")
-    return keras.Sequential([keras.Input((inputs,)), *dense_layers(hidden), last], name=name)
-
-
 def probe_pooling(shape: Sequence[int], pool: bool) -> list[keras.Layer]:
     """Layers that average a map [h, w, c] down to a coarse grid; none for a vector."""
     if not pool or len(shape) == 1:
