@@ -11,7 +11,7 @@ from keras import ops
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
 
-from ssl_trainers.tasks.base import Task
+from ssl_trainers import Task
 
 
 class Brightness(Task):

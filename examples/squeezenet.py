@@ -7,8 +7,7 @@ ssl-trainers embed runs/squeeze --data PHOTOS --layer fire2 --out fire2.h5
 
 import keras
 
-from ssl_trainers import BatchNorm
-from ssl_trainers.models import Backbone
+from ssl_trainers import Backbone, BatchNorm
 
 
 class SqueezeNet(Backbone):

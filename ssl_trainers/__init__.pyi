@@ -40,6 +40,7 @@ from .losses.joint_embedding import byol_loss as byol_loss
 from .losses.joint_embedding import dino_loss as dino_loss
 from .losses.joint_embedding import nt_xent_loss as nt_xent_loss
 from .losses.joint_embedding import vicreg_terms as vicreg_terms
+from .models.backbones.base import Backbone as Backbone
 from .models.heads.projection import projection_head as projection_head
 from .models.layers import BatchNorm as BatchNorm
 from .preprocess.augment import random_crop as random_crop
@@ -48,6 +49,7 @@ from .preprocess.distortions import colour_jitter as colour_jitter
 from .preprocess.distortions import random_resized_crop as random_resized_crop
 from .preprocess.distortions import random_solarize as random_solarize
 from .preprocess.views import central_crop as central_crop
+from .tasks.base import Task as Task
 from .trainers.base import Trainer as Trainer
 from .trainers.joint_embedding.base import JointEmbedding as JointEmbedding
 from .trainers.joint_embedding.base import JointEmbeddingConfig as JointEmbeddingConfig

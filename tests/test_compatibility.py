@@ -34,6 +34,9 @@ MEMBERS = {  # what the manual tells users to call or override
     "JointEmbedding": "embedding_loss build_encoder draw_views embed",
     "Evaluator": "evaluate",
     "DataSpec": "default_side training_examples sampler",
+    "Backbone": "stages scaled",
+    "Task": "names read_targets loss metrics column build_head activation decode columns "
+    "fit_linear",
 }
 HANDED_OVER = {  # Users' code is given these, and never builds or imports them.
     "batch.random": (Random, "uniform normal integers coin dropout"),
@@ -41,6 +44,8 @@ HANDED_OVER = {  # Users' code is given these, and never builds or imports them.
     "images": (ImageSet, "labels classes paths subset"),
     "trainer.data": (DataInfo, "height width channels classes"),
     "trainer": (ssl_trainers.Trainer, "needs_labels learns_features data_spec_class"),
+    "backbone": (ssl_trainers.Backbone, "layers stride"),
+    "task": (ssl_trainers.Task, "metric"),
     "generator": (Generates, "latent_size generate"),
     "classifier": (Classifies, "probabilities"),
 }
