@@ -25,7 +25,7 @@ _SMALLEST_CROP = 8  # pixels
 
 
 class VideoConfig(Config):
-    model: VideoBackboneName = setting("motion4", "the backbone")  # type: ignore[assignment]
+    model: VideoBackboneName = setting("motion4", "the backbone")
     image_size: tuple[int, ...] | None = setting(
         None,
         f"of the frames: a side, or a height and a width; by default up to {LARGEST_DEFAULT_SIDE}",
