@@ -1,1 +1,1 @@
-"""Trained networks as files that open without this package."""
+"""This package writes trained networks as files that open without this package."""

@@ -1,4 +1,4 @@
-"""Writing a model in each format, and running the file that was written."""
+"""Each format has a function that writes a model, and returns a way to run the written file."""
 
 import importlib.util
 import io
@@ -34,7 +34,7 @@ def require_possible(kind: Format, path: Path) -> None:
 
 @contextmanager
 def written(model: Any, kind: Format, path: Path) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
-    """Yields the file as a function. It takes the place of `path` once the block has succeeded."""
+    """Write a file, and yield a function that runs it. It replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=path.parent) as folder:
         scratch = Path(folder, f"model.{kind}")

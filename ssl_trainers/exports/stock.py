@@ -1,4 +1,4 @@
-"""A function of our networks as one flat model of Keras's own layers and operations."""
+"""This module rewrites our networks as one flat model of Keras's own layers and operations."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ _KERAS_OWN = keras.Layer.__call__, keras.Operation.symbolic_call
 def stock_model(
     function: Callable[[Tensor], Tensor], shape: Sequence[int], names: tuple[str, str]
 ) -> keras.Model:
-    """`names` are those of its input and its output. The batch may have any size."""
+    """Trace `function` into a model for any batch size, with `names` for its input and output."""
     inputs = keras.Input(shape, name=names[0])
     with _recording(_add_layer, _add_operation):
         outputs = function(inputs)
@@ -47,7 +47,7 @@ def _add_operation(operation: Any, *arguments: Any, **options: Any) -> Any:
 
 
 def _add_layer(layer: Any, *arguments: Any, **options: Any) -> Any:
-    """As a copy, if Keras has its like; else as whatever it does."""
+    """Add a copy of a layer if Keras has its like, and else the operations that it performs."""
     if isinstance(layer, SpectralNorm):
         weights = [layer.normalised_kernel()[0], layer.layer.bias]
         return _copy(layer.layer, type(layer.layer), weights, *arguments)

@@ -1,4 +1,4 @@
-"""What can be exported from a run: functions that take and give pixel values as decoded."""
+"""A run exports its backbone, classifier or generator, with pixel values as they are decoded."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -71,7 +71,7 @@ def _of_images(
 
 
 def _ranges(run: StoredRun) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's black, and the span from there to white."""
+    """Return each channel's black, and the span from there to white."""
     data = run.record.data
     lows, spans = lows_and_spans(data.levels or (0, data.white) * data.channels)
     return lows.astype(np.float32), spans.astype(np.float32)

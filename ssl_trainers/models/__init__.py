@@ -1,4 +1,4 @@
-"""Keras networks; they know nothing of training.
+"""This package builds Keras networks, which know nothing of training.
 
 `__init__.pyi` lists the builders. Each is imported at its first use, because that starts Keras.
 """

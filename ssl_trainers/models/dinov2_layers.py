@@ -46,7 +46,7 @@ class DINOv2Tokens(keras.layers.Layer):
 
 
 class DINOv2Block(keras.layers.Layer):
-    """x + λ₁·attention(norm(x)), then x + λ₂·MLP(norm(x)). The last of a stack ends with a norm."""
+    """A block adds λ₁·attention(norm(x)), then λ₂·MLP(norm(x)). The last one ends with a norm."""
 
     def __init__(self, channels: int, is_last: bool, **options: Any) -> None:
         super().__init__(**options)

@@ -1,4 +1,4 @@
-"""Layers whose stock Keras forms are slow, tied to one engine or a different algorithm."""
+"""These layers replace those of Keras that are slow, tied to one engine or another algorithm."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ _SMALL_MAP = 16  # cells of the input
 
 
 class BatchNorm(keras.layers.BatchNormalization):
-    """Batch norm over the last axis that can span towers, and uses the engine's fused kernel."""
+    """This batch norm, over the last axis, can span towers, and uses the engine's fused kernel."""
 
     spans_towers = True
 
@@ -39,7 +39,7 @@ class BatchNorm(keras.layers.BatchNormalization):
 class SmallMapConv(keras.layers.Conv2D):
     """While it trains on a CPU, a tiny output is one matrix product over gathered windows.
 
-    The gradients of oneDNN's convolution are slow on such maps. Only for `same` padding.
+    The gradients of oneDNN's convolution are slow on such maps. The padding must be `same`.
     """
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ class SmallMapConv(keras.layers.Conv2D):
 
 
 class GroupedConv(keras.layers.Conv2D):
-    """One convolution per group: on CPU, Keras sends grouped ones through XLA, which is slow."""
+    """Each group is one convolution, as on a CPU Keras sends grouped ones slowly through XLA."""
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         pairs = zip(
@@ -73,7 +73,7 @@ class GroupedConv(keras.layers.Conv2D):
 
 
 class SpectralNorm(keras.layers.Layer):
-    """Runs a convolution or dense layer with W/σ. The gradient passes through σ, and W stays.
+    """This runs a convolution or dense layer with W/σ. The gradient passes through σ; W stays.
 
     The power iteration is saved by calls with `training=True` only.
     """
@@ -103,7 +103,7 @@ class SpectralNorm(keras.layers.Layer):
         return apply(inputs, ops.cast(kernel, inputs.dtype)) + bias
 
     def normalised_kernel(self) -> tuple[Tensor, Tensor]:
-        """W/σ, and u after one more step of the power iteration."""
+        """Return W/σ, and u after one more step of the power iteration."""
         kernel, u = (ops.cast(weight.value, "float32") for weight in (self.layer.kernel, self.u))
         matrix = ops.reshape(kernel, (-1, kernel.shape[-1]))
         v = ops.stop_gradient(_unit(ops.matmul(matrix, u)))
@@ -116,7 +116,7 @@ class SpectralNorm(keras.layers.Layer):
 
 
 class LocalResponseNorm(keras.layers.Layer):
-    """x / (1 + 2e-5·Σx²)^0.75, with the sum over the five nearest channels."""
+    """The layer gives x / (1 + 2e-5·Σx²)^0.75, with the sum over the five nearest channels."""
 
     def call(self, inputs: Tensor) -> Tensor:
         channels = np.arange(inputs.shape[-1])
@@ -130,7 +130,7 @@ class LocalResponseNorm(keras.layers.Layer):
 
 
 class DoubleSize(keras.layers.Layer):
-    """Bilinear enlargement by two. XLA has no gradient for TensorFlow's own on every device."""
+    """The layer doubles bilinearly. On some devices, XLA has no gradient for TensorFlow's own."""
 
     def call(self, inputs: Tensor) -> Tensor:
         _, height, width, channels = inputs.shape
@@ -155,7 +155,7 @@ def conv_block(
     before: tuple[keras.layers.Layer, ...] = (),
     **options: Any,
 ) -> keras.Sequential:
-    """Convolution, batch norm and a ReLU that leaks by `slope`; none if `slope` is None."""
+    """Build a convolution, batch norm and, unless `slope` is None, a ReLU that leaks by it."""
     options = {"padding": "same", **options}
     layers = [
         *before,
@@ -181,7 +181,7 @@ def dense_layers(units: Sequence[int], initializer: Any = "glorot_uniform") -> l
 
 
 def _taps(length: int, size: int, stride: int) -> np.ndarray:
-    """[outputs, size]: the cells that each window reads along one axis; −1 in the padding."""
+    """Return the cells [outputs, size] that the windows read along an axis, with −1 for padding."""
     starts = np.arange(0, length, stride)
     cells = starts[:, None] + np.arange(size) - max(starts[-1] + size - length, 0) // 2
     return np.where((cells >= 0) & (cells < length), cells, -1)

@@ -14,7 +14,7 @@ _FASTEST_WAVE, _SLOWEST_WAVE = 4 * math.pi, math.pi / 8  # radians across the im
 
 
 class PatchEmbedding(keras.layers.Layer):
-    """A linear map of each patch, plus its position."""
+    """The layer maps each patch linearly, and adds its position."""
 
     def __init__(self, channels: int, patch: int, **options: Any) -> None:
         super().__init__(**options)
@@ -39,7 +39,7 @@ class PatchEmbedding(keras.layers.Layer):
 
 
 class TransformerBlock(keras.layers.Layer):
-    """x + attention(norm(x)), then x + MLP(norm(x)). The last of a stack ends with a norm."""
+    """A block adds attention(norm(x)), then MLP(norm(x)). The last of a stack ends with a norm."""
 
     def __init__(
         self, channels: int, head_channels: int, expansion: int, is_last: bool, **options: Any
@@ -73,7 +73,7 @@ class TransformerBlock(keras.layers.Layer):
         return input_shape
 
     def _attend(self, x: Tensor, count: int) -> Tensor:
-        """Among the `count` tokens of each image."""
+        """Attend among the `count` tokens of each image."""
         d = x.shape[-1] // self.heads
         qkv = ops.reshape(self.qkv(x), (-1, count, 3, self.heads, d))
         q, k, v = ops.unstack(ops.transpose(qkv, (2, 0, 3, 1, 4)))  # [B, heads, count, d]
@@ -81,13 +81,13 @@ class TransformerBlock(keras.layers.Layer):
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """softmax(QKᵀ/√d)·V, from [B, heads, count, d] to [B, count, heads, d]."""
+    """Compute softmax(QKᵀ/√d)·V, from [B, heads, count, d] to [B, count, heads, d]."""
     weights = ops.softmax(ops.matmul(q * q.shape[-1] ** -0.5, ops.swapaxes(k, 2, 3)))
     return ops.swapaxes(ops.matmul(weights, v), 1, 2)
 
 
 def positions(height: int, width: int, channels: int) -> np.ndarray:
-    """Fixed sines and cosines [h, w, channels] of shares of the sides, so that any size fits."""
+    """Return sines and cosines [h, w, channels] of shares of the sides, so that any size fits."""
     waves = np.geomspace(_FASTEST_WAVE, _SLOWEST_WAVE, channels // 4)
     shares = (np.moveaxis(np.indices((height, width)), 0, -1) + 0.5) / (height, width)
     angles = (shares[..., None] * waves).reshape(height, width, -1)

@@ -1,4 +1,4 @@
-"""Layers on clips [B, T, H, W, C]. On a CPU, the gradients of 3D kernels are very slow."""
+"""These layers take clips [B, T, H, W, C], and avoid 3D kernels' slow gradients on a CPU."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ _LEAST_VARIANCE = 1e-4  # about one grey level
 
 
 class Conv3D(keras.layers.Conv3D):
-    """With "same" padding. When it trains on a CPU, it runs as a 2D convolution."""
+    """While it trains on a CPU, the layer runs as a 2D convolution. Its padding must be `same`."""
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         if current_tower().trains_on_cpu:
@@ -26,7 +26,7 @@ class Conv3D(keras.layers.Conv3D):
 
 
 def stacked_conv(clips: Tensor, kernel: Tensor, strides: Sequence[int]) -> Tensor:
-    """The frames that one output sees are joined on their channels."""
+    """Convolve in 2D, after joining the frames that one output sees on their channels."""
     taps, height, width, inputs, outputs = kernel.shape
     stacked = ops.concatenate(frames_per_tap(clips, taps, strides[0]), axis=-1)
     flat = ops.reshape(
@@ -36,7 +36,7 @@ def stacked_conv(clips: Tensor, kernel: Tensor, strides: Sequence[int]) -> Tenso
 
 
 def frames_per_tap(clips: Tensor, taps: int, stride: int) -> list[Tensor]:
-    """For each tap of a kernel in time, the frames that it meets."""
+    """Return, for each tap of a kernel in time, the frames that it meets."""
     length = clips.shape[1]
     span = (math.ceil(length / stride) - 1) * stride + 1
     if padding := max(span - 1 + taps - length, 0):
@@ -57,7 +57,7 @@ def per_frame(function: Any, clips: Tensor) -> Tensor:
 
 
 class MaxPool3D(keras.layers.MaxPooling3D):
-    """After a ReLU, where zeros can pad a maximum: a 2D pool, then the maximum over time."""
+    """The layer pools in 2D and then over time. It pads with zeros, so it must follow a ReLU."""
 
     def call(self, inputs: Tensor) -> Tensor:
         size, strides = self.pool_size, self.strides
@@ -69,7 +69,7 @@ class MaxPool3D(keras.layers.MaxPooling3D):
 
 
 class ColourAndChange(keras.layers.Layer):
-    """Standardises each clip, and adds a channel: the change of brightness since the last frame.
+    """The layer standardises each clip, and adds the change of brightness as a channel.
 
     Dark footage then looks like any other, and motion need not be dug out of a still background.
     """

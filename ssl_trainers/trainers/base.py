@@ -1,4 +1,4 @@
-"""The base class of every method."""
+"""`Trainer` is the base class of every method."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, get_args
@@ -22,7 +22,7 @@ from ssl_trainers.utils.plug_ins import is_dotted
 
 
 class Trainer(BaseTrainer[ConfigT]):
-    """A method: subclass `Trainer[YourConfig]`, and write `build_model` and `compute_losses`."""
+    """A method subclasses `Trainer[YourConfig]`, and writes `build_model` and `compute_losses`."""
 
     config_class: ClassVar[type[Config]] = Config
     data_spec_class: ClassVar[type[DataSpec[Any]]] = DataSpec
@@ -73,15 +73,15 @@ class Trainer(BaseTrainer[ConfigT]):
         return [OwnMeasure(), FeatureQuality()]
 
     def measure(self, batch: Batch) -> Mapping[str, Tensor]:
-        """The method's own figures for held-out data, each with one value per example."""
+        """Compute the method's own metrics on held-out data, each with one value per example."""
         return {}
 
     def overall_figures(self, measured: Arrays) -> dict[str, float]:
-        """From what `measure` gave for a whole set. A video's row is the mean over its clips."""
+        """Reduce what `measure` gave for a whole set. A video's row is the mean over its clips."""
         return {name: float(values.mean(dtype="float64")) for name, values in measured.items()}
 
     def outputs(self, batch: Batch) -> Mapping[str, Tensor]:
-        """What `evaluate --outputs` keeps of each example. Images run from -1 to 1."""
+        """Return what `evaluate --outputs` keeps of each example. Images run from -1 to 1."""
         return self.measure(batch)
 
     def train_model(self, job: Job) -> Networks:
@@ -96,14 +96,14 @@ class Trainer(BaseTrainer[ConfigT]):
         return self.backbone
 
     def map_shapes(self, height: int, width: int) -> dict[str, tuple[int, ...]]:
-        """The shape of each of the backbone's outputs for one image, from first to last."""
+        """Return the shape of each of the backbone's outputs for one image, from first to last."""
         outputs = self.backbone(keras.Input((height, width, self.data.channels)))
         return {name: tuple(output.shape[1:]) for name, output in outputs.items()}
 
     def main_part(
         self, name: str, *networks: Any, decayed: tuple[str, ...] = ("*/kernel",)
     ) -> Part:
-        """A shared part that follows the config's optimizer, schedule and weight decay."""
+        """Declare a shared part that follows the config's optimizer, schedule and weight decay."""
         config = self.config
         return Part(
             name,

@@ -1,4 +1,4 @@
-"""The settings that every method has. With the data, they decide the result of a run."""
+"""Every method has these settings. With the data, they decide the result of a run."""
 
 import dataclasses
 import math
@@ -124,7 +124,7 @@ class Config(ImageSettings):
 
     @property
     def passes(self) -> int:
-        """Into which a batch is cut, each with a gradient of its own."""
+        """A batch is cut into this many passes, each with a gradient of its own."""
         return self.accumulate
 
     @property
@@ -141,7 +141,7 @@ class Config(ImageSettings):
 
     @property
     def asked_colour_changes(self) -> list[str]:
-        """The settings that the user has chosen, and that change intensities."""
+        """These settings were chosen by the user, and change intensities."""
         active = self._colour_changes().items()
         return [name for name, value in active if value != getattr(type(self), name, None)]
 
@@ -150,7 +150,7 @@ class Config(ImageSettings):
 
     @property
     def most_examples(self) -> int | None:
-        """Of each set."""
+        """A --debug run takes at most this many examples of each set."""
         most = (
             _DEBUG_BATCHES * self.batch_size if self.debug_examples is None else self.debug_examples
         )
@@ -161,7 +161,7 @@ class Config(ImageSettings):
         return images if self.has_up else random_orientation(images, random)
 
     def resolved(self, data: DataInfo) -> Self:
-        """With the choices made that were left to the data."""
+        """Return a copy in which the settings that were left to the data are filled in."""
         return self._with_architecture(data)._with_images(data)._without_colour()
 
     def _with_images(self, data: DataInfo) -> Self:
@@ -197,7 +197,7 @@ class Config(ImageSettings):
         return self.replace(image_size=(data.height, data.width), **chosen)
 
     def total_steps(self, examples: int) -> int | None:
-        """None if the length is a time, which has yet to be measured in steps."""
+        """Return the run's length, or None if it is a time that has yet to be measured in steps."""
         if self.epochs:
             return max(1, math.ceil(round(self.epochs * examples / self.batch_size, 9)))
         return None if self.minutes else self.steps or DEFAULT_STEPS

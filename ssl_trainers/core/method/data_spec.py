@@ -16,7 +16,7 @@ from ssl_trainers.utils.files import PathLike
 
 @dataclass
 class DataSpec(Generic[ConfigT]):
-    """This one serves square images. A trainer names a subclass as its `data_spec_class`."""
+    """The base class serves square images. A trainer names a subclass as its `data_spec_class`."""
 
     kind: ClassVar[Literal["images", "videos", "people"]] = "images"
 

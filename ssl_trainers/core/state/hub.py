@@ -1,4 +1,4 @@
-"""Files of models on Hugging Face, by name."""
+"""This module fetches the files of models on Hugging Face."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ class WeightsUnavailable(UserError):
 
 
 def hub_file(repository: str, name: str, remedy: str) -> Path:
-    """Fetched once, then kept in Hugging Face's cache."""
+    """Return a file's path in Hugging Face's cache, after fetching it if it is not there."""
     from huggingface_hub import hf_hub_download
 
     try:

@@ -1,4 +1,4 @@
-"""What --init may name: a run, its checkpoint, weights from PyTorch or a tf-slim checkpoint."""
+"""--init may name a run, its checkpoint, weights from PyTorch or a tf-slim checkpoint."""
 
 import dataclasses
 import json
@@ -44,13 +44,13 @@ class InitSource(NamedTuple):
 
 
 def stored_form(init: str) -> str:
-    """A name on Hugging Face, unless it starts with a folder that is here; else a whole path."""
+    """Keep a name on Hugging Face, unless it starts with a local folder. Make a path absolute."""
     is_name = _HUB_NAME.fullmatch(init) and not os.path.exists(init.partition("/")[0])
     return init if is_name else os.path.abspath(init)
 
 
 def open_init(init: str) -> InitSource:
-    """`init` is in its stored form."""
+    """Open what `init` names. It must have passed through `stored_form`."""
     path = Path(init)
     if not path.is_absolute():
         remedy = "If you meant a run, check its path; else check the name and the network."
@@ -79,7 +79,7 @@ def open_init(init: str) -> InitSource:
 
 
 def names_weights(text: str) -> bool:
-    """Whether `text` is to be imported, and is not a run."""
+    """Say whether `text` names weights to import, and not a run."""
     path = Path(stored_form(text))
     return not path.is_absolute() or (path / _WEIGHTS).is_file() or bool(_slim_prefix(path))
 
@@ -90,7 +90,7 @@ def _from_hub(name: str, weights: Path, description: Path) -> InitSource:
 
 
 def _slim_prefix(path: Path) -> str | None:
-    """From the prefix itself, one of its files, their folder, or an old checkpoint's one file."""
+    """Find a checkpoint's prefix from itself, one of its files or their folder."""
     if path.is_dir():
         if RunFolder(path).exists():
             return None

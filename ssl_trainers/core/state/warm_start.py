@@ -1,4 +1,4 @@
-"""Start a run from the weights of another, or from imported ones, by name."""
+"""A warm start loads variables by name, from another run or from imported weights."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ from ssl_trainers.utils.errors import UserError
 
 
 def warm_start(weights: Arrays, trainer: BaseTrainer[Any]) -> Arrays:
-    """`weights`, with those replaced that --init has and its filters let through."""
+    """Return `weights`, with those replaced that --init has and its filters let through."""
     config = trainer.config
     if not config.init:
         return weights | trainer.starting_weights(weights, {})
@@ -80,7 +80,7 @@ def retrained_checkpoint(networks: Networks) -> Checkpoint:
 
 
 def _for_channels(kernel: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """A first kernel for RGB. Red is the mean of channels 1, 4, ..., green of 2, 5, and so on."""
+    """Widen an RGB kernel, so that red is the mean of channels 1, 4, ..., and so on."""
     if kernel.ndim != 4 or kernel.shape[2] != 3:
         return kernel
     belongs = np.arange(shape[2]) % 3 == np.arange(3)[:, None]

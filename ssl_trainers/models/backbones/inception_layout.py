@@ -1,4 +1,4 @@
-"""Inception-v3 (Szegedy et al., CVPR 2016) as a table, under torchvision's names."""
+"""This table lays out Inception-v3 (Szegedy et al., CVPR 2016) under torchvision's names."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from ssl_trainers.utils.deferred import Tensor, ops
 
 
 class Unit(NamedTuple):
-    """A convolution, batch norm and ReLU."""
+    """A unit is a convolution with batch norm and ReLU."""
 
     name: str
     filters: int
@@ -85,7 +85,7 @@ BLOCKS: dict[str, Block] = {  # a halving maximum comes before the first
 
 
 def stage_of(block: str) -> str:
-    """The backbone's layer that holds it: conv3 for Mixed_5b, and so on."""
+    """Name the backbone's layer that holds a block, such as conv3 for Mixed_5b."""
     return f"conv{int(block[-2]) - 2}"
 
 

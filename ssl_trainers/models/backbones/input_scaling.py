@@ -1,4 +1,4 @@
-"""From pixels in [-1, 1] to what a backbone's weights expect."""
+"""This layer turns pixels in [-1, 1] into what a backbone's weights expect."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ _DEEPEST_STEP = 2 / 65535  # between two values of 16 bits
 
 
 class InputScaling(keras.layers.Layer):
-    """(RGB − mean)/deviation, on a scale to 255. Grey becomes three channels, and any beyond the
+    """The layer gives (RGB − mean)/deviation. Grey becomes three channels, and any beyond the
     third have a mean of zero. `per-image` takes each image's own mean and deviation, and
     `per-channel` those of each of its channels.
     """

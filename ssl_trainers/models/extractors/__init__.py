@@ -1,1 +1,1 @@
-"""The fixed networks whose features FID and KID are computed on."""
+"""FID and KID are computed on the features of these fixed networks."""

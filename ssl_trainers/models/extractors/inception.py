@@ -1,4 +1,4 @@
-"""Inception-v3 as an extractor of features. See `pretrained.py`.
+"""Inception-v3 extracts features here as a function of its weights, like `resnet.py`.
 
 The graph of 2015, on which FID is published, is told by its 1,008 outputs. It differs in three
 ways: its means ignore the padding, its last block pools by the maximum, and the Inception score
@@ -30,7 +30,7 @@ def inception_layers(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def inception(layers: Layers, images: Tensor) -> tuple[Tensor, Tensor]:
-    """Takes RGB from -1 to 1, at 299 px."""
+    """Return the features and logits of RGB images in [-1, 1], at 299 px."""
     classic = layers["fc/bias"].shape[0] == CLASSIC_OUTPUTS
 
     def unit(prefix: str, each: Unit, x: Tensor) -> Tensor:

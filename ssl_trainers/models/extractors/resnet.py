@@ -1,4 +1,4 @@
-"""Networks that only ever run forward, straight from PyTorch's variable names.
+"""The extractors only ever run forward, straight from PyTorch's variable names.
 
 They are functions of `layers`: for each convolution a kernel and a bias, with its batch norm
 folded in, and the classifier as `fc`. Each returns features [B, D] and logits.
@@ -16,7 +16,7 @@ Layers = Mapping[str, Tensor]
 def fold(
     stored: Mapping[str, np.ndarray], pairs: Mapping[str, str], epsilon: float
 ) -> dict[str, np.ndarray]:
-    """`pairs` names each convolution's batch norm. Kernels go from [out, in, h, w] to Keras's."""
+    """Fold into each convolution the batch norm that `pairs` names, in Keras's layout."""
     layers = {"fc/kernel": stored["fc.weight"].T, "fc/bias": stored["fc.bias"]}
     for conv, norm in pairs.items():
         variance = stored[f"{norm}.running_var"].astype(np.float64)
@@ -44,7 +44,7 @@ def resnet18_layers(stored: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def resnet18(layers: Layers, images: Tensor) -> tuple[Tensor, Tensor]:
-    """Takes RGB from -1 to 1."""
+    """Return the features and logits of RGB images in [-1, 1]."""
     mean, deviation = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
     x = ops.relu(convolve(layers, "conv1", ((images + 1) / 2 - mean) / deviation, 2))
     x = ops.max_pool(pad_sides(x, 1), 3, 2)

@@ -1,1 +1,1 @@
-"""Generators and discriminators."""
+"""This package builds generators, and the discriminators' parts that are not backbones."""

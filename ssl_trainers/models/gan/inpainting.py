@@ -1,4 +1,4 @@
-"""LCI's inpainter and patch discriminator. At `width` 1 they are the paper's."""
+"""LCI trains an inpainter against a patch discriminator. At `width` 1 they are the paper's."""
 
 import keras
 from keras import ops
@@ -11,7 +11,7 @@ _SLOPE = 0.1
 
 
 def inpainter(side: int, channels: int, width: float) -> keras.Model:
-    """From a patch to a patch in [-1, 1]. `side` must be a multiple of 8."""
+    """Build the network from a patch to a patch in [-1, 1]. `side` must be a multiple of 8."""
     filters = [scaled(48 << level, width) for level in range(4)]
     layers = [Conv2D(filters[0], 3, padding="same", name="from_image"), LeakyReLU(_SLOPE)]
     layers += [
@@ -29,7 +29,7 @@ def inpainter(side: int, channels: int, width: float) -> keras.Model:
 
 
 def patch_discriminator(side: int, channels: int, width: float) -> keras.Model:
-    """From two patches, joined on their channels, to one score."""
+    """Build the network from two patches, joined on their channels, to one score."""
     x = pairs = keras.Input((side, side, 2 * channels))
     layout = [(64, 3, 1), (64, 4, 2), (128, 3, 1), (128, 4, 2), (256, 3, 1)]
     for number, (filters, kernel, stride) in enumerate(layout, 1):

@@ -14,7 +14,7 @@ from ssl_trainers.models.layers import BatchNorm, SpectralNorm, conv_block
 
 
 def generator(name: str, latent_size: int, shape: Sequence[int], width: float) -> keras.Model:
-    """From a latent vector to an image [H, W, C] in [-1, 1]. Both sides are powers of two."""
+    """Build the network from a latent vector to an image in [-1, 1] with sides of powers of two."""
     height, across, channels = shape
     doublings = halvings_to_four(min(height, across))
     seed = height >> doublings, across >> doublings, channels_at(doublings, width)
@@ -39,7 +39,7 @@ def generator(name: str, latent_size: int, shape: Sequence[int], width: float) -
 
 
 def score_head(map_shape: Sequence[int], spectral: bool) -> keras.Model:
-    """One float32 logit from a discriminator's whole last map."""
+    """Build the layer that gives one float32 logit from a discriminator's whole last map."""
     score = Dense(1, dtype="float32", name="dense", **dcgan_initializer())
     if spectral:
         score = SpectralNorm(score, dtype="float32", name="spectral")

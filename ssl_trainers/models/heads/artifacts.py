@@ -1,4 +1,4 @@
-"""The repair blocks and the discriminator's heads of spot-artifacts."""
+"""Spot-artifacts adds these repair blocks to its decoder, and these heads to its backbone."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from ssl_trainers.models.layers import BatchNorm
 
 
 def repair_block(name: str, map_shape: Sequence[int]) -> keras.Model:
-    """From a map h and a mask m of its size to h + (1 − m)·r(h, m)."""
+    """Build the block from a map h and a mask m of its size to h + (1 − m)·r(h, m)."""
     channels = map_shape[-1]
     h, kept = keras.Input(map_shape), keras.Input((*map_shape[:-1], 1))
     hidden = autoencoder_block("hidden", channels, 3)(keras.layers.Concatenate()([h, kept]))
@@ -23,14 +23,14 @@ def repair_block(name: str, map_shape: Sequence[int]) -> keras.Model:
 
 
 def mask_head(map_shape: Sequence[int], cells: int) -> keras.Model:
-    """A logit for each cell of the code, which spans `cells` of the map's along each side."""
+    """Build a head with a logit for each cell of the code, which spans `cells` of the map's."""
     pooling = [keras.layers.AveragePooling2D(cells)] if cells > 1 else []
     logits = Conv2D(1, 3, padding="same", name="logits", **_linear())
     return keras.Sequential([keras.Input(map_shape), *pooling, logits], name="mask_head")
 
 
 def verdict_head(map_shape: Sequence[int], units: int) -> tuple[keras.Model, keras.Model]:
-    """The layers before the dropout and after it, which give the logits of fake and real."""
+    """Build the layers before the dropout and after it, which give the logits of fake and real."""
     hidden = [
         keras.Input(map_shape),
         keras.layers.Flatten(),

@@ -1,4 +1,4 @@
-"""Decoders whose side tasks shape an identity's embedding."""
+"""These decoders serve the side tasks that shape an identity's embedding."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _SEED_CHANNELS = 10
 
 
 def image_decoder(name: str, dimensions: int, shape: Sequence[int], width: float) -> keras.Model:
-    """From an embedding to an image of `shape`, whose sides are multiples of eight."""
+    """Build the network from an embedding to an image whose sides are multiples of eight."""
     seed = shape[0] // 8, shape[1] // 8, _SEED_CHANNELS
     layers = [
         keras.Input((dimensions,)),

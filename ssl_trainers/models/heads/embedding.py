@@ -1,4 +1,4 @@
-"""From a backbone's averaged maps to an embedding, in float32.
+"""These heads turn a backbone's averaged maps into an embedding, in float32.
 
 No offset comes straight before an embedding: it would cancel in every distance, and Adam would
 turn the rounding in its gradient into steps.
@@ -36,7 +36,7 @@ def branch_head(name: str, channels: int, dimensions: int) -> keras.Model:
 
 
 class Fusion(keras.layers.Layer):
-    """Σ α_k f_k."""
+    """The layer gives Σ α_k f_k, the sum of the branches' embeddings with learned weights."""
 
     def __init__(self, branches: int) -> None:
         super().__init__(name="fusion", dtype="float32")

@@ -1,4 +1,4 @@
-"""PoseFix's head: from a backbone's maps to a map of logits for each joint."""
+"""PoseFix's head turns a backbone's maps into a map of logits for each joint."""
 
 from collections.abc import Sequence
 

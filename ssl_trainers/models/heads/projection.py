@@ -1,7 +1,8 @@
-"""The projection head of joint-embedding methods."""
+"""Joint-embedding methods compute their losses on the output of a projection head."""
 
 from collections.abc import Sequence
 
+from ssl_trainers import models
 from ssl_trainers.utils.deferred import keras
 
 
@@ -10,14 +11,6 @@ def projection_head(inputs: int, units: Sequence[int], *, name: str) -> "keras.M
 
     Hidden layers have batch norm and ReLU. No layer has a bias, which a later norm would cancel.
     """
-    from ssl_trainers.models.layers import BatchNorm  # It imports Keras.
-
-    layers = [keras.Input((inputs,))]
-    for number, hidden in enumerate(units[:-1], 1):
-        layers += [
-            keras.layers.Dense(hidden, use_bias=False, name=f"dense{number}"),
-            BatchNorm(name=f"norm{number}"),
-            keras.layers.ReLU(),
-        ]
-    layers.append(keras.layers.Dense(units[-1], use_bias=False, dtype="float32", name="embedding"))
+    last = keras.layers.Dense(units[-1], use_bias=False, dtype="float32", name="embedding")
+    layers = [keras.Input((inputs,)), *models.dense_layers(units[:-1]), last]
     return keras.Sequential(layers, name=name)

@@ -1,4 +1,4 @@
-"""The last layer of DINO's head."""
+"""DINO's head ends in a layer of prototypes."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from ssl_trainers.utils.tower import current_tower
 
 
 class Prototypes(keras.Model):
-    """The cosines [..., count] between embeddings and learned directions."""
+    """The layer gives the cosines [..., count] between embeddings and learned directions."""
 
     def __init__(self, dimensions: int, count: int, **options: Any) -> None:
         super().__init__(dtype="float32", **options)
@@ -25,7 +25,7 @@ class Prototypes(keras.Model):
         return ops.reshape(cosines, (*z.shape[:-1], -1))
 
     def centred(self, cosines: Tensor, momentum: float) -> Tensor:
-        """Less the moving mean c of earlier batches, which then takes in this one."""
+        """Subtract the moving mean c of earlier batches, which then takes in this one."""
         result = cosines - self.centre.value
         mean = current_tower().mean(ops.mean(cosines, axis=(0, 1)))
         self.centre.assign(momentum * self.centre.value + (1 - momentum) * mean)

@@ -1,4 +1,4 @@
-"""From a backbone's map or features to logits or embeddings, which are float32."""
+"""These heads turn a backbone's map or features into logits, which are float32."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _PROBE_FEATURES = 1024  # about as many for every layer, so that their probes co
 def classifier_head(
     name: str, map_shape: Sequence[int], classes: int, *, flatten: bool, hidden: Sequence[int] = ()
 ) -> keras.Model:
-    """A global mean or the flattened map, then dense layers with batch norm, then the logits."""
+    """Build a classifier of the map's mean or of all its cells, with optional hidden layers."""
     initializer = keras.initializers.TruncatedNormal(stddev=0.005) if flatten else "glorot_uniform"
     layers = [
         keras.Input(map_shape if flatten else (None, None, map_shape[-1])),
@@ -25,7 +25,7 @@ def classifier_head(
 
 
 def probe_pooling(shape: Sequence[int], pool: bool) -> list[keras.Layer]:
-    """Layers that average a map [h, w, c] down to a coarse grid; none for a vector."""
+    """Build the layers that average a map [h, w, c] down to a coarse grid. A vector needs none."""
     if not pool or len(shape) == 1:
         return []
     cells = max(1, round(math.sqrt(_PROBE_FEATURES / shape[-1])))
@@ -34,7 +34,7 @@ def probe_pooling(shape: Sequence[int], pool: bool) -> list[keras.Layer]:
 
 
 def probe_head(name: str, shape: Sequence[int], classes: int, pool: bool) -> keras.Model:
-    """A linear classifier on a layer whose channels are standardised."""
+    """Build a linear classifier on a layer whose channels are standardised."""
     layers = [
         keras.Input(shape),
         *probe_pooling(shape, pool),

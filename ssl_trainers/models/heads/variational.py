@@ -1,4 +1,4 @@
-"""WSCI's autoencoder of features, whose latent space is that of the classes' attributes."""
+"""WSCI autoencodes features, with the classes' attributes as the latent space."""
 
 import keras
 from keras import ops
@@ -7,7 +7,7 @@ from ssl_trainers.utils.deferred import Tensor
 
 
 def feature_encoder(features: int, attributes: int, deviation: float | None) -> keras.Model:
-    """To the mean μ and the log-variance v."""
+    """Build the network from features to the mean μ and the log-variance v."""
     x = keras.Input((features,), dtype="float32")
     hidden = _dense("hidden", (features + attributes) // 2, deviation, "relu")(x)
     outputs = [_dense(name, attributes, deviation)(hidden) for name in ("mean", "log_variance")]
@@ -25,7 +25,7 @@ def feature_decoder(features: int, attributes: int, deviation: float | None) -> 
 
 
 class AttributeClassifier(keras.layers.Layer):
-    """z·A. The matrix is state that never changes, so that a run needs its file no longer."""
+    """The layer gives z·A. The fixed matrix is state, so that a run opens without its file."""
 
     def __init__(self, attributes: int, classes: int) -> None:
         super().__init__(name="attributes", dtype="float32")

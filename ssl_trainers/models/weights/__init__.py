@@ -1,1 +1,1 @@
-"""Other frameworks' weights, under the names and in the layouts of our backbones."""
+"""This package reads other frameworks' weights through the backbones' weight tables."""

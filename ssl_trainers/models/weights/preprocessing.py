@@ -1,4 +1,4 @@
-"""The mean and deviation that weights were trained with, as transformers and timm state them."""
+"""transformers and timm state the mean and deviation that weights were trained with."""
 
 from collections.abc import Mapping
 from typing import Any

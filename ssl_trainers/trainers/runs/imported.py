@@ -1,4 +1,4 @@
-"""Off-the-shelf weights, in the place of a run."""
+"""Pretrained weights can stand in for a run, wherever only a backbone is needed."""
 
 import os
 from collections.abc import Mapping

@@ -181,7 +181,7 @@ class WSCI(Classifier[WSCIConfig]):
         )
 
     def examine(self, batch: Batch) -> dict[str, Tensor]:
-        """By μ, so that nothing is random."""
+        """Classify and reconstruct from the mean μ, so that nothing is random."""
         mu, _ = self.encoder(x := self.seen(batch)["x"])
         ell = log_likelihood(x, self.decoder(mu))
         return {"probabilities": ops.softmax(self.classifier(mu)), "log_likelihood": ell}
@@ -198,7 +198,7 @@ class WSCI(Classifier[WSCIConfig]):
 
 
 class Outliers(Suspects):
-    """Doubts the examples that the autoencoder reconstructs worst."""
+    """This evaluator lists the examples that the autoencoder reconstructs worst."""
 
     file_stem = "outliers"
 
