@@ -13,7 +13,7 @@ from ssl_trainers.api.score import Scoring
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import divide
 from ssl_trainers.evaluation.embedding import Embedding
-from ssl_trainers.evaluation.transfer.protocol import Protocol
+from ssl_trainers.evaluation.transfer.protocol import TransferProtocol
 from ssl_trainers.losses.joint_embedding import vicreg_terms
 from ssl_trainers.trainers.registry import METHODS
 from tests.helpers import ROOT, numpy, tensor
@@ -76,7 +76,7 @@ def check(script, monkeypatch, further=""):
         )
 
     def transfer(*paths, **settings):
-        checked.append(Protocol.parse(settings))
+        checked.append(TransferProtocol.parse(settings))
         return figures
 
     def score(*paths, **settings):

@@ -14,7 +14,7 @@ from ssl_trainers.api.evaluate import Evaluation
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.evaluation.compare.entrants import Comparison
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
-from ssl_trainers.evaluation.transfer.protocol import Protocol
+from ssl_trainers.evaluation.transfer.protocol import TransferProtocol
 from ssl_trainers.trainers.registry import find_method
 from ssl_trainers.utils.keys import content_key
 from tests.helpers import ROOT, pixels_of, read_csv, state
@@ -92,7 +92,7 @@ def config_of(method):
         (config_of("video-supervised"), None, "e233b2bec1242be607b35df80bb1c96b"),
         (config_of("linear-probe"), None, "5c279a3de88db507ed4173e9f73d4fb0"),
         (config_of("rotation"), None, "9047eb8e2a1e8dd3a149d3aebce95600"),
-        (Protocol(), "Protocol", "d500ecf62b4228a273792d26e9757d61"),
+        (TransferProtocol(), "Protocol", "d500ecf62b4228a273792d26e9757d61"),
         (Comparison(), "Comparison", "acc106872e4e50d85d72ac46ba5d2a4d"),
         (Evaluation(), "Evaluation", "4d86a3f05bfefe436322654ea47418ef"),
         (DataInfo(1, 2, 3, 4), "DataInfo", "34f8444853c42c395f582b596cac9016"),

@@ -15,6 +15,7 @@ from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.keys import digest
 
 UNLABELLED = -1
+TARGETS = "task/targets"  # the annotation that holds a task's targets, unless they are classes
 
 
 class Pixels(Protocol):
@@ -104,6 +105,8 @@ class ImageSet:
     def info(self) -> DataInfo:
         content = hashlib.sha256(self.checksums[self.rows].astype("<u4").tobytes())
         content.update(self.labels.astype("<i4").tobytes())
+        if TARGETS in self.annotations:
+            content.update(self.annotations[TARGETS][self.rows].astype("<f4").tobytes())
         _, height, width, channels = self.pixels.shape
         fingerprint = digest([content.hexdigest(), *self.classes])
         return DataInfo(

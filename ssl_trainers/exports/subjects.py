@@ -36,8 +36,9 @@ def classifier(run: StoredRun) -> Subject:
     def probabilities(images: Tensor) -> Tensor:
         return trainer.probabilities(Batch(images, unused, unused))
 
-    classes = {"classes": list(run.record.data.classes)}
-    return _of_images(run, probabilities, "probabilities", run.input_size(None), classes)
+    task = run.task
+    names = {"classes" if task.has_classes else "targets": list(task.names(run.record.data))}
+    return _of_images(run, probabilities, task.output_name, run.input_size(None), names)
 
 
 def generator(run: StoredRun) -> Subject:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ssl_trainers.core.method.batch import Batch
-from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.datasets.image_set import TARGETS, DataInfo, ImageSet
 from ssl_trainers.datasets.labels.folds import FOLDS, groups_of, stratified_folds
 from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, manifest_column
 from ssl_trainers.metrics.scores import BootstrapScores, Rows, Scores
@@ -17,7 +17,6 @@ from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.tables import write_csv
 
-TARGETS = "task/targets"  # the annotation that carries them into each batch
 Predictor = Callable[[np.ndarray], np.ndarray]  # from features [N, D] to predictions [N, outputs]
 
 

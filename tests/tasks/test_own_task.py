@@ -18,6 +18,7 @@ from ssl_trainers import (
     train,
     transfer,
 )
+from ssl_trainers.cli.main import main
 from ssl_trainers.evaluation.former_keys import FormerRepr
 from ssl_trainers.evaluators.classification import Classification
 from ssl_trainers.losses.classification import cross_entropy
@@ -79,10 +80,25 @@ def test_it_learns_and_every_command_agrees_on_its_predictions(root, run, tmp_pa
 
     model = keras.saving.load_model(export(run, tmp_path / "model.keras"))
     np.testing.assert_allclose(np.array(model(images.astype("f4")))[:, 0], predicted, atol=1e-3)
+    description = json.loads((tmp_path / "model.keras.json").read_text())
+    assert (description["output"]["name"], description["targets"]) == (
+        "predictions",
+        ["brightness"],
+    )
+    assert (run / "code/examples/brightness.py").exists()
 
 
-def test_transfer_probes_both_starts_by_cross_validation(root, pretrained, tmp_path):
-    results = transfer(pretrained, root / "train.csv", out=tmp_path, task=TASK, folds=2)
+def test_a_run_does_not_resume_on_other_targets(root, run, tmp_path):
+    changed = write_manifest(tmp_path / "changed.csv", "train", photographs(48, seed=0)[1] / 2)
+    with pytest.raises(UserError, match="is not the data that"):
+        train("supervised", changed, run, task=TASK, steps=250, image_root=root, **SMALL)
+
+
+def test_transfer_probes_both_starts_by_cross_validation(root, pretrained, tmp_path, capsys):
+    places = [str(pretrained), "--data", str(root / "train.csv"), "--out", str(tmp_path)]
+    assert main(["transfer", *places, "--task", TASK, "--folds", "2"]) == 0
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert f"r2       {results['r2']:.3f}" in capsys.readouterr().out
     assert min(results["r2"], results["baseline_r2"]) > 0.8
     assert results["gain"] == pytest.approx(results["r2"] - results["baseline_r2"])
     assert results["gain_interval"][0] < results["gain"] < results["gain_interval"][1]

@@ -111,6 +111,7 @@ class TrainKeywords(RuntimeKeywords, _Images, _Size, total=False):
 
 
 class TransferKeywords(_Study, _Compute, total=False):
+    task: str | None
     crop: float | None
     ten_crop: bool
     layers: Names

@@ -107,7 +107,8 @@ class Loop:
             is_new = not run.exists()
             run.write(record)
             if is_new:
-                plug_ins = *self.job.runtime.hooks, *self.job.runtime.evaluators
+                task = record.settings.get("task", "")
+                plug_ins = task, *self.job.runtime.hooks, *self.job.runtime.evaluators
                 named = record.method, self.config.model, record.sources.data, *plug_ins
                 copy_sources(filter(is_dotted, named), run.code)
         if (total := record.total_steps) is None:

@@ -108,6 +108,3 @@ class ProbeResult:
     predictions: dict[str, np.ndarray]  # by layer: a decoded prediction per test example
     layer: str
     chosen: dict[str, Any] = field(default_factory=dict)
-
-
-Protocol = TransferProtocol  # for the modules that import it by this name
