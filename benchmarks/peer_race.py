@@ -21,8 +21,8 @@ from ssl_trainers import embed
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.images import open_images
-from ssl_trainers.evaluators.probes import classifiers
 from ssl_trainers.metrics.intervals import exact_interval
+from ssl_trainers.tasks import classifiers
 
 
 def accuracies(features: list[np.ndarray], sets: list[ImageSet], neighbours: int) -> str:

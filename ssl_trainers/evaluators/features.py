@@ -13,10 +13,10 @@ from ssl_trainers.datasets.labels.folds import stratified_folds
 from ssl_trainers.datasets.sampling.draws import evenly_spaced, random_subset
 from ssl_trainers.evaluators.base import Evaluator, Training
 from ssl_trainers.evaluators.plots.feature_space import illustrate
-from ssl_trainers.evaluators.probes.classifiers import nearest_neighbours
 from ssl_trainers.evaluators.probes.few_labels import Labelled, accuracy_by_labels
 from ssl_trainers.metrics.geometry import effective_rank, spread, unit_rows
 from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.tasks.classifiers import nearest_neighbours
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 
