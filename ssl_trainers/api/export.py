@@ -10,7 +10,7 @@ from ssl_trainers.api.outputs import not_ours, results_file, results_folder
 from ssl_trainers.core.config.method import as_size
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, setting
-from ssl_trainers.core.method.features import require_backbone
+from ssl_trainers.core.method.encoder import require_backbone
 from ssl_trainers.evaluators.generation.sampler import Sampler
 from ssl_trainers.exports import subjects
 from ssl_trainers.exports.formats import Format, require_possible, written

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssl_trainers.core.method.batch import Batch
-from ssl_trainers.core.method.features import as_vectors
+from ssl_trainers.core.method.encoder import as_vectors
 from ssl_trainers.datasets.decode.levels import lows_and_spans
 from ssl_trainers.datasets.decode.pillow import Size
 from ssl_trainers.trainers.runs.stored import StoredRun

@@ -17,7 +17,6 @@ from ssl_trainers.models.backbones.resnet import ResNet, ResNet20
 from ssl_trainers.models.backbones.small_inception import SmallInception
 from ssl_trainers.models.backbones.transformer import VisionTransformer
 from ssl_trainers.models.backbones.video import C3D, Motion4, VideoBackbone, VideoResNet
-from ssl_trainers.models.scaling import OWN_SCALINGS as OWN_SCALINGS
 from ssl_trainers.utils.plug_ins import import_callable, is_dotted
 
 FAMILIES: tuple[type[Backbone], ...] = (
@@ -38,7 +37,6 @@ FAMILIES: tuple[type[Backbone], ...] = (
     VideoResNet,
 )
 BACKBONES = {name: family for family in FAMILIES for name in family.names}
-DINOV2 = DINOv2.names
 
 InputScaling = str
 ResNetVariant = Literal["small", "torchvision", "slim", "posefix"]

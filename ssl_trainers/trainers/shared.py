@@ -12,8 +12,6 @@ from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError
 
-_ALEXNET_DENSE = 4096
-
 
 class AugmentedConfig(Config):
     min_crop_area: float = setting(
@@ -60,10 +58,8 @@ def standard_head(trainer: Trainer[Any], name: str, size: tuple[int, int], class
     """Build the backbone's usual classifier: AlexNet's two wide layers, else a global mean."""
     config = trainer.config
     shape = trainer.map_shapes(*size)[last_layer(config)]
-    if not config.model.startswith("alexnet"):
-        return models.classifier_head(name, shape, classes, flatten=False)
-    hidden = [max(1, round(_ALEXNET_DENSE * config.width))] * 2
-    return models.classifier_head(name, shape, classes, flatten=True, hidden=hidden)
+    hidden = [max(1, round(n * config.width)) for n in architecture(config).family.classifier_units]
+    return models.classifier_head(name, shape, classes, flatten=bool(hidden), hidden=hidden)
 
 
 def discriminator_scalars(real: Tensor, fake: Tensor) -> dict[str, Tensor]:

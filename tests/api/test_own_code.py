@@ -14,12 +14,12 @@ from ssl_trainers import (
     features,
     resume,
     train,
-    yaml_text,
 )
 from ssl_trainers.cli.main import main
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.datasets.sources.items import store
+from ssl_trainers.utils import yaml_text
 from tests.helpers import ROOT, SAMPLE, assert_same_bits, metrics, state, stripes
 from tests.toys import Diary, Line, Noisy, Squares
 

@@ -1,9 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from ssl_trainers import train, transfer
 from ssl_trainers.core.config.runtime import Compute
-from ssl_trainers.core.method.features import feature_extractor
 from ssl_trainers.evaluation.transfer.random_start import RandomStarts
 from ssl_trainers.trainers.runs.stored import StoredRun
 from tests.helpers import SAMPLE, state
@@ -22,9 +23,7 @@ def test_its_statistics_are_those_of_the_images(pretrained, data):
         found = weights[f"backbone/conv1/norm/moving_{name}"]
         np.testing.assert_allclose(found, wanted, rtol=0.03, atol=1e-3)
     # The last layer is a ReLU of values with a variance of one.
-    features = feature_extractor(run.engine, run.networks, ["features"])(weights, images)[
-        "features"
-    ]
+    features = replace(run, weights=weights).features(images)
     assert 0.3 < features.mean() < 0.5
     fresh = run.networks.initial_weights(3)
     assert all(np.array_equal(weights[n], fresh[n]) for n in fresh if "moving_" not in n)

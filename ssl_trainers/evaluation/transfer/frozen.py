@@ -1,10 +1,10 @@
 """kNN and linear probes on features that are computed once."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ssl_trainers.core.method.features import feature_extractor
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.evaluation.transfer.protocol import ProbeResult, TransferProtocol
@@ -25,13 +25,10 @@ class FrozenProbes:
     def __init__(self, source: StoredRun, protocol: TransferProtocol, unlabelled: ImageSet) -> None:
         """`unlabelled` gives the random start its batch-norm statistics."""
         self._protocol, self._run = protocol, source.load()
-        self._extract = feature_extractor(
-            self._run.engine, self._run.networks, protocol.layers, protocol.pool
-        )
+        self._encoder = self._run.encoder(protocol.layers, protocol.pool)
         self._task = protocol.make_task()
         self._random_start = RandomStarts(self._run, unlabelled)
         self._start: Start = None
-        self._weights = self._run.weights
         self._kept: dict[tuple[Start, str], dict[int, Arrays]] = {}  # by stored row
         self._kept_bytes = 0
 
@@ -48,7 +45,9 @@ class FrozenProbes:
         means: dict[str, Any] = dict.fromkeys(probes, 0.0)
         for number, view in enumerate(views):
             seen = (
-                self._extract(self._weights, test, view) if number else self.features(test, start)
+                self._encoder(self._run.engine, test, view)
+                if number
+                else self.features(test, start)
             )
             for layer, values in seen.items():
                 means[layer] += probes[layer].predict(values).astype(np.float64) / len(views)
@@ -75,7 +74,7 @@ class FrozenProbes:
         kept, rows = self._kept.setdefault((start, images.source), {}), images.rows.tolist()
         if missing := [position for position, row in enumerate(rows) if row not in kept]:
             (centre,) = fixed_views(images.size, self._protocol.test_crop)
-            new = self._extract(self._weights, images.subset(np.array(missing)), centre)
+            new = self._encoder(self._run.engine, images.subset(np.array(missing)), centre)
             if not all(np.isfinite(values).all() for values in new.values()):
                 raise TrainingDiverged("The features are not finite. Take an earlier --checkpoint.")
             self._kept_bytes += sum(values.nbytes for values in new.values())
@@ -89,6 +88,7 @@ class FrozenProbes:
         if start == self._start:
             return
         self._start = start
-        self._weights = self._run.weights if start is None else self._random_start(start)
+        weights = self._run.weights if start is None else self._random_start(start)
+        self._encoder = replace(self._encoder, weights=weights)
         if self._kept_bytes > _MOST_KEPT_BYTES:
             self._kept, self._kept_bytes = {}, 0

@@ -10,7 +10,7 @@ import numpy as np
 
 from ssl_trainers.core.method.batch import to_unit_range
 from ssl_trainers.core.method.batch_norm import BatchNormCalibration
-from ssl_trainers.core.method.features import require_backbone
+from ssl_trainers.core.method.encoder import require_backbone
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import batch_positions, example_keys

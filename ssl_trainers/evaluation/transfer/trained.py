@@ -136,9 +136,8 @@ class TrainedProbes:
             loaded, trained = _scopes(source, protocol)
             settings |= {"train_scopes": trained, "labels_per_class": protocol.labels_per_class}
             if not source.takes_videos:
-                settings["head"] = (
-                    "flatten" if source.config.model.startswith("alexnet") else "mean"
-                )
+                has_hidden_layers = architecture(source.config).family.classifier_units
+                settings["head"] = "flatten" if has_hidden_layers else "mean"
         else:
             settings |= {"layers": protocol.layers, "pool": protocol.pool}
         reserved = {*settings, "learning_rate", "init", "minutes"} - {"head", "preset"}

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self, TypeVar
 
 from ssl_trainers import models
-from ssl_trainers.core.config.method import Config
+from ssl_trainers.core.config.method import Config, architecture
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.data_spec import DataSpec
@@ -81,6 +81,7 @@ class Adversarial(Trainer[GANConfigT]):
                 f"{data.width}. Give an --image-size such as 32 or 64."
             )
         self.latent_size = config.latent_size
+        self.is_spectral = architecture(config).family.has_spectral_norm
         self.shape = data.height, data.width, data.channels
 
     def build_model(self) -> list[Part]:
@@ -89,7 +90,7 @@ class Adversarial(Trainer[GANConfigT]):
         self.G = models.generator("generator", config.latent_size, self.shape, width)
         self.build_backbone()
         last_map = self.map_shapes(*self.shape[:2])[last_layer(config)]
-        self.score = models.score_head(last_map, spectral=config.model == "sngan")
+        self.score = models.score_head(last_map, spectral=self.is_spectral)
         return [
             self.main_part("generator", self.G),
             self.opposing_part("discriminator", self.backbone, self.score),
@@ -113,7 +114,7 @@ class Adversarial(Trainer[GANConfigT]):
 
     def D(self, images: Tensor, *, real: bool) -> Tensor:
         """Return scores [B, 1]. Call it on fakes first: the real pass saves the power iteration."""
-        training = real or self.config.model != "sngan"
+        training = real or not self.is_spectral
         last_map = self.backbone(images, training=training)[last_layer(self.config)]
         return self.score(last_map, training=training)
 

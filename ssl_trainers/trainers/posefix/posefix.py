@@ -25,7 +25,8 @@ from ssl_trainers.engines.base import Arrays
 from ssl_trainers.evaluators.base import Evaluator
 from ssl_trainers.evaluators.poses import PoseRefinement
 from ssl_trainers.losses.keypoints import Located, keypoint_similarity, locate, pose_losses
-from ssl_trainers.models.catalog import OWN_SCALINGS, InputScaling, ResNetVariant
+from ssl_trainers.models.catalog import InputScaling, ResNetVariant
+from ssl_trainers.models.scaling import OWN_SCALINGS
 from ssl_trainers.preprocess.pose_errors import with_errors
 from ssl_trainers.preprocess.poses import heat_maps, mirrored, random_crop, squared_offsets
 from ssl_trainers.preprocess.views import central_crop

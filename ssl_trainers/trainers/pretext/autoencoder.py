@@ -10,7 +10,7 @@ from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.core.optimization.schedules import ScheduleName
 from ssl_trainers.losses import mean_squared_error
-from ssl_trainers.models.catalog import DINOV2, BackboneName
+from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.shared import AugmentedConfig, last_layer
 from ssl_trainers.utils.deferred import Tensor, ops
@@ -21,12 +21,13 @@ ERROR_WEIGHT = 30.0
 
 
 def require_padded(config: Config) -> None:
-    if is_dotted(config.model) or config.model in DINOV2:
+    family = architecture(config).family
+    if is_dotted(config.model) or not family.is_decodable:
         raise UserError(
             f"This method doubles a map up to the image, which that of {config.model} does not "
             "allow. Give it another --model."
         )
-    if config.model.startswith("inception"):
+    if family.trims_borders:
         raise UserError(
             f"{config.model} trims the borders of its maps, so they do not line up with the image. "
             "Give this method another --model."

@@ -132,8 +132,8 @@ def train(
     runtime = plan.runtime.replace(
         backend=engine.name, towers=engine.towers, threads=engine.threads
     )
-    data = trainer.data
-    is_tuned_for = trainer.gains_by_cpu_bfloat16 and trainer.config.model == "convnet4"
+    data, family = trainer.data, architecture(trainer.config).family
+    is_tuned_for = trainer.gains_by_cpu_bfloat16 and family.gains_by_cpu_bfloat16
     precision = runtime.precision_on(engine, data, cpu_too=is_tuned_for)
     log.info(
         f"Training {plan.method} on {data.count:,} {images.noun} of {data.height}x{data.width}"

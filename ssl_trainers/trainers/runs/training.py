@@ -16,7 +16,7 @@ from ssl_trainers.evaluators.base import Training, named_evaluators
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.runs import launch
 from ssl_trainers.trainers.runs.launch import Plan
-from ssl_trainers.utils.console import quietly
+from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.files import write_json
 
 
@@ -29,6 +29,8 @@ def carry_out(plan: Plan) -> dict[str, Any]:
         trainer = launch.make_trainer(plan, images)
         training, warnings = _sets_for_evaluators(plan, trainer, opened, images)
         evaluators = [*trainer.evaluators(), *named_evaluators(plan.runtime.evaluators)]
+        if plan.runtime.evaluators and not training.validation:
+            log.warning("Without --val-data, --evaluators has no held-out images to evaluate.")
         for evaluator in evaluators:
             evaluator.prepare(training)
         engine = plan.runtime.start(plan.cluster)
