@@ -1,11 +1,12 @@
 """`compare` trains several methods for the same time, and ranks their features."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.api.report import write_report
 from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.keywords import CompareKeywords
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import divide
@@ -30,7 +31,7 @@ def compare(
     labelled_data: Data = None,
     test_data: Data = None,
     image_root: PathLike | None = None,
-    **settings: Any,
+    **settings: Unpack[CompareKeywords],
 ) -> dict[str, Any]:
     """Train each of `methods` on `data` for the same time, and rank their features.
 

@@ -1,11 +1,12 @@
 """`embed` and `features`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from ssl_trainers.api.outputs import results_file
+from ssl_trainers.core.config.keywords import EmbedKeywords, FeaturesKeywords
 from ssl_trainers.core.config.own_data import Data
 from ssl_trainers.evaluation.embedding import EmbeddingJob, features_by_extractor
 from ssl_trainers.evaluators.generation.extractors import names_extractor
@@ -20,14 +21,14 @@ def embed(
     checkpoint: int | PathLike | None = None,
     image_root: PathLike | None = None,
     layer: str | None = None,
-    **settings: Any,
+    **settings: Unpack[EmbedKeywords],
 ) -> Path:
     """Write the HDF5 file `out`, with `emb` [N, D], `paths` and `identities`. Returns its path.
 
     `run` may be a name on Hugging Face.
     """
     path = results_file(out, "embed", [run, data, checkpoint, image_root])
-    EmbeddingJob(run, data, checkpoint, image_root, settings | {"layer": layer}).write(path)
+    EmbeddingJob(run, data, checkpoint, image_root, {**settings, "layer": layer}).write(path)
     return path
 
 
@@ -37,12 +38,12 @@ def features(
     *,
     checkpoint: int | PathLike | None = None,
     image_root: PathLike | None = None,
-    **settings: Any,
+    **settings: Unpack[FeaturesKeywords],
 ) -> np.ndarray:
     """What `embed` would write as `emb`: float32 [N, D], in the order of `data`.
 
     `run` may also be `inception` or `light`, the extractors of `score`.
     """
     if names_extractor(run):
-        return features_by_extractor(str(run), data, image_root, settings)
-    return EmbeddingJob(run, data, checkpoint, image_root, settings).features()
+        return features_by_extractor(str(run), data, image_root, dict(settings))
+    return EmbeddingJob(run, data, checkpoint, image_root, dict(settings)).features()

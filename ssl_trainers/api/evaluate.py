@@ -1,10 +1,11 @@
 """`evaluate` scores a run's checkpoints by the evaluators of its method."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.keywords import EvaluateKeywords
 from ssl_trainers.core.config.own_data import Data
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import divide
@@ -27,14 +28,14 @@ def evaluate(
     image_root: PathLike | None = None,
     ten_crop: bool = False,
     callbacks: Sequence[str | Callback] = (),
-    **settings: Any,
+    **settings: Unpack[EvaluateKeywords],
 ) -> dict[str, Any]:
     """Score the run on `data` by its method's own measure. Returns `out`/results.json.
 
     `callbacks` are functions of (folder, inputs, outputs, config), or their dotted paths.
     """
     own, reading, compute = divide(
-        settings | {"ten_crop": ten_crop}, Evaluation, ImageSettings, Compute
+        {**settings, "ten_crop": ten_crop}, Evaluation, ImageSettings, Compute
     )
     options = Evaluation.parse(own)
     folder = results_folder(out, "evaluate", [run, data, image_root])

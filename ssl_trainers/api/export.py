@@ -1,12 +1,13 @@
 """`export`."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 import numpy as np
 
 from ssl_trainers.api.earlier_outputs import FILES, description_of, is_description
 from ssl_trainers.api.outputs import not_ours, results_file, results_folder
+from ssl_trainers.core.config.keywords import ExportKeywords
 from ssl_trainers.core.config.method import as_size
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, setting
@@ -25,18 +26,24 @@ _BY_SUFFIX: dict[str, Format] = {".keras": "keras", ".onnx": "onnx", "": "savedm
 
 
 class Exporting(Settings):
-    format: Format | None = setting(None, "by default by the ending of --out; savedmodel has none")
-    network: Literal["backbone", "classifier", "generator"] | None = setting(
-        None, "by default the classifier or the generator, if the run has one"
+    format: Format | None = setting(
+        None, "the file format; by default from the ending of --out, or savedmodel without one"
     )
-    layer: str | None = setting(None, "of a backbone, as in embed")
+    network: Literal["backbone", "classifier", "generator"] | None = setting(
+        None, "the network to write; by default the classifier or generator, if there is one"
+    )
+    layer: str | None = setting(None, "the backbone's layer to output, as in embed")
     image_size: tuple[int, ...] | None = setting(
-        None, "that a backbone takes; by default the run's", at_least=8, at_most=4096
+        None, "the backbone's input size; by default the run's", at_least=8, at_most=4096
     )
 
 
 def export(
-    run: PathLike, out: PathLike, *, checkpoint: int | PathLike | None = None, **settings: Any
+    run: PathLike,
+    out: PathLike,
+    *,
+    checkpoint: int | PathLike | None = None,
+    **settings: Unpack[ExportKeywords],
 ) -> Path:
     """Write one of the run's networks to `out`, and its description beside it. Returns `out`.
 

@@ -1,9 +1,10 @@
 """`inspect` says what a data set holds, before any training."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.keywords import InspectKeywords
 from ssl_trainers.core.config.method import Config, as_size
 from ssl_trainers.core.config.own_data import Data, as_source, own_data
 from ssl_trainers.core.config.settings import setting
@@ -15,8 +16,10 @@ from ssl_trainers.utils.files import PathLike, write_json, write_png
 
 
 class Inspection(ImageSettings):
-    image_size: tuple[int, ...] | None = setting(None, "as in train", at_least=8, at_most=4096)
-    show_channels: tuple[int, ...] = setting((), "up to three for the montage", at_least=1)
+    image_size: tuple[int, ...] | None = setting(
+        None, "a side, or a height and a width; by default as in train", at_least=8, at_most=4096
+    )
+    show_channels: tuple[int, ...] = setting((), "up to three channels for the montage", at_least=1)
 
 
 def inspect(
@@ -25,7 +28,7 @@ def inspect(
     *,
     image_root: PathLike | None = None,
     videos: bool = False,
-    **settings: Any,
+    **settings: Unpack[InspectKeywords],
 ) -> dict[str, Any]:
     """Count the images or videos, classes, sizes, channels and unreadable files of `data`.
 

@@ -1,10 +1,11 @@
 """`predict` applies a supervised run to new files."""
 
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from ssl_trainers.api.outputs import results_file
 from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.keywords import PredictKeywords
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, setting
@@ -27,7 +28,7 @@ def predict(
     *,
     checkpoint: int | PathLike | None = None,
     image_root: PathLike | None = None,
-    **settings: Any,
+    **settings: Unpack[PredictKeywords],
 ) -> Path:
     """Write the CSV file `out`, with the `path`, `class` and `probability` of each file.
 

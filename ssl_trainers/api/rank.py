@@ -4,11 +4,12 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from ssl_trainers.api.outputs import results_folder
+from ssl_trainers.core.config.keywords import RankKeywords
 from ssl_trainers.core.config.settings import Settings, setting
 from ssl_trainers.datasets.embeddings import Embeddings, read_embeddings
 from ssl_trainers.datasets.sources.listing import NO_CLASS
@@ -27,9 +28,11 @@ from ssl_trainers.utils.files import PathLike, absolute, write_json
 
 
 class RankSettings(Settings):
-    metric: MetricName | None = setting(None, "by default that of the run, or else euclidean")
+    metric: MetricName | None = setting(
+        None, "the distance; by default that of the run, or else euclidean"
+    )
     excluder: ExcluderName | None = setting(
-        None, "by default diagonal, if both files' paths start at the same place; else none"
+        None, "matches to ignore; by default diagonal if both files have one root, else none"
     )
     use_market_ap: bool = setting(False, "report Market-1501's variant of AP as mAP")
     nmi: bool = setting(True, "also cluster the queries, which is slow for thousands of identities")
@@ -43,7 +46,7 @@ def rank(
     query_data: PathLike | None = None,
     gallery_data: PathLike | None = None,
     image_root: PathLike | None = None,
-    **settings: Any,
+    **settings: Unpack[RankKeywords],
 ) -> dict[str, Any]:
     """Rank the embeddings of `gallery` for each of `query`. Returns `out`/results.json.
 

@@ -4,12 +4,13 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from ssl_trainers.api.earlier_outputs import signature
 from ssl_trainers.api.outputs import require_distinct, results_file, results_picture
+from ssl_trainers.core.config.keywords import RefineKeywords
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.logs.montage import image_montage, to_bytes
@@ -63,7 +64,7 @@ def refine(
     checkpoint: int | PathLike | None = None,
     image_root: PathLike | None = None,
     montage: PathLike | None = None,
-    **settings: Any,
+    **settings: Unpack[RefineKeywords],
 ) -> dict[str, Any]:
     """Correct the COCO results `poses`, for the images that `data` lists, and write them to `out`.
 

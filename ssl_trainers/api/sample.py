@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 import numpy as np
 
 from ssl_trainers.api.earlier_outputs import is_neighbour_list, signature
 from ssl_trainers.api.outputs import require_distinct, results_file, results_folder, results_picture
+from ssl_trainers.core.config.keywords import SampleKeywords
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, setting
 from ssl_trainers.core.logs.montage import image_montage
@@ -47,7 +48,7 @@ def sample(
     data: PathLike | None = None,
     checkpoint: int | PathLike | None = None,
     image_root: PathLike | None = None,
-    **settings: Any,
+    **settings: Unpack[SampleKeywords],
 ) -> list[Path]:
     """Write `count` samples into the folder `out`, and return their paths.
 

@@ -3,9 +3,10 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from ssl_trainers.api.outputs import results_folder
+from ssl_trainers.core.config.keywords import ScoreKeywords
 from ssl_trainers.core.config.method import Config, as_size
 from ssl_trainers.core.config.own_data import Data, as_source, own_data
 from ssl_trainers.core.config.runtime import Compute
@@ -40,7 +41,10 @@ class Scoring(Settings):
     )
     seed: int = setting(0, "decides the samples, and the images that --count picks", at_least=0)
     image_size: tuple[int, ...] | None = setting(
-        None, "at which two sets are read; by default the smaller set's", at_least=8, at_most=4096
+        None,
+        "the size at which two sets are read; by default the smaller set's",
+        at_least=8,
+        at_most=4096,
     )
     stretch: bool = setting(False, "stretch images of another shape to that size, not crop them")
 
@@ -52,7 +56,7 @@ def score(
     *,
     checkpoint: int | PathLike | None = None,
     image_root: PathLike | None = None,
-    **settings: Any,
+    **settings: Unpack[ScoreKeywords],
 ) -> dict[str, Any]:
     """Compare the images of `real` with those of `fake`, or with the samples of that run.
 

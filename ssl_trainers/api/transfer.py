@@ -1,10 +1,11 @@
 """`transfer` measures what a run's features gain over a random start, on labelled data."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.keywords import TransferKeywords
 from ssl_trainers.core.config.method import as_size
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Compute
@@ -27,7 +28,7 @@ def transfer(
     test_data: Data = None,
     checkpoint: int | PathLike | None = None,
     image_root: PathLike | None = None,
-    **settings: Any,
+    **settings: Unpack[TransferKeywords],
 ) -> dict[str, Any]:
     """Learn the targets of `data` from the run's backbone and from a random one; test both.
 

@@ -37,7 +37,7 @@ class Evaluation(Settings):
     follow: bool = setting(
         False, "wait for new checkpoints, and take the newest, until the run ends"
     )
-    every_checkpoint: bool = setting(False, "pass over none")
+    every_checkpoint: bool = setting(False, "evaluate every checkpoint, not only the newest")
     outputs: bool = setting(False, "keep what the method puts out for each example")
     evaluators: tuple[str, ...] | None = setting(None, "dotted paths of further Evaluator classes")
     batch_size: int | None = setting(None, "images at once; by default by their size", at_least=1)

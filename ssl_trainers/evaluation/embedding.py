@@ -36,7 +36,10 @@ class Embedding(Settings):
     )
     batch_size: int | None = setting(None, "images at once; by default by their size", at_least=1)
     image_size: tuple[int, ...] | None = setting(
-        None, "by default the run's, or 224", at_least=8, at_most=4096
+        None,
+        "a side, or a height and a width; by default the run's, or 224",
+        at_least=8,
+        at_most=4096,
     )
     per_tile: bool = setting(False, "a row for each tile of a large image, not their mean")
     flip_augment: bool = setting(False, "embed the mirror image too")

@@ -31,7 +31,9 @@ class AugmentedConfig(Config):
 
 class EpochDecayConfig(Config):
     schedule: Literal[ScheduleName, "staircase", "piecewise"] = "cosine"  # type: ignore[assignment]
-    lr_decay_factor: float = setting(0.1, "of staircase and piecewise", above=0, at_most=1)
+    lr_decay_factor: float = setting(
+        0.1, "the rate's factor at each drop of staircase and piecewise", above=0, at_most=1
+    )
     lr_decay_epochs: tuple[float, ...] = setting(
         (1.0,), "staircase's period, or the epochs at which piecewise drops", above=0
     )

@@ -33,6 +33,12 @@ st.train("simclr", "a", "b", steps="many")  # refused
 st.resume("a", towers=2, show_channels=1)
 st.resume("a", tower=2)  # refused
 st.resume("a", towers="two")  # refused
+for mode in ("knn", "linear"):
+    st.transfer("a", "b", out="c", mode=mode, layers="all", learning_rates=(0.1, 1), crop=1)
+st.transfer("a", "b", out="c", label_per_class=3)  # refused
+st.transfer("a", "b", out="c", labels_per_class=0.5)  # refused
+st.score("a", "b", "c", extractor=Path("d"), image_size=32)
+st.features("a", "b", layer="conv1", batch_size=None)
 """
 
 
@@ -71,6 +77,8 @@ def test_the_keywords_are_the_settings(name, monkeypatch):
     fields = {k: field for k, field in fields_of(name, monkeypatch).items() if k not in parameters}
     assert not (missing := fields.keys() - hints.keys()), f"Add {missing} to {place}."
     assert not (surplus := hints.keys() - fields.keys()), f"Remove {surplus} from {place}."
+    last = list(parameters.values())[-1].annotation
+    assert name == "train" or last == typing.Unpack[declared], f"Unpack {place} in {name}."
     assert not declared.__required_keys__, f"Give total=False to {place}."
     for key, field in fields.items():
         allowed, needed = types_in(hints[key]), types_in(field.hint)

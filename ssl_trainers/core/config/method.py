@@ -67,18 +67,18 @@ class Config(ImageSettings):
     batch_size: int = setting(64, "examples per step, over all towers", at_least=1)
     accumulate: int = setting(1, "split each batch into so many passes, to save memory", at_least=1)
     steps: int | None = setting(None, f"length of the run; by default {DEFAULT_STEPS}", at_least=1)
-    epochs: float | None = setting(None, "length, in passes over the data", above=0)
-    minutes: float | None = setting(None, "length, as time on this machine", above=0)
+    epochs: float | None = setting(None, "length of the run, in passes over the data", above=0)
+    minutes: float | None = setting(None, "length of the run, in minutes on this machine", above=0)
     seed: int = setting(0, "decides the weights, the order and all augmentation", at_least=0)
 
     optimizer: OptimizerName = setting("adam", "the update rule")
-    learning_rate: float = setting(1e-3, "the rate that the schedule scales", above=0)
+    learning_rate: float = setting(1e-3, "the learning rate, which the schedule scales", above=0)
     schedule: ScheduleName = setting("cosine", "how the rate changes")
     warmup: float = setting(0.0, "share of the run over which the rate rises", at_least=0, below=1)
-    momentum: float = setting(0.9, "also Adam's first beta", at_least=0, below=1)
+    momentum: float = setting(0.9, "SGD's momentum, and Adam's first beta", at_least=0, below=1)
     beta2: float = setting(0.999, "Adam's second beta", at_least=0, below=1)
     epsilon: float = setting(1e-8, "Adam's epsilon", above=0)
-    weight_decay: float = setting(0.0, "its strength", at_least=0)
+    weight_decay: float = setting(0.0, "the strength of weight decay", at_least=0)
     decay_kind: Literal["decoupled", "loss", "gradient"] = setting(
         "decoupled", "where decay acts; decoupled decay is not multiplied by the rate"
     )
@@ -89,20 +89,24 @@ class Config(ImageSettings):
     bias_gradient: float = setting(1.0, "multiplies the gradients of biases", at_least=0)
     average_weights: bool = setting(False, "keep a moving average of the weights, and evaluate it")
     batch_norm: Literal["global", "tower"] = setting("global", "what batch statistics span")
-    train_scopes: tuple[str, ...] = setting((), "train only these, such as backbone/conv4")
+    train_scopes: tuple[str, ...] = setting((), "train only these scopes, such as backbone/conv4")
 
     init: str | None = setting(
         None, "a run or its checkpoint, a ResNet or DINOv2 on Hugging Face, or a tf-slim checkpoint"
     )
-    init_scopes: tuple[str, ...] = setting((), "load only these from --init")
-    init_exclude: tuple[str, ...] = setting((), "scopes not to load")
+    init_scopes: tuple[str, ...] = setting((), "load only these scopes from --init")
+    init_exclude: tuple[str, ...] = setting((), "scopes not to load from --init")
     init_exclude_keywords: tuple[str, ...] = setting((), "load no name that contains one of these")
     retrain: bool = setting(False, "take all state and settings from --init, but start at step 0")
 
-    options: dict[str, Any] | None = setting(None, "for your own code; set one by --options/a/b 1")
-    debug: bool = setting(False, "a trial: few steps, on few examples of every set")
-    debug_steps: int = setting(10, "of that trial; 0 keeps the run's length")
-    debug_examples: int | None = setting(None, f"by default {_DEBUG_BATCHES} batches; 0 keeps all")
+    options: dict[str, Any] | None = setting(
+        None, "values for your own code; set one by --options/a/b 1"
+    )
+    debug: bool = setting(False, "a quick test: few steps, on few examples of every set")
+    debug_steps: int = setting(10, "steps of a --debug run; 0 keeps the run's length")
+    debug_examples: int | None = setting(
+        None, f"examples of a --debug run; by default {_DEBUG_BATCHES} batches; 0 keeps all"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

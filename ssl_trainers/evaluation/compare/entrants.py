@@ -37,7 +37,7 @@ _OF_THE_PROTOCOL = (*SplitSettings.fields(), "mode", "learning_rates")
 
 
 class Comparison(SplitSettings):
-    minutes: float = setting(2.0, "of training, for each method and repeat", above=0)
+    minutes: float = setting(2.0, "training time for each method and repeat", above=0)
     model: str | None = setting(
         None, "the backbone of every method that can take it; by default convnet4, or motion4"
     )
@@ -45,13 +45,15 @@ class Comparison(SplitSettings):
     image_size: tuple[int, ...] | None = setting(
         None, "a side, or a height and a width; by default as in train", at_least=8, at_most=4096
     )
-    preset: Preset | None = setting(None, "of the augmentation, as in train")
+    preset: Preset | None = setting(None, "the augmentation preset, as in train")
     seed: int = setting(0, "decides the weights, the order and the labels drawn", at_least=0)
     mode: Literal["knn", "linear", "finetune"] = setting("linear", "what is learned from labels")
     learning_rates: tuple[float, ...] = setting(
         (), "finetune: rates to try, for each start", above=0
     )
-    finetune_steps: int | None = setting(None, "by default 300 to 2000", at_least=1)
+    finetune_steps: int | None = setting(
+        None, "finetune: training steps; by default 300 to 2000", at_least=1
+    )
 
     @property
     def protocol(self) -> TransferProtocol:

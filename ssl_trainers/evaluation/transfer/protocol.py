@@ -29,7 +29,10 @@ class TransferProtocol(SplitSettings):
     task: str | None = setting(None, TASK_HELP)
     mode: Literal["knn", "linear", "finetune"] = setting("linear", "what is learned from labels")
     image_size: tuple[int, ...] | None = setting(
-        None, "by default the run's, or 224", at_least=8, at_most=4096
+        None,
+        "a side, or a height and a width; by default the run's, or 224",
+        at_least=8,
+        at_most=4096,
     )
     crop: float | None = setting(
         None,
@@ -39,22 +42,30 @@ class TransferProtocol(SplitSettings):
     )
     ten_crop: bool = setting(False, "average over the centre, the corners and their mirror images")
 
-    layers: tuple[str, ...] = setting((FEATURES,), "knn, linear: any of conv1.., features; or all")
+    layers: tuple[str, ...] = setting(
+        (FEATURES,), "knn, linear: the layers to probe, such as conv1, features or all"
+    )
     pool: bool = setting(True, "knn, linear: average each map down to about 1,000 values")
-    neighbours: int | None = setting(None, "knn: k; by default tuned", at_least=1)
+    neighbours: int | None = setting(
+        None, "knn: the number of neighbours; by default tuned", at_least=1
+    )
     augment: bool = setting(False, "linear: train by SGD on random crops and mirror images")
 
     load_layers: int | None = setting(
-        None, "finetune: load the first N; by default all", at_least=1
+        None, "finetune: load only the first N layers; by default all", at_least=1
     )
     train_layers: int | None = setting(
-        None, "finetune: train the last N; by default all", at_least=0
+        None, "finetune: train only the last N layers; by default all", at_least=0
     )
     learning_rates: tuple[float, ...] = setting((), "finetune, --augment: rates to try", above=0)
-    steps: int | None = setting(None, "finetune, --augment: by default 300 to 2000", at_least=1)
-    epochs: float | None = setting(None, "finetune, --augment: instead of --steps", above=0)
+    steps: int | None = setting(
+        None, "finetune, --augment: training steps; by default 300 to 2000", at_least=1
+    )
+    epochs: float | None = setting(
+        None, "finetune, --augment: passes over the data, in place of --steps", above=0
+    )
     batch_size: int | None = setting(
-        None, "finetune, --augment: by default 64, or 16 clips", at_least=1
+        None, "finetune, --augment: examples per step; by default 64, or 16 clips", at_least=1
     )
     training: tuple[str, ...] = setting((), "finetune, --augment: other settings, as mirror=false")
 

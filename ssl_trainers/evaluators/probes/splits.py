@@ -27,10 +27,14 @@ _CLASSES = Classes()
 
 
 class SplitSettings(Settings):
-    labels_per_class: int | None = setting(None, "use so many of each class", at_least=1)
+    labels_per_class: int | None = setting(
+        None, "use only this many labelled images of each class", at_least=1
+    )
     seed: int = setting(0, "decides the labels drawn, the folds and the random start", at_least=0)
-    repeats: int = setting(1, "do it all with so many seeds, for a mean", at_least=1, at_most=100)
-    folds: int = setting(FOLDS, "of the cross-validation, without --val-data", at_least=2)
+    repeats: int = setting(
+        1, "repeat with this many seeds, and report the mean", at_least=1, at_most=100
+    )
+    folds: int = setting(FOLDS, "folds of the cross-validation, without --val-data", at_least=2)
     group_by: str | None = setting(
         None, "a manifest's column, such as patient: no group is both learned from and tested on"
     )

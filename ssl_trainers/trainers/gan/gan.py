@@ -45,10 +45,16 @@ class GANConfig(Config):
     beta2: float = 0.99
     average_weights: bool = setting(True, "sample from a moving average of the generator")
     loss: GANLoss = setting("hinge", "the game that the networks play")
-    latent_size: int = setting(128, "values in z", at_least=1)
-    generator_width: float | None = setting(None, "by default --width", above=0)
-    discriminator_rate: float | None = setting(None, "by default --learning-rate", above=0)
-    discriminator_steps: int = setting(1, "for each of the generator's", at_least=1, at_most=16)
+    latent_size: int = setting(128, "the size of the latent vector z", at_least=1)
+    generator_width: float | None = setting(
+        None, "multiplies the generator's channels; by default --width", above=0
+    )
+    discriminator_rate: float | None = setting(
+        None, "the discriminator's learning rate; by default --learning-rate", above=0
+    )
+    discriminator_steps: int = setting(
+        1, "discriminator updates for each update of the generator", at_least=1, at_most=16
+    )
     mirror: bool = setting(False, "mirror half of the real images")
     augment: bool | None = setting(
         None, f"all that the discriminator sees; by default up to {_AUGMENTED_UP_TO:,} images"

@@ -35,14 +35,18 @@ class JointEmbeddingConfig(Config):
     momentum: float = 0.8
     warmup: float = 0.03
     weight_decay: float = 1e-3
-    views: int = setting(4, "of each image; the papers have 2", at_least=2, at_most=32)
+    views: int = setting(
+        4, "augmented views of each image; the papers have 2", at_least=2, at_most=32
+    )
     view_scale: float = setting(
         0.5, "side of a view, as a share of the image's; the papers have 1", above=0, at_most=1
     )
     min_crop_area: float = setting(0.2, "least share of the image in a view", above=0, at_most=1)
     max_crop_area: float = setting(1.0, "greatest share of the image in a view", above=0, at_most=1)
     mirror: bool = setting(True, "mirror half of the views")
-    colour_strength: float = setting(0.5, "of the colour jitter; SimCLR's s", at_least=0, at_most=2)
+    colour_strength: float = setting(
+        0.5, "strength of the colour jitter; SimCLR's s", at_least=0, at_most=2
+    )
     grey: float = setting(0.2, "share of the views that lose their colour", **_PROBABILITY)
     blur: float = setting(0.0, "share of the views that are blurred", **_PROBABILITY)
     solarize: float = setting(0.0, "share of the views that are solarized", **_PROBABILITY)

@@ -19,7 +19,7 @@ class BYOLConfig(JointEmbeddingConfig):
     learning_rate: float = 2e-2
     weight_decay: float = 2e-3
     projector: tuple[int, ...] = (256, 64)
-    predictor_units: int = setting(256, "in the predictor's hidden layer", at_least=1)
+    predictor_units: int = setting(256, "units in the predictor's hidden layer", at_least=1)
     predictor_speed: float = setting(10.0, "multiplies the predictor's rate and decay", above=0)
     teacher_momentum: float = setting(
         0.9, "τ of the target network at first; it rises to 1", at_least=0, at_most=1

@@ -30,7 +30,9 @@ class DINOConfig(JointEmbeddingConfig):
     local_scale: float = setting(
         0.375, "side of a local view, as a share of the image's", above=0, at_most=1
     )
-    student_temperature: float = setting(0.2, "τ_s", above=0)
+    student_temperature: float = setting(
+        0.2, "τ_s, the temperature of the student's softmax", above=0
+    )
     teacher_temperature: float = setting(
         0.02, f"τ_t; one above {_FIRST_TEACHER_TEMPERATURE} is reached from there", above=0
     )

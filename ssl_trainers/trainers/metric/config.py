@@ -63,11 +63,16 @@ class MetricConfig(Config):
     hard_pool_size: int = setting(0, "draw half of a batch from so many look-alikes", at_least=0)
     train_embeddings: str | None = setting(None, "embed's file of --data, to find the look-alikes")
     validation_share: float = setting(
-        0.0, "of each identity's images, set aside in place of --val-data", at_least=0, below=1
+        0.0,
+        "share of each identity's images to hold out, in place of --val-data",
+        at_least=0,
+        below=1,
     )
-    validation_batches: int = setting(10, "over which validation averages the loss", at_least=1)
+    validation_batches: int = setting(
+        10, "batches over which validation averages the loss", at_least=1
+    )
 
-    loss: LossName = setting("batch_all", "with its way of mining")
+    loss: LossName = setting("batch_all", "the loss, with its way of mining")
     metric: MetricName | None = setting(None, f"the distance{_BY_LOSS}")
     margin: Margin | None = setting(None, f"a number, soft or none{_BY_LOSS}", at_least=0)
     temperature: float = setting(1.0, "τ of weighted_triplet and batch_sample", above=0)
@@ -76,12 +81,15 @@ class MetricConfig(Config):
     grid: int = setting(
         4, "the head reads means over so many rows and columns of the last map", at_least=1
     )
-    embedding_dim: int = setting(128, "D", at_least=1)
+    embedding_dim: int = setting(128, "the size of the embedding", at_least=1)
 
     flip_augment: bool = setting(False, "mirror half of the images")
     crop_augment: bool = setting(False, "cut the input out of a larger image, at random")
     pre_crop_size: tuple[int, ...] | None = setting(
-        None, "of that larger image; by default 9/8 of --image-size", at_least=8, at_most=4608
+        None,
+        "the size that --crop-augment cuts from; by default 9/8 of --image-size",
+        at_least=8,
+        at_most=4608,
     )
     augment: bool = setting(False, "tone, perspective and blotches, in place of flip and crop")
     warp: float | None = setting(
@@ -94,14 +102,18 @@ class MetricConfig(Config):
         "turn", "new identities, by mirroring all K images of one, or by turning them too"
     )
 
-    later_loss: LossName | None = setting(None, "takes over from --loss")
+    later_loss: LossName | None = setting(None, "a second loss, which takes over at --switch-at")
     switch_at: int = setting(3000, "the step from which --later-loss counts", at_least=0)
     multi_branch: bool = setting(False, "fuse embeddings of the backbone's last four layers")
     reconstruction: float = setting(0.0, "weight of decoding the image; usually 1", at_least=0)
     keypoints: str | None = setting(None, "COCO-style JSON; the network learns their heat maps")
     masks: str | None = setting(None, "a folder of masks, under the images' paths, to learn too")
-    keypoint_weight: float = setting(1e-7, "of ½Σerror² over the batch", at_least=0)
-    mask_weight: float = setting(6e-8, "of ½Σerror² over the batch", at_least=0)
+    keypoint_weight: float = setting(
+        1e-7, "weight of the keypoint loss, ½Σerror² over the batch", at_least=0
+    )
+    mask_weight: float = setting(
+        6e-8, "weight of the mask loss, ½Σerror² over the batch", at_least=0
+    )
     detailed_logs: bool = setting(False, "keep every step's embeddings, losses and paths")
 
     optimizer: OptimizerName = "muon"
@@ -110,9 +122,13 @@ class MetricConfig(Config):
     weight_decay: float = 1e-3
     schedule: MetricSchedule = "cosine"  # type: ignore[assignment]
     decay_start_iteration: int | None = setting(
-        None, "of exponential, staircase and ramp; by default at 0.6 T; -1: never", at_least=-1
+        None,
+        "the step at which the rate starts to decay; by default at 60%; -1: never",
+        at_least=-1,
     )
-    lr_decay_factor: float = setting(0.1, "of staircase and piecewise", above=0, at_most=1)
+    lr_decay_factor: float = setting(
+        0.1, "the rate's factor at each drop of staircase and piecewise", above=0, at_most=1
+    )
     lr_decay_steps: tuple[int, ...] = setting(
         (4000,), "staircase's period, or the steps at which piecewise drops", at_least=1
     )

@@ -48,7 +48,7 @@ class PoseFixConfig(EpochDecayConfig):
     resnet_variant: ResNetVariant | None = setting("torchvision", "stem and strides")
     input_scaling: InputScaling | None = "imagenet"
     image_size: tuple[int, ...] | None = setting(
-        _SMALL_CROP, "of a person's crop", at_least=8, at_most=1024
+        _SMALL_CROP, "the height and width of a person's crop", at_least=8, at_most=1024
     )
     batch_size: int = 16
     learning_rate: float = 5e-3
@@ -60,9 +60,9 @@ class PoseFixConfig(EpochDecayConfig):
         None, "an estimator's results for --data, to fill unlabelled joints"
     )
     input_deviation: float | None = setting(
-        None, "of the input's heat maps, in pixels; by default 3 + height/64", above=0
+        None, "spread of the input's heat maps, in pixels; by default 3 + height/64", above=0
     )
-    head_filters: int = setting(32, "of each transposed convolution", at_least=1)
+    head_filters: int = setting(32, "filters of each transposed convolution", at_least=1)
     skips: bool = setting(True, "pass the backbone's finer maps to the head")
     prior: bool = setting(True, "favour places near the input pose from the start")
 

@@ -36,7 +36,9 @@ class MAEConfig(Config):
     mask_ratio: float = setting(0.75, "share of the patches that are hidden", above=0, below=1)
     normalise_patches: bool = setting(True, "predict each patch less its mean, over its deviation")
     decoder_depth: int = setting(1, "blocks of the decoder", at_least=1)
-    decoder_width: float = setting(0.5, "its channels, as a share of the encoder's", above=0)
+    decoder_width: float = setting(
+        0.5, "the decoder's channels, as a share of the encoder's", above=0
+    )
     min_crop_area: float = setting(0.5, "least share of the image in a crop", above=0, at_most=1)
     mirror: bool = setting(True, "mirror half of the images")
 

@@ -31,7 +31,7 @@ from ssl_trainers.utils.errors import UserError
 MASK_WEIGHT = 0.1
 DROPOUT = 0.5
 _FROZEN = {"encoder": "backbone", "decoder": "decoder"}  # and their names in an autoencoder's run
-_FROM_INIT = "of the autoencoder; a run given as --init brings it"
+_FROM_INIT = "this setting for the autoencoder; a run given as --init supplies it"
 
 
 class SpotArtifactsConfig(ArtifactsRecipe):
@@ -40,7 +40,7 @@ class SpotArtifactsConfig(ArtifactsRecipe):
     keep_rate: float = setting(
         0.3, "share of the code's cells that are kept", at_least=0, at_most=1
     )
-    head_units: int = setting(256, "in the hidden layer of the real-or-fake head", at_least=1)
+    head_units: int = setting(256, "units in the hidden layer of the real-or-fake head", at_least=1)
     autoencoder_model: BackboneName = setting("encoder5", _FROM_INIT)
     autoencoder_width: float = setting(1.0, _FROM_INIT, above=0)
     autoencoder_resnet_variant: ResNetVariant | None = setting(None, _FROM_INIT)

@@ -22,9 +22,11 @@ from ssl_trainers.utils.deferred import Tensor
 
 
 class LabelsConfig(Config):
-    labels_per_class: int | None = setting(None, "train on so many of each class", at_least=1)
+    labels_per_class: int | None = setting(
+        None, "train on only this many images of each class", at_least=1
+    )
     held_out_fold: int | None = setting(None, "leave out this one of the --folds", at_least=1)
-    folds: int = setting(FOLDS, "into which each class is divided for that", at_least=2)
+    folds: int = setting(FOLDS, "the number of folds for --held-out-fold", at_least=2)
     group_by: str | None = setting(None, "a manifest's column, whose groups no fold divides")
     label_noise: float = setting(
         0.0, "give this share of each class a wrong label, as a test", at_least=0, at_most=1

@@ -60,7 +60,9 @@ class WSCIConfig(EpochDecayConfig, LabelsConfig):
     weighting: bool = setting(True, "weigh outliers down")
     weight_gradient: bool = setting(True, "let the gradient pass through the weights")
     normalise: bool = setting(True, "scale each image's features to the same length")
-    kernel_deviation: float | None = setting(None, "at the start; by default Glorot's", above=0)
+    kernel_deviation: float | None = setting(
+        None, "standard deviation of the initial kernels; by default Glorot's", above=0
+    )
     learning_rate: float = 3e-3
     epsilon_hat: bool = setting(
         True, "add Adam's epsilon before its bias correction, as the paper's TensorFlow 1 does"

@@ -36,9 +36,9 @@ class VideoConfig(Config):
     warmup: float = 0.03
     beta2: float = 0.99
     weight_decay: float = 1e-4
-    frames: int = setting(CLIP_FRAMES, "in a clip", at_least=4, at_most=256)
+    frames: int = setting(CLIP_FRAMES, "frames in a clip", at_least=4, at_most=256)
     frame_rate: float | None = setting(
-        None, "per second; by default the videos' own, up to 30", above=0, at_most=1000
+        None, "frames per second; by default the videos' own, up to 30", above=0, at_most=1000
     )
     crop: float = setting(0.875, "share of the short side in a clip's square", above=0, at_most=1)
     min_scale: float = setting(
