@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ssl_trainers.datasets.labels.folds import FOLDS, stratified_folds
-from ssl_trainers.metrics.classification import MEASURES, Verdicts
+from ssl_trainers.metrics.classification import MEASURES, ClassificationScores
 
 FIGURES = (*MEASURES, "gain", "balanced_gain")
 BASELINE = 0.85  # the second model's accuracy, as a share of the first's
@@ -21,7 +21,9 @@ SEPARATIONS = 0, 0.3, 1.5  # chance, a weak signal and a strong one
 TEN_CLASSES = (100 / 904,) * 9 + (4 / 904,)
 FAILING_SHARE, FAILING_LEVEL = 0.1, 0.4  # of the groups, and their share of the others' accuracy
 
-Trial = tuple[Verdicts, Verdicts, list[float]]  # two models, and the true value of each figure
+Trial = tuple[
+    ClassificationScores, ClassificationScores, list[float]
+]  # two models, and the true value of each figure
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ class Case:
             hits = own < seeds * levels[units] * self._recalls[labels]
             wrong = (labels + random.integers(1, classes, luck.shape)) % classes
             columns = labels, np.where(hits, labels, wrong), units, np.c_[: self.repeats]
-            models.append(Verdicts(*(one.ravel() for one in np.broadcast_arrays(*columns))))
+            models.append(
+                ClassificationScores(*(one.ravel() for one in np.broadcast_arrays(*columns)))
+            )
         return models[0], models[1], self._truths()
 
     def _truths(self) -> list[float]:
@@ -115,7 +119,9 @@ class CrossValidation:
                 recalls[model] += shares * ndtr(
                     separation * normal[0] + np.r_[threshold, -threshold]
                 )
-            models.append(Verdicts(labels, predictions, units, 0 * units, is_cross_validated=True))
+            models.append(
+                ClassificationScores(labels, predictions, units, 0 * units, is_cross_validated=True)
+            )
         ours, theirs = (true_figures(np.bincount(labels) / len(labels), one) for one in recalls)
         return models[0], models[1], [*ours, *(ours - theirs)[:2]]
 

@@ -27,7 +27,7 @@ from ssl_trainers.datasets.poses import skeletons
 from ssl_trainers.datasets.poses.coco import read_annotations, read_results
 from ssl_trainers.datasets.poses.matching import usable_people
 from ssl_trainers.metrics.poses import average_precision
-from ssl_trainers.preprocess.pose_errors import with_errors
+from ssl_trainers.preprocess.pose_errors import with_synthetic_errors
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import quietly
 
@@ -36,7 +36,7 @@ def corrupted(run: Path, data: Path, root: Path | None) -> dict[str, np.ndarray]
     """With the errors of training, and with others: normal noise of 1.5 σ·√area on each axis."""
     source = StoredRun(run, Compute(), None)
     loaded, crops = source.load(), source.open_data(data, root)
-    spoiled = Inference(loaded.engine, loaded.networks, source.trainer.rehearse)(
+    spoiled = Inference(loaded.engine, loaded.networks, source.trainer.refine_synthetic)(
         loaded.weights, crops
     )
     people = usable_people(read_annotations(data, 17))
@@ -76,7 +76,7 @@ def synthesis_seconds(run: Path, data: Path, root: Path | None) -> float:
 
     def spoil(batch: Batch) -> dict:
         known = [batch.annotations[name] for name in ("poses", "box_area", "overlap")]
-        return {"pose": with_errors(*known, batch.random, skeletons.COCO).pose}
+        return {"pose": with_synthetic_errors(*known, batch.random, skeletons.COCO).pose}
 
     inference = Inference(loaded.engine, loaded.networks, spoil, size)
     ends = [time.perf_counter() for _ in inference.batches(loaded.weights, people)]

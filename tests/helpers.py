@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.state.hub import WeightsUnavailable, hub_file
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.datasets.decode.reading import PICTURES
+from ssl_trainers.datasets.decode.options import PICTURES
 from ssl_trainers.datasets.loading.sets import array_checksums, array_set
 from ssl_trainers.evaluation.extractors import open_extractor
 

@@ -12,7 +12,7 @@ import pytest
 import ssl_trainers
 from ssl_trainers.api.evaluate import Evaluation
 from ssl_trainers.datasets.image_set import DataInfo
-from ssl_trainers.evaluation.compare.entrants import Comparison
+from ssl_trainers.evaluation.compare.candidates import Comparison
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.transfer.protocol import TransferProtocol
 from ssl_trainers.trainers.registry import find_method

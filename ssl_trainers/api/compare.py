@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.api.report import write_report
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.keywords import CompareKeywords
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import divide
+from ssl_trainers.core.state.output_guard import results_folder
 from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
-from ssl_trainers.evaluation.compare.entrants import Comparison
+from ssl_trainers.evaluation.compare.candidates import Comparison
 from ssl_trainers.evaluation.compare.pipeline import compared, methods_to_train
 from ssl_trainers.trainers.registry import Method
 from ssl_trainers.utils.errors import UserError

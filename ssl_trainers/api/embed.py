@@ -1,13 +1,13 @@
-"""`embed` and `features`."""
+"""The public functions `embed` and `features`."""
 
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 
-from ssl_trainers.api.outputs import results_file
 from ssl_trainers.core.config.keywords import EmbedKeywords, FeaturesKeywords
 from ssl_trainers.core.config.own_data import Data
+from ssl_trainers.core.state.output_guard import results_file
 from ssl_trainers.evaluation.embedding import EmbeddingJob, features_by_extractor
 from ssl_trainers.evaluators.generation.extractors import names_extractor
 from ssl_trainers.utils.files import PathLike

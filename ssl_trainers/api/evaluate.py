@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.keywords import EvaluateKeywords
 from ssl_trainers.core.config.own_data import Data
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import divide
+from ssl_trainers.core.state.output_guard import results_folder
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.evaluation.checkpoints import CheckpointEvaluation, Evaluation
 from ssl_trainers.evaluation.model_outputs import (

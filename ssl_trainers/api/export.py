@@ -1,17 +1,17 @@
-"""`export`."""
+"""The public function `export`."""
 
 from pathlib import Path
 from typing import Literal, Unpack
 
 import numpy as np
 
-from ssl_trainers.api.earlier_outputs import FILES, description_of, is_description
-from ssl_trainers.api.outputs import not_ours, results_file, results_folder
 from ssl_trainers.core.config.keywords import ExportKeywords
 from ssl_trainers.core.config.method import as_size
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, setting
 from ssl_trainers.core.method.encoder import require_backbone
+from ssl_trainers.core.state.earlier_outputs import FILES, description_of, is_description
+from ssl_trainers.core.state.output_guard import foreign_file_error, results_file, results_folder
 from ssl_trainers.evaluators.generation.sampler import Sampler
 from ssl_trainers.exports import subjects
 from ssl_trainers.exports.formats import Format, require_possible, written
@@ -56,7 +56,7 @@ def export(
     path = guard(out, "export", [run, checkpoint])
     require_possible(kind, path)
     if (path / "saved_model.pb").exists() and not FILES["export"](path):
-        raise not_ours(path, "export")
+        raise foreign_file_error(path, "export")
     results_file(description_of(path), "export", [run], is_description)
     backend = None if kind == "keras" else "tensorflow"
     source = StoredRun(

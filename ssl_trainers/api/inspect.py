@@ -2,12 +2,12 @@
 
 from typing import Any, Unpack
 
-from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.keywords import InspectKeywords
 from ssl_trainers.core.config.method import Config, as_size
 from ssl_trainers.core.config.own_data import Data, as_source, own_data
 from ssl_trainers.core.config.settings import setting
+from ssl_trainers.core.state.output_guard import results_folder
 from ssl_trainers.datasets.loading.images import large_pictures_allowed
 from ssl_trainers.datasets.video.sources import is_video_source
 from ssl_trainers.report.data_summary import data_montage, summarise_images, summarise_videos

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Unpack
 
-from ssl_trainers.api.outputs import results_file
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.keywords import PredictKeywords
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, setting
+from ssl_trainers.core.state.output_guard import results_file
 from ssl_trainers.evaluators.classification import predict_all
 from ssl_trainers.tasks.registry import with_flags
 from ssl_trainers.trainers.runs.stored import StoredRun

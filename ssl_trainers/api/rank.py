@@ -8,9 +8,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.core.config.keywords import RankKeywords
 from ssl_trainers.core.config.settings import Settings, setting
+from ssl_trainers.core.state.output_guard import results_folder
 from ssl_trainers.datasets.embeddings import Embeddings, read_embeddings
 from ssl_trainers.datasets.sources.listing import NO_CLASS
 from ssl_trainers.metrics.excluders import (

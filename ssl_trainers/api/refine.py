@@ -8,14 +8,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from ssl_trainers.api.earlier_outputs import signature
-from ssl_trainers.api.outputs import require_distinct, results_file, results_picture
 from ssl_trainers.core.config.keywords import RefineKeywords
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.logs.montage import image_montage, to_bytes
 from ssl_trainers.core.method.batch import Batch
 from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.state.earlier_outputs import signature
+from ssl_trainers.core.state.output_guard import require_distinct, results_file, results_picture
 from ssl_trainers.datasets.poses.coco import (
     PERSON,
     Annotations,
@@ -24,7 +24,7 @@ from ssl_trainers.datasets.poses.coco import (
     read_results,
 )
 from ssl_trainers.datasets.poses.matching import by_image, closest, usable_people
-from ssl_trainers.datasets.poses.people import Crops, Cutter, PersonSet
+from ssl_trainers.datasets.poses.people import Crops, PersonCropper, PersonSet
 from ssl_trainers.datasets.poses.skeletons import Skeleton
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
 from ssl_trainers.engines.base import Hardware
@@ -83,9 +83,9 @@ def refine(
     annotations = read_annotations(Path(data), len(skeleton))
     known = _of_known_people(Path(poses), annotations, skeleton)
     given = [pose for pose in known if pose.score > 0]
-    people = Cutter(annotations, skeleton, size, image_root, options.cache_gb).estimated_people(
-        given
-    )
+    people = PersonCropper(
+        annotations, skeleton, size, image_root, options.cache_gb
+    ).estimated_people(given)
     if people.skipped:
         raise UserError(
             f"These images cannot be read: {first_few(list(people.skipped))}. Repair them."

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ssl_trainers.api.outputs import not_ours, results_file, results_folder
+from ssl_trainers.core.state.output_guard import foreign_file_error, results_file, results_folder
 from ssl_trainers.report.contents import Contents, gather
 from ssl_trainers.report.page import render_page
 from ssl_trainers.report.paper import write_paper
@@ -46,4 +46,4 @@ def _require_free(folder: Path, contents: Contents, plots: Plots) -> None:
         with tempfile.TemporaryDirectory() as trial:
             write_paper(Path(trial), contents, plots)
             if clashes := [file for file in others if Path(trial, file.name).exists()]:
-                raise not_ours(clashes[0], "report")
+                raise foreign_file_error(clashes[0], "report")

@@ -1,41 +1,14 @@
-"""`sample`."""
+"""The public function `sample`."""
 
-import math
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Unpack
 
-import numpy as np
-
-from ssl_trainers.api.earlier_outputs import is_neighbour_list, signature
-from ssl_trainers.api.outputs import require_distinct, results_file, results_folder, results_picture
 from ssl_trainers.core.config.keywords import SampleKeywords
 from ssl_trainers.core.config.runtime import Compute
-from ssl_trainers.core.config.settings import Settings, divide, setting
-from ssl_trainers.core.logs.montage import image_montage
-from ssl_trainers.datasets.decode.display import Display
-from ssl_trainers.datasets.decode.levels import restored
-from ssl_trainers.datasets.decode.pillow import Size
-from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.evaluators.generation.sampler import Sampler, interpolate
-from ssl_trainers.metrics.nearest import nearest_images
+from ssl_trainers.core.config.settings import divide
+from ssl_trainers.evaluation.samples import Pictures, Sampling, write_samples
 from ssl_trainers.trainers.runs.stored import StoredRun
-from ssl_trainers.utils.console import log, with_progress
-from ssl_trainers.utils.errors import UserError, first_few
-from ssl_trainers.utils.files import PathLike, atomic_path, write_json, write_png
-
-_MOST_IN_GRID, _MOST_SEARCHED, _NEIGHBOURS = 256, 64, 5
-_INTERPOLATIONS, _INTERPOLATION_STEPS = 8, 10
-_AT_ONCE = 256
-_DIVIDER = 4  # pixels between a sample and its neighbours
-
-
-class Sampling(Settings):
-    count: int = setting(64, "files to write", at_least=1, at_most=1_000_000)
-    seed: int = setting(0, "decides the latents; 0 gives those of the run's montage", at_least=0)
-    format: Literal["png", "tiff"] = setting("png", "tiff has every channel, in the data's units")
+from ssl_trainers.utils.files import PathLike
 
 
 def sample(
@@ -58,134 +31,6 @@ def sample(
     own, compute = divide(settings, Sampling, Compute)
     sampling, source = Sampling.parse(own), StoredRun(run, Compute.parse(compute), checkpoint)
     source.require_generator()
-    stored, size = source.record.sources, (source.record.data.height, source.record.data.width)
-    inputs = [run, data, image_root, stored.data]
-    folder = results_folder(out, "sample", inputs)
-    paths = [folder / f"{number:06d}.{sampling.format}" for number in range(sampling.count)]
-    _require_only_replaced_samples(folder, paths, size, inputs)
-    require_distinct([*paths, grid, interpolation, nearest])
-    _require_free_pictures(grid, interpolation, nearest, sampling.count, size, inputs)
-    if data and not nearest:
-        raise UserError("--data is where --nearest searches. Give --nearest too.")
-    training = nearest and source.open_data(data or stored.data, image_root or stored.image_root)
-
-    loaded = source.load()
-    sampler = Sampler(loaded.engine, loaded.networks)
-    generate = sampler.with_weights(loaded.weights)
-    samples = sampler.image_set(generate, sampling.count, sampling.seed)
-    levels = source.record.data.levels
-    display = partial(_visible, stretch=bool(levels))
-    if sampling.format == "tiff":
-        exact = sampler.with_weights(loaded.weights, rounded=False)
-    elif levels:
-        log.info("PNG files keep 8 bits of up to three channels. --format tiff keeps everything.")
-    write: Callable[[Path, np.ndarray], None]
-    write = _write_tiff if sampling.format == "tiff" else _write_picture
-    starts = range(0, len(paths), _AT_ONCE)
-    for start in with_progress(starts, "Writing samples", len(starts)):
-        latents = sampler.latents(sampling.seed, np.arange(len(paths))[start : start + _AT_ONCE])
-        if sampling.format == "tiff":
-            images = restored((exact(latents) + 1) / 2, levels or (0, source.record.data.white))
-        else:
-            images = _visible(generate(latents))
-        for pixels, path in zip(images, paths[start:], strict=False):
-            write(path, pixels)
-    if grid:
-        shown = display(samples.take(np.arange(min(len(samples), _MOST_IN_GRID))))
-        _write_picture(Path(grid), image_montage(shown, *_grid_shape(len(shown))))
-    if interpolation:
-        ends = sampler.latents(sampling.seed, np.arange(_INTERPOLATIONS + 1))
-        frames = generate(np.concatenate(interpolate(ends[:-1], ends[1:], _INTERPOLATION_STEPS)))
-        walks = image_montage(display(frames), _INTERPOLATIONS, _INTERPOLATION_STEPS)
-        _write_picture(Path(interpolation), walks)
-    if nearest and isinstance(training, ImageSet):
-        mirrored = getattr(source.config, "mirror", False)
-        _write_nearest(samples, training.each_tile(), mirrored, Path(nearest))
-    return paths
-
-
-def _write_nearest(samples: ImageSet, training: ImageSet, mirrored: bool, path: Path) -> None:
-    """A row for each sample, followed by its neighbours; their names and distances go beside it."""
-    queries = samples.take(np.arange(min(len(samples), _MOST_SEARCHED))) / 255
-    positions, distances = nearest_images(queries, training, _NEIGHBOURS, mirrored)
-    rows = np.concatenate([queries[:, None], training.take(positions) / training.white], axis=1)
-    picture = image_montage(
-        _visible(255 * np.concatenate(rows), training.reading.is_measured), *rows.shape[:2]
+    return write_samples(
+        source, sampling, out, Pictures(grid, interpolation, nearest), data, image_root
     )
-    _write_picture(path, np.insert(picture, [queries.shape[2]] * _DIVIDER, 255, axis=1))
-    names = training.paths
-    listed = {
-        sample: [{"path": names[p], "distance": float(d)} for p, d in zip(*found, strict=True)]
-        for sample, *found in zip(samples.paths, positions, distances, strict=False)
-    }
-    write_json(path.with_suffix(".json"), listed)
-
-
-def _require_only_replaced_samples(
-    folder: Path, paths: list[Path], size: Size, inputs: Sequence[object]
-) -> None:
-    """Data sets number their files too, and samples that stayed would be scored with the new."""
-    found = {path for ending in (".png", ".tiff") for path in folder.glob("[0-9]" * 6 + ending)}
-    for path in sorted(found):
-        if path.suffix == ".png":
-            results_picture(path, "sample", inputs, [size] if paths[0] in found else [])
-        else:
-            results_file(path, "sample", inputs, partial(_is_sampled_tiff, size))
-    others = sorted(path.name for path in found - set(paths))
-    if others:
-        raise UserError(
-            f"{folder} holds earlier samples that would stay among the new ones: "
-            f"{first_few(others, 3)}. Remove them, or give another --out."
-        )
-
-
-def _require_free_pictures(
-    grid: PathLike | None,
-    interpolation: PathLike | None,
-    nearest: PathLike | None,
-    count: int,
-    size: Size,
-    inputs: Sequence[object],
-) -> None:
-    for path, (rows, columns), divider in (
-        (grid, _grid_shape(min(count, _MOST_IN_GRID)), 0),
-        (interpolation, (_INTERPOLATIONS, _INTERPOLATION_STEPS), 0),
-        (nearest, (min(count, _MOST_SEARCHED), 1 + _NEIGHBOURS), _DIVIDER),
-    ):
-        if path and Path(path).suffix.lower() != ".png":
-            raise UserError(f"{path} is to be a picture. Give it a name that ends in .png.")
-        if path:
-            results_picture(path, "sample", inputs, [(rows * size[0], columns * size[1] + divider)])
-    if nearest:
-        results_file(Path(nearest).with_suffix(".json"), "sample", inputs, is_neighbour_list)
-
-
-def _grid_shape(count: int) -> tuple[int, int]:
-    columns = math.ceil(math.sqrt(count))
-    return math.ceil(count / columns), columns
-
-
-def _write_picture(path: Path, pixels: np.ndarray) -> None:
-    write_png(path, pixels, **signature("sample"))
-
-
-def _is_sampled_tiff(size: Size, path: Path) -> bool:
-    import tifffile  # slow to import
-
-    with suppress(tifffile.TiffFileError), tifffile.TiffFile(path) as file:
-        (notes, *_) = file.shaped_metadata or [{}]
-        return notes.get("axes") == "CYX" and tuple(notes["shape"][1:]) == size
-    return False
-
-
-def _visible(images: np.ndarray, stretch: bool = False) -> np.ndarray:
-    """Grey stays one channel."""
-    return Display(stretch=stretch)(images, 0, 255)[..., : 1 if images.shape[-1] == 1 else 3]
-
-
-def _write_tiff(path: Path, pixels: np.ndarray) -> None:
-    import tifffile  # slow to import
-
-    with atomic_path(path) as scratch:
-        planes = np.moveaxis(pixels, -1, 0)
-        tifffile.imwrite(scratch, planes, photometric="minisblack", metadata={"axes": "CYX"})

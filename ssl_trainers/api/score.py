@@ -1,19 +1,19 @@
-"""`score`."""
+"""The public function `score`."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.core.config.keywords import ScoreKeywords
 from ssl_trainers.core.config.method import Config, as_size
 from ssl_trainers.core.config.own_data import Data, as_source, own_data
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, setting
+from ssl_trainers.core.state.output_guard import results_folder
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.datasets.decode.pillow import Size
-from ssl_trainers.datasets.decode.reading import PICTURES
+from ssl_trainers.datasets.decode.options import PICTURES
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.images import native_shape, open_images
 from ssl_trainers.datasets.sampling.draws import random_subset

@@ -7,7 +7,7 @@ from ssl_trainers.core.config.keywords import RuntimeKeywords, TrainKeywords
 from ssl_trainers.core.config.own_data import Data
 from ssl_trainers.trainers.registry import Method
 from ssl_trainers.trainers.runs.planning import plan_resuming, plan_training
-from ssl_trainers.trainers.runs.training import carry_out
+from ssl_trainers.trainers.runs.training import execute_plan
 from ssl_trainers.utils.files import PathLike
 
 
@@ -50,7 +50,7 @@ def train(
     """
     sets = {"data": data, "val_data": val_data, "labelled_data": labelled_data}
     roots = {"image_root": image_root, "val_image_root": val_image_root}
-    return carry_out(plan_training(config, method=method, out=out, **sets, **roots, **settings))
+    return execute_plan(plan_training(config, method=method, out=out, **sets, **roots, **settings))
 
 
 def resume(
@@ -68,4 +68,4 @@ def resume(
     `backend`, number of `towers`, and so on. With `out`, the run stays as it is, and a branch of
     it carries on in that folder, from `checkpoint` or the newest.
     """
-    return carry_out(plan_resuming(run, steps, data, checkpoint, out, **runtime))
+    return execute_plan(plan_resuming(run, steps, data, checkpoint, out, **runtime))

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any, Unpack
 
-from ssl_trainers.api.outputs import results_folder
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.keywords import TransferKeywords
 from ssl_trainers.core.config.method import as_size
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import divide
+from ssl_trainers.core.state.output_guard import results_folder
 from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.evaluation.transfer.pipeline import run_transfer
 from ssl_trainers.evaluation.transfer.protocol import TransferProtocol

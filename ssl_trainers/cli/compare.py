@@ -8,7 +8,7 @@ from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.runtime import Runtime
-from ssl_trainers.evaluation.compare.entrants import Comparison
+from ssl_trainers.evaluation.compare.candidates import Comparison
 from ssl_trainers.evaluation.compare.ranking import remarks
 
 

@@ -1,9 +1,10 @@
 """`ssl-trainers sample RUN`."""
 
-from ssl_trainers.api.sample import Sampling, sample
+from ssl_trainers.api.sample import sample
 from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import Parser
 from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.evaluation.samples import Sampling
 
 
 def run(parser: Parser, arguments: list[str]) -> None:

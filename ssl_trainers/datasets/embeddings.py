@@ -13,7 +13,7 @@ from ssl_trainers.datasets.decode.decoder import Decoder
 from ssl_trainers.datasets.decode.display import Display
 from ssl_trainers.datasets.decode.gaps import filled
 from ssl_trainers.datasets.decode.measurements import read_header, read_values
-from ssl_trainers.datasets.decode.pillow import DecodeError
+from ssl_trainers.datasets.decode.pictures import DecodeError
 from ssl_trainers.datasets.decode.tiling import resized
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.images import is_npz, native_shape, open_images

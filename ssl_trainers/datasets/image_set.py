@@ -9,7 +9,7 @@ import numpy as np
 
 from ssl_trainers.datasets.decode.display import Display
 from ssl_trainers.datasets.decode.levels import normalised
-from ssl_trainers.datasets.decode.reading import PICTURES, Fit, Reading
+from ssl_trainers.datasets.decode.options import PICTURES, Fit, ReadOptions
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.keys import digest
@@ -44,7 +44,7 @@ class DataInfo:
     class_counts: tuple[int, ...] = ()
     fit: Fit = "scale"
     white: float = 255.0  # in a picture as it is decoded
-    levels: tuple[float, ...] = ()  # if the pixels are measurements: see `Reading`
+    levels: tuple[float, ...] = ()  # if the pixels are measurements: see `ReadOptions`
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class ImageSet:
     classes: tuple[str, ...]
     skipped: dict[str, str] = field(default_factory=dict)  # the reason, by name
     annotations: dict[str, Pixels] = field(default_factory=dict)  # each [stored, ...]
-    reading: Reading = PICTURES
+    reading: ReadOptions = PICTURES
     shown: tuple[int, ...] = ()  # the positions of the channels that montages show
     groups: np.ndarray | None = None  # [stored]: names, such as those of patients
 

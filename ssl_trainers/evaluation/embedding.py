@@ -14,7 +14,7 @@ from ssl_trainers.core.config.own_data import Data, as_source, own_data
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, refuse_unknown, setting
 from ssl_trainers.core.state.run_folder import Sources
-from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.embeddings import FORMAT_VERSION
 from ssl_trainers.datasets.hdf5 import new_hdf5
 from ssl_trainers.datasets.image_set import UNLABELLED

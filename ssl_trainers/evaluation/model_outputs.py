@@ -16,7 +16,7 @@ from ssl_trainers.core.method.inference import Inference
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.datasets.decode.ranges import convert_range
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
-from ssl_trainers.datasets.sources.items import INDEX
+from ssl_trainers.datasets.sources.python_data import INDEX
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import write_json, write_png
 

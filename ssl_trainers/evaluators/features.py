@@ -12,7 +12,7 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.labels.folds import stratified_folds
 from ssl_trainers.datasets.sampling.draws import evenly_spaced, random_subset
 from ssl_trainers.evaluators.base import Evaluator, Training
-from ssl_trainers.evaluators.plots.feature_space import illustrate
+from ssl_trainers.evaluators.feature_space import illustrate
 from ssl_trainers.evaluators.probes.few_labels import Labelled, accuracy_by_labels
 from ssl_trainers.metrics.geometry import effective_rank, spread, unit_rows
 from ssl_trainers.models.catalog import FEATURES

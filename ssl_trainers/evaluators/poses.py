@@ -35,7 +35,7 @@ class PoseRefinement(OwnMeasure):
 
     def pictures(self, run: LoadedRun) -> Mapping[str, Montage]:
         people = random_subset(self.training.validation or self.training.images, SHOWN)
-        seen = replace(run, batch_size=SHOWN).apply(run.trainer.rehearse, people)
+        seen = replace(run, batch_size=SHOWN).apply(run.trainer.refine_synthetic, people)
         poses = {name: np.nan_to_num(seen[name]) for name in ("input", "refined", "true")}
         montage = skeleton_montage(to_bytes(seen["images"]), poses, run.trainer.skeleton)
         return {"imgs/poses": montage}

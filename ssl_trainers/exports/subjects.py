@@ -8,7 +8,7 @@ import numpy as np
 from ssl_trainers.core.method.batch import Batch
 from ssl_trainers.core.method.encoder import as_vectors
 from ssl_trainers.datasets.decode.levels import lows_and_spans
-from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.deferred import Tensor, ops
 

@@ -14,7 +14,7 @@ MEASURES = ("accuracy", "balanced_accuracy", "macro_f1")
 
 
 @dataclass(frozen=True)
-class Verdicts(Scores):
+class ClassificationScores(Scores):
     """The targets and the predictions are numbers of classes."""
 
     further_gains: ClassVar[Mapping[str, str]] = {"balanced_gain": "balanced_accuracy"}

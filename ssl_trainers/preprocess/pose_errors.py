@@ -43,7 +43,7 @@ class NoisyPose(NamedTuple):
     types: Tensor  # [B, J]; meaningless where the joint is absent
 
 
-def with_errors(
+def with_synthetic_errors(
     poses: Tensor, area: Tensor, overlap: Tensor, random: Random, skeleton: Skeleton
 ) -> NoisyPose:
     """Add errors. `poses` [B, 2 + neighbours, J, 3] are the truth, an estimate and neighbours."""

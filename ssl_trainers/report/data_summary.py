@@ -9,8 +9,8 @@ import numpy as np
 
 from ssl_trainers.core.logs.montage import image_montage
 from ssl_trainers.datasets.checks.orientation import has_upright_orientation
-from ssl_trainers.datasets.decode.pillow import Size
-from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.decode.options import ReadOptions
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.images import (
     DEFAULT_CACHE_GB,
@@ -35,7 +35,7 @@ Summary = tuple[ImageSet, dict[str, Any]]  # the readable examples, and what res
 def summarise_images(
     source: str,
     size: Size | None,
-    reading: Reading,
+    reading: ReadOptions,
     image_root: PathLike | None,
     show_channels: tuple[int, ...],
 ) -> Summary:

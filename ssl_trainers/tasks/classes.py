@@ -11,7 +11,7 @@ from ssl_trainers.core.method.batch import Batch
 from ssl_trainers.datasets.image_set import UNLABELLED, DataInfo, ImageSet
 from ssl_trainers.datasets.labels.folds import groups_of
 from ssl_trainers.losses.classification import balancing_weights, correct, cross_entropy
-from ssl_trainers.metrics.classification import Verdicts, classification_scores
+from ssl_trainers.metrics.classification import ClassificationScores, classification_scores
 from ssl_trainers.metrics.scores import Rows, Scores
 from ssl_trainers.tasks import classifiers
 from ssl_trainers.tasks.base import Probe, Task
@@ -83,7 +83,7 @@ class Classes(Task):
         return {"accuracy": float(np.mean(predictions == targets))}
 
     def scores(self, rows: Rows) -> Scores:
-        return Verdicts(*rows)
+        return ClassificationScores(*rows)
 
     def summary(self, scores: Scores, data: DataInfo) -> dict[str, Any]:
         return classification_scores(scores, data.classes)

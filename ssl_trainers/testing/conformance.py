@@ -25,7 +25,7 @@ from ssl_trainers.testing import synthetic
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.planning import plan_resuming, plan_training
 from ssl_trainers.trainers.runs.stored import StoredRun
-from ssl_trainers.trainers.runs.training import carry_out
+from ssl_trainers.trainers.runs.training import execute_plan
 from ssl_trainers.utils import yaml_text
 from ssl_trainers.utils.console import quietly
 from ssl_trainers.utils.errors import first_few
@@ -185,7 +185,7 @@ class Conformance:
         stopped = RunFolder(shutil.copytree(whole.path, f"{whole.path}-resumed"))
         for step in range(2, STEPS + 1):
             stopped.checkpoints.file(step).unlink()
-        carry_out(plan_resuming(stopped.path, summary_every=1, log_every=1, monitor_images=4))
+        execute_plan(plan_resuming(stopped.path, summary_every=1, log_every=1, monitor_images=4))
         differing = _changed(_state(whole, STEPS), _state(stopped, STEPS))
         _require_none(differing, "A resumed run ended with other bits")
 
@@ -228,7 +228,7 @@ def _roots(names: Iterable[str]) -> set[str]:
 
 
 def _train(method: str | Method, data: Path, out: Path, **settings: Any) -> None:
-    carry_out(plan_training(method=method, data=data, out=out, **settings))
+    execute_plan(plan_training(method=method, data=data, out=out, **settings))
 
 
 def _state(run: RunFolder, step: int) -> Arrays:

@@ -11,7 +11,7 @@ import pytest
 from ssl_trainers import Interrupted, UserError, compare, train, transfer, write_report
 from ssl_trainers.cli.main import main
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.evaluation.compare.entrants import Candidates
+from ssl_trainers.evaluation.compare.candidates import Candidates
 from ssl_trainers.evaluation.compare.ranking import Score
 from ssl_trainers.trainers.pretext.rotation import Rotation
 from tests.helpers import stripes

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 from ssl_trainers import evaluate, train, transfer
-from ssl_trainers.metrics.classification import Verdicts, classification_scores
+from ssl_trainers.metrics.classification import ClassificationScores, classification_scores
 from ssl_trainers.tasks import confusion
 
 
@@ -20,7 +20,7 @@ def test_ten_thousand_classes_take_little_memory(tmp_path, monkeypatch):
     predictions = np.where(labels == 9_000, 77, labels)
     tracemalloc.start()
     try:
-        scores = classification_scores(Verdicts.of(labels, predictions), classes)
+        scores = classification_scores(ClassificationScores.of(labels, predictions), classes)
         confusion.plot_confusion(tmp_path / "plot", {"accuracy": (labels, predictions)}, classes)
         peak = tracemalloc.get_traced_memory()[1]
     finally:

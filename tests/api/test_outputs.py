@@ -5,8 +5,8 @@ import h5py
 import numpy as np
 import pytest
 
-from ssl_trainers.api.earlier_outputs import signature
-from ssl_trainers.api.outputs import results_file, results_folder, results_picture
+from ssl_trainers.core.state.earlier_outputs import signature
+from ssl_trainers.core.state.output_guard import results_file, results_folder, results_picture
 from ssl_trainers.datasets.sources.own_outputs import MARKER
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import atomic_path, write_json, write_png

@@ -18,7 +18,7 @@ from ssl_trainers import (
 from ssl_trainers.cli.main import main
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.loading.images import open_images
-from ssl_trainers.datasets.sources.items import store
+from ssl_trainers.datasets.sources.python_data import store
 from ssl_trainers.utils import yaml_text
 from tests.helpers import ROOT, SAMPLE, assert_same_bits, metrics, state, stripes
 from tests.toys import Diary, Line, Noisy, Squares

@@ -4,7 +4,7 @@ from google.protobuf import text_format
 from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 
 from ssl_trainers import UserError, resume, train
-from ssl_trainers.evaluators.plots.feature_space import illustrate
+from ssl_trainers.evaluators.feature_space import illustrate
 from ssl_trainers.metrics.geometry import effective_rank, spread
 from tests.helpers import CLASSES, in_memory, metrics, pixels_of, stripes
 from tests.toys import Line

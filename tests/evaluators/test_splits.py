@@ -20,7 +20,7 @@ from ssl_trainers.evaluators.probes.splits import (
     scores_on,
 )
 from ssl_trainers.losses.classification import balancing_weights, cross_entropy
-from ssl_trainers.metrics.classification import Verdicts
+from ssl_trainers.metrics.classification import ClassificationScores
 from ssl_trainers.tasks import classifiers
 from tests.helpers import numpy, stripes, tensor
 
@@ -110,7 +110,7 @@ def test_the_measures_agree_with_scikit_learn():
     random = np.random.default_rng(0)
     labels = random.choice(3, 200, p=[0.8, 0.15, 0.05])
     predictions = np.where(random.random(200) < 0.6, labels, random.integers(4, size=200))
-    verdicts = Verdicts.of(labels, predictions)
+    verdicts = ClassificationScores.of(labels, predictions)
     expected = {
         "balanced_accuracy": metrics.balanced_accuracy_score(labels, predictions),
         "macro_f1": metrics.f1_score(labels, predictions, average="macro"),
@@ -120,10 +120,10 @@ def test_the_measures_agree_with_scikit_learn():
 
 def test_intervals_widen_with_groups_and_with_disagreeing_seeds():
     labels, groups = np.zeros(200, int), np.arange(200) // 20
-    plain = Verdicts.of(labels, 1 * (groups < 3))
+    plain = ClassificationScores.of(labels, 1 * (groups < 3))
     seeds = np.repeat([0, 1, 2], 200)
     wrong = np.tile(groups, 3) < np.array([1, 3, 5])[seeds]
-    repeated = Verdicts(np.tile(labels, 3), 1 * wrong, np.tile(plain.units, 3), seeds)
+    repeated = ClassificationScores(np.tile(labels, 3), 1 * wrong, np.tile(plain.units, 3), seeds)
     widths = [
         np.ptp(v.interval("accuracy")) for v in (plain, replace(plain, units=groups), repeated)
     ]

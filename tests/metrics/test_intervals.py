@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.interval_coverage import Case, CrossValidation, simulate
-from ssl_trainers.metrics.classification import MEASURES, Verdicts
+from ssl_trainers.metrics.classification import MEASURES, ClassificationScores
 from ssl_trainers.metrics.intervals import exact_interval
 
 CASES = {  # each with the largest mean width of the interval of accuracy
@@ -30,7 +30,7 @@ def test_every_interval_covers_93_in_100(case, widest):
 def test_independent_images_get_the_exact_binomial_interval(hits, count):
     expected = list(stats.binomtest(hits, count).proportion_ci(method="exact"))
     assert exact_interval(hits, count) == pytest.approx(expected, abs=1e-9)
-    verdicts = Verdicts.of(np.ones(count, int), 1 * (np.arange(count) < hits))
+    verdicts = ClassificationScores.of(np.ones(count, int), 1 * (np.arange(count) < hits))
     assert verdicts.interval("accuracy") == pytest.approx(expected, abs=1e-9)
 
 
@@ -39,10 +39,10 @@ def test_the_jackknife_agrees_with_leaving_out_each_group():
     units = np.arange(60) // 10
     labels = np.where(units == 0, 3, random.integers(3, size=60))  # one group holds a whole class
     predictions = np.where(random.random(60) < 0.6, labels, random.integers(5, size=60))
-    verdicts = Verdicts(labels, predictions, units, 0 * units)
+    verdicts = ClassificationScores(labels, predictions, units, 0 * units)
     for measure in MEASURES:
         without = [
-            Verdicts.of(labels[units != unit], predictions[units != unit]).mean(measure)
+            ClassificationScores.of(labels[units != unit], predictions[units != unit]).mean(measure)
             for unit in range(6)
         ]
         changes = verdicts.estimates[measure].changes
@@ -51,5 +51,7 @@ def test_the_jackknife_agrees_with_leaving_out_each_group():
 
 def test_one_group_says_almost_nothing():
     labels = np.arange(100) % 2
-    verdicts = Verdicts(labels, np.where(np.arange(100) < 80, labels, 0), 0 * labels, 0 * labels)
+    verdicts = ClassificationScores(
+        labels, np.where(np.arange(100) < 80, labels, 0), 0 * labels, 0 * labels
+    )
     assert min(np.ptp(verdicts.interval(measure)) for measure in MEASURES) > 0.9

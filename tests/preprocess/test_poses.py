@@ -9,7 +9,7 @@ from ssl_trainers.preprocess.pose_errors import (
     MISS,
     SWAP,
     frequencies,
-    with_errors,
+    with_synthetic_errors,
 )
 from ssl_trainers.preprocess.poses import heat_maps, random_crop
 from ssl_trainers.preprocess.random import Random
@@ -30,7 +30,7 @@ def random_for(count):
 def spoiled(true, estimate=ABSENT, neighbour=ABSENT, count=3000, skeleton=COCO):
     poses = tensor(np.tile(np.array([true, estimate, neighbour], np.float32), (count, 1, 1, 1)))
     area, overlap = (tensor(np.full(count, v, np.float32)) for v in (AREA, np.any(neighbour)))
-    return map(numpy, with_errors(poses, area, overlap, random_for(count), skeleton))
+    return map(numpy, with_synthetic_errors(poses, area, overlap, random_for(count), skeleton))
 
 
 def similarity(poses, anchors, skeleton=COCO):

@@ -74,7 +74,7 @@ def test_the_gain_interval_covers_the_truth_95_times_in_100():
     difficulty = rng.random((2000, 150))
     ours, theirs = difficulty < 0.6, difficulty + rng.uniform(-0.2, 0.2, difficulty.shape) < 0.5
     first, second = (
-        [scores.Verdicts.of(np.ones(150, int), 1 * hits) for hits in side]
+        [scores.ClassificationScores.of(np.ones(150, int), 1 * hits) for hits in side]
         for side in (ours, theirs)
     )
     intervals = np.array(
@@ -87,6 +87,6 @@ def test_the_gain_interval_covers_the_truth_95_times_in_100():
 
 def test_scores_per_class():
     labels, predictions = np.array([0, 0, 2, 2]), np.array([0, 1, 2, 2])
-    found = scores.classification_scores(scores.Verdicts.of(labels, predictions), "abc")
+    found = scores.classification_scores(scores.ClassificationScores.of(labels, predictions), "abc")
     assert (found["accuracy"], found["per_class_accuracy"]) == (0.75, {"a": 0.5, "c": 1})
     assert found["untested_classes"] == ["b"]

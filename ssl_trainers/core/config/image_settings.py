@@ -3,8 +3,8 @@
 from typing import Self
 
 from ssl_trainers.core.config.settings import Settings, setting
+from ssl_trainers.datasets.decode.options import Fit, PixelKind, ReadOptions
 from ssl_trainers.datasets.decode.ranges import RangeName
-from ssl_trainers.datasets.decode.reading import Fit, PixelKind, Reading
 from ssl_trainers.utils.errors import UserError
 
 
@@ -38,8 +38,8 @@ class ImageSettings(Settings):
             )
 
     @property
-    def reading(self) -> Reading:
-        return Reading(
+    def reading(self) -> ReadOptions:
+        return ReadOptions(
             self.image_kind,
             self.image_fit,
             self.stretch,
@@ -48,7 +48,7 @@ class ImageSettings(Settings):
             self.image_range,
         )
 
-    def with_reading_of(self, settled: Reading) -> Self:
+    def with_reading_of(self, settled: ReadOptions) -> Self:
         levels = settled.levels or None
         return self.replace(image_kind=settled.pixels, image_fit=settled.fit, image_levels=levels)
 

@@ -8,7 +8,7 @@ from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.settings import flag, setting
 from ssl_trainers.core.optimization.optimizers import LARC, SGD, Adam, Muon, Optimizer
 from ssl_trainers.core.optimization.schedules import SCHEDULES, Schedule, ScheduleName
-from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.models.backbones.resnet import SMALL_STEM_UP_TO
 from ssl_trainers.models.catalog import Architecture, BackboneName, InputScaling, ResNetVariant

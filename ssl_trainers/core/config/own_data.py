@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from ssl_trainers.core.config.method import Config
-from ssl_trainers.datasets.sources.items import store
+from ssl_trainers.datasets.sources.python_data import store
 from ssl_trainers.utils.files import PathLike
 from ssl_trainers.utils.plug_ins import import_plug_in, is_dotted
 

@@ -10,7 +10,7 @@ from ssl_trainers.core.method.batch import ANNOTATIONS, Batch, to_unit_range, wi
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import Purpose, generator
-from ssl_trainers.datasets.tiled import TiledSet
+from ssl_trainers.datasets.tiled_set import TiledSet
 from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
 from ssl_trainers.preprocess.random import Random

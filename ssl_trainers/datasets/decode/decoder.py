@@ -13,7 +13,8 @@ from ssl_trainers.datasets.decode.measurements import (
     read_stored,
     read_values,
 )
-from ssl_trainers.datasets.decode.pillow import (
+from ssl_trainers.datasets.decode.options import PICTURES, ReadOptions
+from ssl_trainers.datasets.decode.pictures import (
     DecodeError,
     ImageHeader,
     Region,
@@ -23,7 +24,6 @@ from ssl_trainers.datasets.decode.pillow import (
     require_within_limit,
 )
 from ssl_trainers.datasets.decode.ranges import convert_range
-from ssl_trainers.datasets.decode.reading import PICTURES, Reading
 from ssl_trainers.datasets.decode.tiling import Tiles, make_tiles
 
 Shape = tuple[int, int, int]  # height, width, channels
@@ -36,7 +36,7 @@ class Decoder:
 
     size: Size
     bands: int = 3  # before any are chosen
-    reading: Reading = PICTURES
+    reading: ReadOptions = PICTURES
     dtype: str = "uint8"
     full_range: bool = False  # 16-bit pictures have white at 65,535, whatever bits they use
 

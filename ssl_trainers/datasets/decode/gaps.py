@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.pillow import DecodeError
+from ssl_trainers.datasets.decode.pictures import DecodeError
 
 
 def filled(

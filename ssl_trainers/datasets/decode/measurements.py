@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from PIL import ExifTags
 
-from ssl_trainers.datasets.decode.pillow import (
+from ssl_trainers.datasets.decode.pictures import (
     SIDEWAYS_ORIENTATIONS,
     DecodeError,
     ImageHeader,

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from ssl_trainers.datasets.decode.gaps import filled
-from ssl_trainers.datasets.decode.pillow import DecodeError, Size, fit
-from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.decode.options import ReadOptions
+from ssl_trainers.datasets.decode.pictures import DecodeError, Size, fit
 
 
 class Tiles(NamedTuple):
@@ -28,7 +28,7 @@ class Tiles(NamedTuple):
 
 
 def make_tiles(
-    image: np.ndarray, size: Size, reading: Reading, nodata: float | None = None
+    image: np.ndarray, size: Size, reading: ReadOptions, nodata: float | None = None
 ) -> Tiles:
     """Fill the gaps, then scale, crop or tile. An image that is too small is always scaled."""
     kept = [channel - 1 for channel in reading.channels] or slice(None)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ssl_trainers.datasets.decode.decoder import Decoder
-from ssl_trainers.datasets.decode.reading import PICTURES
+from ssl_trainers.datasets.decode.options import PICTURES
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.images import open_listing
 from ssl_trainers.datasets.poses.coco import read_annotations

@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from ssl_trainers.datasets.decode.measurements import read_header, read_values
-from ssl_trainers.datasets.decode.pillow import MAX_PIXELS, DecodeError, ImageHeader, Size
+from ssl_trainers.datasets.decode.pictures import MAX_PIXELS, DecodeError, ImageHeader, Size
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
 from ssl_trainers.datasets.sources.listing import Listing
 

@@ -14,8 +14,8 @@ from PIL import Image
 
 from ssl_trainers.datasets.decode.decoder import Decoder, Shape
 from ssl_trainers.datasets.decode.levels import estimate_levels, saturated_shares
-from ssl_trainers.datasets.decode.pillow import Size
-from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.decode.options import ReadOptions
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.headers import HeaderSample
 from ssl_trainers.datasets.loading.pixel_warnings import warn_of_changes, warn_of_cropping
@@ -30,8 +30,8 @@ from ssl_trainers.datasets.sources.arrays import (
     with_channels,
 )
 from ssl_trainers.datasets.sources.dispatch import list_source
-from ssl_trainers.datasets.sources.items import item_annotations
 from ssl_trainers.datasets.sources.listing import Listing
+from ssl_trainers.datasets.sources.python_data import item_annotations
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.files import PathLike
@@ -43,7 +43,7 @@ _SMALLEST_DEFAULT_SIDE = 16
 _TOLERATED_FILES, _TOLERATED_SHARE = 10, 0.05
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 20_000_000, 16  # for the levels; images
 _TOLERATED_SATURATION = 0.05
-_AUTOMATIC = Reading()
+_AUTOMATIC = ReadOptions()
 _AS_FIRST_RELEASED = ContextVar("as_first_released", default=False)
 
 
@@ -56,7 +56,7 @@ def open_images(
     size: Size | None = None,
     *,
     channels: int | None = None,
-    reading: Reading = _AUTOMATIC,
+    reading: ReadOptions = _AUTOMATIC,
     choose_side: Callable[[int], int] = int,
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
@@ -86,7 +86,7 @@ def open_listing(source: str, listing: Listing, decoder: Decoder, cache_gb: floa
 def scan_images(
     source: str,
     size: Size | None,
-    reading: Reading,
+    reading: ReadOptions,
     image_root: PathLike | None,
     cache_gb: float | None,
     channels: int | None = None,
@@ -175,7 +175,9 @@ def reading_as_first_released() -> Iterator[None]:
         _AS_FIRST_RELEASED.reset(token)
 
 
-def _with_defaults(reading: Reading, looks_measured: bool, is_huge: bool = False) -> Reading:
+def _with_defaults(
+    reading: ReadOptions, looks_measured: bool, is_huge: bool = False
+) -> ReadOptions:
     is_measured = looks_measured or reading.levels
     pixels = reading.pixels or ("measured" if is_measured else "picture")
     keeps_resolution = (pixels == "measured" or is_huge) and not reading.stretch
@@ -188,7 +190,7 @@ def _open_arrays(
     source: str,
     size: Size | None,
     channels: int | None,
-    reading: Reading,
+    reading: ReadOptions,
     choose_side: Callable[[int], int],
 ) -> ImageSet:
     images, classes = read_npz(Path(source))

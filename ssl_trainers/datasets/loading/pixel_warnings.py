@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.pillow import Size
-from ssl_trainers.datasets.decode.reading import PICTURES, Reading
+from ssl_trainers.datasets.decode.options import PICTURES, ReadOptions
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.loading.scan import Scan
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import first_few
@@ -50,7 +50,7 @@ def warn_of_cropping(
     names: Sequence[str],
     sizes: np.ndarray,
     size: Size,
-    reading: Reading = PICTURES,
+    reading: ReadOptions = PICTURES,
     remedy: str = _REMEDY,
 ) -> None:
     """Name the images that lose most of their area. `sizes` is [N, 2]: heights and widths."""

@@ -16,7 +16,7 @@ import numpy as np
 
 from ssl_trainers.datasets.cache.entries import fits_in_cache, rechecked_entry
 from ssl_trainers.datasets.decode.decoder import Decoder
-from ssl_trainers.datasets.decode.pillow import DecodeError, ImageHeader, is_transient
+from ssl_trainers.datasets.decode.pictures import DecodeError, ImageHeader, is_transient
 from ssl_trainers.datasets.decode.tiling import Tiles
 from ssl_trainers.datasets.loading.headers import HeaderSample
 from ssl_trainers.datasets.sources.listing import Listing, file_checksum

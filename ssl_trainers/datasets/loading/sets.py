@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.pillow import Size
-from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.decode.options import ReadOptions
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.decode.tiling import make_tiles
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet, Pixels
 from ssl_trainers.datasets.loading.scan import Scan
 from ssl_trainers.datasets.loading.stream import CachedTiles, StreamedPixels
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
-from ssl_trainers.datasets.tiled import with_tiles
+from ssl_trainers.datasets.tiled_set import with_tiles
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import first_few
 
@@ -29,7 +29,7 @@ def array_set(
     checksums: np.ndarray,
     classes: Sequence[str],
     size: Size,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> ImageSet:
     corners = [(0, 0)]
     if images.shape[1:3] != size or reading.channels:

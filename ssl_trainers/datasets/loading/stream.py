@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.pillow import DecodeError
+from ssl_trainers.datasets.decode.pictures import DecodeError
 from ssl_trainers.datasets.decode.tiling import Tiles
 from ssl_trainers.datasets.loading.scan import Scan
 from ssl_trainers.datasets.sources.listing import file_checksum

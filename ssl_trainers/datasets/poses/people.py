@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from ssl_trainers.datasets.decode.decoder import Decoder
-from ssl_trainers.datasets.decode.pillow import Region, Size
+from ssl_trainers.datasets.decode.pictures import Region, Size
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.loading.images import open_listing
 from ssl_trainers.datasets.poses.coco import Annotations, Pose, extent
@@ -69,7 +69,7 @@ class PersonSet(ImageSet):
 
 
 @dataclass(frozen=True)
-class Cutter:
+class PersonCropper:
     """The cropper makes a PersonSet of the people in a file of annotations, or of estimates."""
 
     annotations: Annotations

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.utils.keys import digest

@@ -8,9 +8,9 @@ from braceexpand import braceexpand
 from ssl_trainers.datasets.sources.archive import find_archive, list_archive, list_shards
 from ssl_trainers.datasets.sources.folder import list_folder, missing_source, walk
 from ssl_trainers.datasets.sources.ignored import is_ignored_name
-from ssl_trainers.datasets.sources.items import is_items, list_items
 from ssl_trainers.datasets.sources.listing import IMAGE_SUFFIXES, Listing, is_video_name
 from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, list_manifest
+from ssl_trainers.datasets.sources.python_data import is_items, list_items
 from ssl_trainers.datasets.sources.tar import TAR_SUFFIXES
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.files import PathLike

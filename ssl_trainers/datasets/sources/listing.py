@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from ssl_trainers.datasets.decode.pillow import DecodeError, Region
+from ssl_trainers.datasets.decode.pictures import DecodeError, Region
 from ssl_trainers.utils.errors import DataChanged
 
 IMAGE_SUFFIXES = (

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssl_trainers.datasets.decode.decoder import Decoder, Shape
-from ssl_trainers.datasets.decode.pillow import MAX_PIXELS, DecodeError, ImageHeader
+from ssl_trainers.datasets.decode.pictures import MAX_PIXELS, DecodeError, ImageHeader
 from ssl_trainers.datasets.sources.ignored import is_ignored_name
 from ssl_trainers.datasets.sources.listing import is_image_name
 

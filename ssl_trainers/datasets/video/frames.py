@@ -12,7 +12,7 @@ import numpy as np
 
 from ssl_trainers.datasets.cache.entries import fits_in_cache, rechecked_entry
 from ssl_trainers.datasets.decode.decoder import Shape
-from ssl_trainers.datasets.decode.pillow import DecodeError, is_transient
+from ssl_trainers.datasets.decode.pictures import DecodeError, is_transient
 from ssl_trainers.datasets.sources.listing import Listing, file_checksum, file_stamp
 from ssl_trainers.datasets.video.decode import MARK, open_video
 from ssl_trainers.utils.console import log, with_progress

@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.loading.headers import median_size, sample_headers
 from ssl_trainers.datasets.loading.images import DEFAULT_CACHE_GB, default_size, report_skipped
 from ssl_trainers.datasets.loading.pixel_warnings import warn_of_cropping

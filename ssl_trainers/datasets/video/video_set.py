@@ -40,7 +40,7 @@ class VideoSet(ImageSet):
     def info(self) -> DataInfo:
         return replace(super().info(), frame_rate=self.pixels.rate)
 
-    def cut_by(self, rule: ClipRule) -> Self:
+    def with_clip_rule(self, rule: ClipRule) -> Self:
         return replace(self, rule=rule)
 
     def examples(self, positions: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.evaluation.compare.entrants import Candidates, Comparison
+from ssl_trainers.evaluation.compare.candidates import Candidates, Comparison
 from ssl_trainers.evaluation.compare.ranking import Score, ranking
 from ssl_trainers.evaluators.probes.splits import Split, described
 from ssl_trainers.trainers.registry import Method

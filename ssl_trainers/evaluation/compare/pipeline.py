@@ -13,7 +13,7 @@ from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import flag
 from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.evaluation.compare.entrants import Candidates, Comparison, Labels
+from ssl_trainers.evaluation.compare.candidates import Candidates, Comparison, Labels
 from ssl_trainers.evaluation.compare.leaderboard import Leaderboard
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.transfer.reuse import warn_of_reuse

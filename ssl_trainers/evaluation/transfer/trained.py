@@ -69,7 +69,7 @@ class TrainedProbes:
             plan.run.require_run_or_empty()
             _set_aside_if_uncalibrated(plan)
             if plan.run.exists():
-                launch.agreed_with_run(_at_rate(plan, plan.run.read().settings["learning_rate"]))
+                launch.reconcile_with_run(_at_rate(plan, plan.run.read().settings["learning_rate"]))
 
     def fit_and_predict(self, split: Split, untrained: bool) -> ProbeResult:
         """Train a run, and predict the test set. A fold's run is then deleted."""
@@ -225,7 +225,7 @@ def _trial(plan: Plan, steps: int) -> Iterator[Plan]:
 def _fit(
     plan: Plan, training: ImageSet, test: ImageSet, ten_crop: bool = False
 ) -> dict[str, np.ndarray]:
-    plan = launch.agreed_with_run(plan)
+    plan = launch.reconcile_with_run(plan)
     trainer, engine = launch.make_trainer(plan, training), plan.runtime.start()
     networks = launch.train(plan, trainer, training, engine)
     return predict_by_head(LoadedRun(engine, networks).at(plan.run.checkpoint()), test, ten_crop)

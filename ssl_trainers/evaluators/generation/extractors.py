@@ -10,8 +10,8 @@ from safetensors.numpy import load_file
 
 from ssl_trainers.core.method.encoder import Encoder, Network
 from ssl_trainers.core.state.hub import hub_file
-from ssl_trainers.datasets.decode.pillow import Size
-from ssl_trainers.datasets.decode.reading import PICTURES, Reading
+from ssl_trainers.datasets.decode.options import PICTURES, ReadOptions
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.sources.arrays import LUMA
 from ssl_trainers.engines.base import Arrays, Tensors
 from ssl_trainers.models.extractors.inception import CLASSIC_OUTPUTS, inception, inception_layers
@@ -38,7 +38,7 @@ class Extractor:
     channels: int
     weights: Arrays
     network: Network
-    reading: Reading = PICTURES  # of the images that it was trained on
+    reading: ReadOptions = PICTURES  # of the images that it was trained on
 
     @cached_property
     def encoder(self) -> Encoder:

@@ -7,7 +7,7 @@ from ssl_trainers.core.config.method import Config, OptimizerName, as_size
 from ssl_trainers.core.config.settings import flag, setting
 from ssl_trainers.core.optimization import schedules
 from ssl_trainers.core.optimization.schedules import Schedule, ScheduleName
-from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.losses.metric import CONTRASTIVE_ROWS, Margin
 from ssl_trainers.metrics.ranking import MetricName
 from ssl_trainers.preprocess.views import pre_crop_size

@@ -11,7 +11,7 @@ import numpy as np
 from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.own_data import own_data
 from ssl_trainers.core.method.data_spec import DataSpec
-from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.embeddings import read_embeddings
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet, Pixels
 from ssl_trainers.datasets.labels.annotations import keypoints_for, masks_for

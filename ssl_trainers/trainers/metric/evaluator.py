@@ -12,7 +12,7 @@ from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.datasets.sampling.identities import PKSampler
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
 from ssl_trainers.evaluators.base import Evaluator
-from ssl_trainers.evaluators.plots.feature_space import scatter
+from ssl_trainers.evaluators.feature_space import scatter
 from ssl_trainers.metrics.ranking import cluster_agreement, leave_one_out
 from ssl_trainers.trainers.metric.config import MetricConfig
 from ssl_trainers.trainers.metric.objective import Objective

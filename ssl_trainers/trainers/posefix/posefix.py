@@ -19,7 +19,7 @@ from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.poses.coco import read_annotations, read_results
-from ssl_trainers.datasets.poses.people import Cutter
+from ssl_trainers.datasets.poses.people import PersonCropper
 from ssl_trainers.datasets.poses.skeletons import Skeleton, is_preset, skeleton_text
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.evaluators.base import Evaluator
@@ -27,7 +27,7 @@ from ssl_trainers.evaluators.poses import PoseRefinement
 from ssl_trainers.losses.keypoints import Located, keypoint_similarity, locate, pose_losses
 from ssl_trainers.models.catalog import InputScaling, ResNetVariant
 from ssl_trainers.models.scaling import OWN_SCALINGS
-from ssl_trainers.preprocess.pose_errors import with_errors
+from ssl_trainers.preprocess.pose_errors import with_synthetic_errors
 from ssl_trainers.preprocess.poses import heat_maps, mirrored, random_crop, squared_offsets
 from ssl_trainers.preprocess.views import central_crop
 from ssl_trainers.trainers.base import Trainer
@@ -102,7 +102,7 @@ class People(DataSpec[PoseFixConfig]):
                 raise UserError(
                     f"{config.estimates} has no pose for an image of {source}. Check both."
                 )
-        cutter = Cutter(annotations, skeleton, config.size or _SMALL_CROP, **options)
+        cutter = PersonCropper(annotations, skeleton, config.size or _SMALL_CROP, **options)
         return cutter.annotated_people(estimates)
 
 
@@ -152,7 +152,7 @@ class PoseFix(Trainer[PoseFixConfig]):
             batch.images, annotations["poses"], random, self.size, skeleton
         )
         area = annotations["box_area"] / ops.square(zoom)
-        noisy, _ = with_errors(poses, area, annotations["overlap"], random, skeleton)
+        noisy, _ = with_synthetic_errors(poses, area, annotations["overlap"], random, skeleton)
         loss_h, loss_c = pose_losses(self.locate(x, noisy, training=True), poses[:, 0], STRIDE)
         return Outcome(
             {"refiner": loss_h + loss_c}, {"losses/loss_h": loss_h, "losses/loss_c": loss_c}
@@ -181,11 +181,11 @@ class PoseFix(Trainer[PoseFixConfig]):
         opposite = self.refined(ops.flip(images, 2), mirrored(pose, *mirror))
         return (result + mirrored(opposite, *mirror)) / 2
 
-    def rehearse(self, batch: Batch) -> dict[str, Tensor]:
+    def refine_synthetic(self, batch: Batch) -> dict[str, Tensor]:
         """Add synthetic errors to the true poses of central crops, and refine them."""
         x, annotations = central_crop(batch.images, self.size), batch.annotations
         poses, area, overlap = annotations["poses"], annotations["box_area"], annotations["overlap"]
-        noisy, _ = with_errors(poses, area, overlap, batch.random, self.skeleton)
+        noisy, _ = with_synthetic_errors(poses, area, overlap, batch.random, self.skeleton)
         refined = self.refined(x, noisy)
         return {"images": x, "input": noisy, "refined": refined, "true": poses[:, 0]}
 
@@ -193,6 +193,10 @@ class PoseFix(Trainer[PoseFixConfig]):
         return [PoseRefinement()]
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        poses, area, sigmas = self.rehearse(batch), batch.annotations["area"], self.skeleton.sigmas
+        poses, area, sigmas = (
+            self.refine_synthetic(batch),
+            batch.annotations["area"],
+            self.skeleton.sigmas,
+        )
         score = partial(keypoint_similarity, true=poses["true"], area=area, sigmas=sigmas)
         return {f"{name}_oks": score(poses[name]) for name in ("input", "refined")}

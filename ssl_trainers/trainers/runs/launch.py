@@ -60,7 +60,7 @@ def writing(plan: Plan) -> Iterator[None]:
             raise
 
 
-def agreed_with_run(plan: Plan) -> Plan:
+def reconcile_with_run(plan: Plan) -> Plan:
     """Return the plan with the stored settings of its run, if any. Refuse if they differ."""
     if not plan.run.exists():
         return plan

@@ -12,7 +12,7 @@ from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.checkpoints import Checkpoint
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.datasets.decode.pillow import Size
+from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.evaluators.protocols import Classifies, ClassifiesCrops, Generates

@@ -20,11 +20,11 @@ from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.files import write_json
 
 
-def carry_out(plan: Plan) -> dict[str, Any]:
+def execute_plan(plan: Plan) -> dict[str, Any]:
     """Return the run's results.json. Workers other than the chief return nothing."""
     is_chief = plan.cluster.is_chief
     with launch.writing(plan), nullcontext() if is_chief else quietly():
-        plan = launch.agreed_with_run(plan)
+        plan = launch.reconcile_with_run(plan)
         opened, images = open_as_first_trained(plan.run, partial(_open_training_set, plan))
         trainer = launch.make_trainer(plan, images)
         training, warnings = _sets_for_evaluators(plan, trainer, opened, images)

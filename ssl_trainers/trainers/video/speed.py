@@ -50,7 +50,7 @@ class TransformedVideos(Videos[VideoSpeedConfig]):
     def training_examples(self, images: ImageSet) -> VideoSet:
         assert isinstance(images, VideoSet)
         config = self.config
-        return images.cut_by(TransformedClips(config.frames, config.speeds, config.kinds))
+        return images.with_clip_rule(TransformedClips(config.frames, config.speeds, config.kinds))
 
     def evaluation_examples(self, images: ImageSet, trained_on: DataInfo) -> VideoSet:
         return self.training_examples(images)

@@ -7,7 +7,7 @@ import pytest
 
 from ssl_trainers import UserError
 from ssl_trainers.datasets.cache import entries as cache
-from ssl_trainers.datasets.sources.items import store
+from ssl_trainers.datasets.sources.python_data import store
 from tests.helpers import ROOT
 
 HOLDER = """import sys

@@ -5,7 +5,7 @@ import pytest
 import tifffile
 
 from ssl_trainers import UserError, inspect
-from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.decode.options import ReadOptions
 from ssl_trainers.datasets.embeddings import Embeddings, thumbnails
 from ssl_trainers.datasets.loading.images import open_images
 from tests.helpers import write_tiffs
@@ -58,7 +58,7 @@ def test_bytes_have_gaps_only_as_measurements(tmp_path):
     tile[:4] = 255
     write_geotiff(tmp_path / "a.tif", tile, "255", "rgb")
     np.testing.assert_array_equal(raw(open_images(tmp_path))[0], tile)
-    assert raw(open_images(tmp_path, reading=Reading("measured"))).max() < 200
+    assert raw(open_images(tmp_path, reading=ReadOptions("measured"))).max() < 200
 
 
 def test_a_gap_does_not_spread_when_an_image_is_scaled(tmp_path):
@@ -66,7 +66,7 @@ def test_a_gap_does_not_spread_when_an_image_is_scaled(tmp_path):
     tile[:, :3] = -9999
     write_geotiff(tmp_path / "a.tif", tile, "-9999")
     np.testing.assert_allclose(
-        raw(open_images(tmp_path, (16, 16), reading=Reading(fit="scale"))), 5
+        raw(open_images(tmp_path, (16, 16), reading=ReadOptions(fit="scale"))), 5
     )
 
 

@@ -14,8 +14,8 @@ from ssl_trainers.datasets.checks.orientation import has_upright_orientation
 from ssl_trainers.datasets.decode import measurements
 from ssl_trainers.datasets.decode.display import Display
 from ssl_trainers.datasets.decode.levels import estimate_levels, normalised, restored
-from ssl_trainers.datasets.decode.pillow import DecodeError
-from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.decode.options import ReadOptions
+from ssl_trainers.datasets.decode.pictures import DecodeError
 from ssl_trainers.datasets.loading.images import open_images
 from tests.helpers import SAMPLE, bands, stripes, write_folder, write_tiffs
 
@@ -79,13 +79,13 @@ def test_a_fourth_band_is_not_transparency(tmp_path, dtype):
 
 def test_channels_are_chosen_from_one_and_in_any_order(tmp_path):
     write_tiffs(tmp_path, [VALUES])
-    chosen = open_images(tmp_path, reading=Reading(channels=(5, 2)))
+    chosen = open_images(tmp_path, reading=ReadOptions(channels=(5, 2)))
     np.testing.assert_array_equal(raw(chosen)[0], VALUES[..., [4, 1]])
     assert chosen.showing([2]).shown == (1,)
     with pytest.raises(UserError, match="up to three of 5, 2"):
         chosen.showing([1])
     with pytest.raises(UserError, match="channel 6, but"):
-        open_images(tmp_path, reading=Reading(channels=(6,)))
+        open_images(tmp_path, reading=ReadOptions(channels=(6,)))
 
 
 def test_levels_ignore_a_hot_pixel_and_survive_a_constant_channel():
@@ -100,7 +100,7 @@ def test_levels_ignore_a_hot_pixel_and_survive_a_constant_channel():
 
 
 def test_a_set_on_another_scale_is_pointed_out(tmp_path, messages):
-    open_images(write_tiffs(tmp_path, [VALUES]), reading=Reading(levels=(0, 255)))
+    open_images(write_tiffs(tmp_path, [VALUES]), reading=ReadOptions(levels=(0, 255)))
     assert "of channel 1" in messages.text
 
 
@@ -144,13 +144,15 @@ def test_tiles_cover_each_file_at_its_own_resolution(tmp_path, cache_gb):
     assert all(map(np.array_equal, files, rebuilt))
     assert images.subset(np.array([2, 1])).each_tile().paths[-2:] == ["002.tif#1,34", "001.tif#0,0"]
 
-    centres = open_images(tmp_path, (16, 16), reading=Reading(fit="crop"), cache_gb=cache_gb)
+    centres = open_images(tmp_path, (16, 16), reading=ReadOptions(fit="crop"), cache_gb=cache_gb)
     np.testing.assert_array_equal(raw(centres)[0], files[0][12:28, 8:24])
 
 
 def test_photographs_can_be_tiled_too(tmp_path):
     (picture,), _ = stripes(1, seed=0, side=32)
-    tiles = open_images(write_folder(tmp_path, [picture]), (16, 16), reading=Reading(fit="tile"))
+    tiles = open_images(
+        write_folder(tmp_path, [picture]), (16, 16), reading=ReadOptions(fit="tile")
+    )
     np.testing.assert_array_equal(raw(tiles.each_tile())[3], picture[16:, 16:])
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from ssl_trainers import UserError, inspect
 from ssl_trainers.datasets.decode.decoder import Decoder
-from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.decode.options import ReadOptions
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.datasets.sources.listing import Listing
 from tests.helpers import stripes, write_folder
@@ -54,7 +54,7 @@ def last(images):
 @pytest.mark.parametrize("kind", [None, "measured"])
 def test_every_tiff_of_eight_bits_keeps_its_channels(tmp_path, values, options, kind):
     tifffile.imwrite(tmp_path / "a.tif", values, **options)
-    found = last(open_images(tmp_path, SIZE, reading=Reading(kind)))
+    found = last(open_images(tmp_path, SIZE, reading=ReadOptions(kind)))
     expected = RGB if values.ndim == 3 else RGB[..., :1]
     np.testing.assert_array_equal(found, np.broadcast_to(expected, found.shape))
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, JpegImagePlugin
 
-import ssl_trainers.datasets.decode.pillow as decoding
-from ssl_trainers.datasets.decode.pillow import DecodeError, decode
+import ssl_trainers.datasets.decode.pictures as decoding
+from ssl_trainers.datasets.decode.pictures import DecodeError, decode
 
 
 def saved(image, kind="PNG", **options):

@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 from ssl_trainers import UserError
 from ssl_trainers.datasets.poses.coco import Pose, read_annotations, read_results
 from ssl_trainers.datasets.poses.matching import iou, match, usable_people
-from ssl_trainers.datasets.poses.people import Crops, Cutter
+from ssl_trainers.datasets.poses.people import Crops, PersonCropper
 from ssl_trainers.datasets.poses.skeletons import COCO, Skeleton, skeleton_text
 
 DOT = Skeleton.parse("dot: {kind: nose, sigma: 1e-1}")
@@ -89,7 +89,7 @@ def test_cropping_then_mapping_back_is_the_identity():
 def test_a_joint_lies_on_its_pixels_in_the_patch(tmp_path, size, cache_gb):
     picture_with_dot(47.3, 33.6).save(tmp_path / "a.png")
     known = annotations(tmp_path, {"keypoints": [47.3, 33.6, 1]})
-    people = Cutter(known, DOT, size, None, cache_gb).annotated_people()
+    people = PersonCropper(known, DOT, size, None, cache_gb).annotated_people()
     margins = (np.array(people.size) - size)[::-1] / 2
     seen = centre_of_mass(people.take(np.array([0]))[0]) - margins
     np.testing.assert_allclose(seen, people.annotations["poses"][0, 0, 0, :2], atol=0.06)
@@ -103,7 +103,7 @@ def test_a_turned_photograph_is_read_as_it_was_annotated(tmp_path, marked_uprigh
     (picture.rotate(90, expand=True) if marked_upright else picture).save(
         tmp_path / "a.png", exif=exif
     )
-    cutter = Cutter(annotations(tmp_path), DOT, (48, 32), None, 0)
+    cutter = PersonCropper(annotations(tmp_path), DOT, (48, 32), None, 0)
     people = cutter.estimated_people([Pose(1, np.array([[47.0, 33, 1]]), np.zeros(4), {})])
     np.testing.assert_allclose(centre_of_mass(people.take(np.array([0]))[0]), (16, 24), atol=0.1)
     assert people.crops.scales[0] == pytest.approx(20 * 1.2 * 1.25 / 32)
@@ -113,13 +113,13 @@ def test_a_changed_pose_is_other_data(tmp_path):
     picture_with_dot(47, 33).save(tmp_path / "a.png")
     sets = (annotations(tmp_path, {"keypoints": [x, 40, 2]}) for x in (50, 51, 50))
     first, moved, again = (
-        Cutter(own, DOT, (24, 16), None, 1).annotated_people().info() for own in sets
+        PersonCropper(own, DOT, (24, 16), None, 1).annotated_people().info() for own in sets
     )
     assert first == again != moved
 
 
 def test_missing_and_resized_images_are_named(tmp_path):
-    cutter = Cutter(annotations(tmp_path, {}, {}), DOT, (24, 16), None, 1)
+    cutter = PersonCropper(annotations(tmp_path, {}, {}), DOT, (24, 16), None, 1)
     with pytest.raises(UserError, match=r"1 of the 1 files.*a\.png.*--image-root"):
         cutter.annotated_people()
     Image.new("RGB", (60, 45)).save(tmp_path / "a.png")

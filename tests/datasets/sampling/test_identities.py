@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from benchmarks.figures import write_identities
 from ssl_trainers import UserError
-from ssl_trainers.datasets.decode.reading import Reading
+from ssl_trainers.datasets.decode.options import ReadOptions
 from ssl_trainers.datasets.labels.annotations import keypoints_for, masks_for
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.datasets.sampling.identities import PKSampler, hard_pools
@@ -70,7 +70,7 @@ def test_a_manifest_may_point_into_an_archive(people, suffix):
 def test_stretching_keeps_the_whole_image(people, cache_gb):
     cropped = open_images(people / "images", (16, 16), cache_gb=cache_gb).take(np.array(0))
     images = open_images(
-        people / "images", (16, 16), reading=Reading(stretch=True), cache_gb=cache_gb
+        people / "images", (16, 16), reading=ReadOptions(stretch=True), cache_gb=cache_gb
     )
     whole = Image.open(people / "images/0/0.png").resize((16, 16), Image.Resampling.BILINEAR)
     np.testing.assert_array_equal(images.take(np.array(0)), whole)
@@ -80,7 +80,7 @@ def test_stretching_keeps_the_whole_image(people, cache_gb):
 def test_keypoints_lie_on_the_masks_whatever_their_format(people):
     Image.open(people / "masks/0/1.png").convert("RGB").save(people / "masks/0/1.JPG")
     (people / "masks/0/1.png").unlink()
-    images = open_images(people / "images", (128, 128), reading=Reading(stretch=True))
+    images = open_images(people / "images", (128, 128), reading=ReadOptions(stretch=True))
     keypoints = keypoints_for(images, people / "keypoints.json")[:, [0, 5, 6, 11, 12, 13, 14]]
     masks = masks_for(images, str(people / "masks"), 1).take(np.arange(4))
     for mask, joints in zip(masks, keypoints, strict=True):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ssl_trainers import UserError
-from ssl_trainers.datasets.decode.reading import PICTURES
+from ssl_trainers.datasets.decode.options import PICTURES
 from ssl_trainers.datasets.loading.images import open_images
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 16, 16)).astype(np.uint8)

@@ -14,8 +14,8 @@ from ssl_trainers import UserError, inspect
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.datasets.sources import members
 from ssl_trainers.datasets.sources.dispatch import list_source
-from ssl_trainers.datasets.sources.items import store
 from ssl_trainers.datasets.sources.own_outputs import MARKER
+from ssl_trainers.datasets.sources.python_data import store
 from ssl_trainers.datasets.video.sources import is_video_source, list_videos
 from tests.helpers import stripes, write_folder
 

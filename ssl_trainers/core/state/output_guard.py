@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from ssl_trainers.api.earlier_outputs import FILES, Recogniser, author_of, is_picture_of
+from ssl_trainers.core.state.earlier_outputs import FILES, Recogniser, author_of, is_picture_of
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.sources.listing import is_array_name, is_image_name, is_video_name
 from ssl_trainers.datasets.sources.own_outputs import FOLDERS, MARKER
@@ -59,7 +59,7 @@ def results_file(
         raise UserError(f"{path} is a folder. Give --out the name of a file.")
     _require_outside_runs(path)
     if _has_content(path) and not (path.is_file() and (is_ours or FILES[command])(path)):
-        raise not_ours(path, command)
+        raise foreign_file_error(path, command)
     return path
 
 
@@ -78,7 +78,7 @@ def require_distinct(outputs: Iterable[PathLike | None]) -> None:
             raise UserError(f"{path} is named for two results. Give each a name of its own.")
 
 
-def not_ours(path: Path, command: str) -> UserError:
+def foreign_file_error(path: Path, command: str) -> UserError:
     return UserError(
         f"{path} was not written by '{command}', and would be replaced. Give another name, or "
         "remove it first."
@@ -138,7 +138,7 @@ def _require_own_results(folder: Path, command: str, places: list[Path]) -> None
         )
     is_unfinished = (folder / MARKER).exists() and json_in(folder / _RESULTS) is None
     if not is_unfinished and (taken := list(filter(_has_content, replaced))):
-        raise not_ours(taken[0], command)
+        raise foreign_file_error(taken[0], command)
 
 
 def _is_written_by(command: str, name: str) -> bool:

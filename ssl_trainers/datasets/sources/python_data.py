@@ -20,7 +20,7 @@ from PIL import Image, ImageOps
 
 from ssl_trainers.datasets.cache.entries import cache_folder, cached_entry, explaining_cache_errors
 from ssl_trainers.datasets.cache.eviction import ARRAYS
-from ssl_trainers.datasets.decode.pillow import as_viewed
+from ssl_trainers.datasets.decode.pictures import as_viewed
 from ssl_trainers.datasets.sources.arrays import class_names, images_and_classes, require_array
 from ssl_trainers.datasets.sources.class_names import classes_of
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing

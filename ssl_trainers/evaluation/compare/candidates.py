@@ -23,7 +23,7 @@ from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.imported import open_run_or_weights
 from ssl_trainers.trainers.runs.planning import plan_training
 from ssl_trainers.trainers.runs.stored import StoredRun
-from ssl_trainers.trainers.runs.training import carry_out
+from ssl_trainers.trainers.runs.training import execute_plan
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.keys import content_key
@@ -262,7 +262,7 @@ class Candidates:
                 "out": run,
                 "image_root": self.sources.image_root,
             }
-            carry_out(plan_training(method=method, **places | self.runtime.as_dict() | settings))
+            execute_plan(plan_training(method=method, **places | self.runtime.as_dict() | settings))
 
 
 def _command(name: str, subject: str, values: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ Fit = Literal["scale", "crop", "tile"]
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """Options that are None or empty are chosen from the data. Their names are in cache keys."""
 
     pixels: PixelKind | None = None
@@ -36,4 +36,4 @@ class Reading:
         return len(self.channels) or count
 
 
-PICTURES = Reading("picture", "scale")
+PICTURES = ReadOptions("picture", "scale")
