@@ -1,1 +1,1 @@
-"""The functions behind the commands. Import them from `ssl_trainers`."""
+"""This package holds the functions behind the commands. Import them from `ssl_trainers`."""

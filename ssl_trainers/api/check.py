@@ -22,16 +22,16 @@ def check(
     if unknown := [name for name in checks if name not in CHECKS]:
         raise UserError(f"--checks {unknown[0]} is unknown. Choose from {', '.join(CHECKS)}.")
     prepare(choose_backend(settings.get("backend")))  # a user's method may import Keras
-    verdicts, failures = {}, []
+    results, failures = {}, []
     with tempfile.TemporaryDirectory(prefix="ssl-trainers-") as folder:
         suite = Conformance(method, Path(folder), **settings)
         for name in checks:
             try:
-                verdicts[name] = suite.check(name)
+                results[name] = suite.check(name)
             except AssertionError as error:
-                verdicts[name] = "failed"
+                results[name] = "failed"
                 failures.append(f"{name}: {error}")
-            log.info(f"{name}: {verdicts[name]}")
+            log.info(f"{name}: {results[name]}")
     if failures:
         raise AssertionError("\n".join(failures))
-    return verdicts
+    return results

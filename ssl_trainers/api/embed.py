@@ -1,4 +1,4 @@
-"""The public functions `embed` and `features`."""
+"""`embed` writes a run's features to a file, and `features` returns them as an array."""
 
 from pathlib import Path
 from typing import Unpack
@@ -40,7 +40,7 @@ def features(
     image_root: PathLike | None = None,
     **settings: Unpack[FeaturesKeywords],
 ) -> np.ndarray:
-    """What `embed` would write as `emb`: float32 [N, D], in the order of `data`.
+    """Return what `embed` would write as `emb`: float32 [N, D], in the order of `data`.
 
     `run` may also be `inception` or `light`, the extractors of `score`.
     """

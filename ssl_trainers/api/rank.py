@@ -66,9 +66,10 @@ def rank(
     query_ids, gallery_ids = _identities(queries, entries)
     excluded = excluder(rule, _paths(queries), _paths(entries))
     with ThreadPoolExecutor(1) as pool:  # clustering takes about as long as ranking
-        nmi, known = None, query_ids >= 0
-        if options.nmi and len(np.unique(query_ids[known])) > 1:
-            nmi = pool.submit(cluster_agreement, queries.vectors[known], query_ids[known], metric)
+        nmi, labelled = None, query_ids >= 0
+        if options.nmi and len(np.unique(query_ids[labelled])) > 1:
+            vectors = queries.vectors[labelled]
+            nmi = pool.submit(cluster_agreement, vectors, query_ids[labelled], metric)
         ranking = rank_gallery(
             queries.vectors, query_ids, entries.vectors, gallery_ids, metric, excluded
         )

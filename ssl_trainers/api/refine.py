@@ -81,8 +81,8 @@ def refine(
         require_distinct([out, montage])
         results_picture(montage, "refine", inputs, _montage_sizes(size, skeleton))
     annotations = read_annotations(Path(data), len(skeleton))
-    known = _of_known_people(Path(poses), annotations, skeleton)
-    given = [pose for pose in known if pose.score > 0]
+    estimates = _read_estimates(Path(poses), annotations, skeleton)
+    given = [pose for pose in estimates if pose.score > 0]
     people = PersonCropper(
         annotations, skeleton, size, image_root, options.cache_gb
     ).estimated_people(given)
@@ -111,26 +111,26 @@ def refine(
         "checkpoint_step": loaded.step,
     }
     if any(person.joints[:, 2].any() for person in annotations.people):
-        results["before"] = average_precision(annotations, known, skeleton)
+        results["before"] = average_precision(annotations, estimates, skeleton)
         results["after"] = average_precision(annotations, kept, skeleton)
     return results
 
 
-def _of_known_people(path: Path, annotations: Annotations, skeleton: Skeleton) -> list[Pose]:
+def _read_estimates(path: Path, annotations: Annotations, skeleton: Skeleton) -> list[Pose]:
     listed = read_results(path, len(skeleton))
-    known = [
+    estimates = [
         pose
         for pose in listed
         if pose.image_id in annotations.pictures and pose.entry.get("category_id", PERSON) == PERSON
     ]
     rule = f"an image_id of {annotations.path}, a category_id of {PERSON} and a score above 0"
-    if not (usable := sum(pose.score > 0 for pose in known)):
+    if not (usable := sum(pose.score > 0 for pose in estimates)):
         raise UserError(f"No pose in {path} has {rule}. Check that the files belong together.")
     if usable < len(listed):
         log.warning(
             f"Leaving out {len(listed) - usable:,} of {len(listed):,} poses. Each needs {rule}."
         )
-    return known
+    return estimates
 
 
 def _result(given: Pose, joints: np.ndarray, skeleton: Skeleton) -> Pose:

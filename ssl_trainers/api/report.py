@@ -39,7 +39,7 @@ def paper_folder(page: Path) -> Path:
 
 
 def _require_free(folder: Path, contents: Contents, plots: Plots) -> None:
-    """The names of the tables and plots follow from the runs, so a dry run finds any that clash."""
+    """Refuse to replace a user's files. A dry run finds the names of the tables and plots."""
     results_folder(folder, "report")
     earlier = json_in(folder / ".written.json") or []
     if others := [file for file in folder.glob("[!.]*") if file.name not in earlier]:

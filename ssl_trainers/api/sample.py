@@ -1,4 +1,4 @@
-"""The public function `sample`."""
+"""`sample` writes the images that a run's generator makes."""
 
 from pathlib import Path
 from typing import Unpack
@@ -28,9 +28,9 @@ def sample(
     `grid`, `interpolation` and `nearest` each name a further picture to write. The nearest
     images are sought in `data`, by default where the run's training data was.
     """
-    own, compute = divide(settings, Sampling, Compute)
-    sampling, source = Sampling.parse(own), StoredRun(run, Compute.parse(compute), checkpoint)
+    sampling_settings, compute_settings = divide(settings, Sampling, Compute)
+    sampling = Sampling.parse(sampling_settings)
+    source = StoredRun(run, Compute.parse(compute_settings), checkpoint)
     source.require_generator()
-    return write_samples(
-        source, sampling, out, Pictures(grid, interpolation, nearest), data, image_root
-    )
+    pictures = Pictures(grid, interpolation, nearest)
+    return write_samples(source, sampling, out, pictures, data, image_root)

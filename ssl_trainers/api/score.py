@@ -1,4 +1,4 @@
-"""The public function `score`."""
+"""`score` measures how close generated images come to real ones."""
 
 import os
 from dataclasses import replace
@@ -126,7 +126,7 @@ def score(
 
 
 def _common_shape(real: PathLike, fake: PathLike, image_root: PathLike | None) -> tuple[Size, int]:
-    """That of the smaller images: detail that only one set can have must not enter the score."""
+    """Return the size of the smaller images, so that detail in one set alone is not scored."""
     shapes = [native_shape(source, image_root) for source in (real, fake)]
     height, width, _ = min(shapes, key=lambda shape: shape[0] * shape[1])
     scale = min(1, INCEPTION_SIDE / min(height, width))

@@ -1,1 +1,1 @@
-"""One module per command: it parses, calls the library and prints."""
+"""Each command has a module, which parses its flags, calls the library and prints."""

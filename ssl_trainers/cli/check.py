@@ -1,4 +1,4 @@
-"""`ssl-trainers check METHOD`."""
+"""`ssl-trainers check METHOD` runs the conformance suite."""
 
 import sys
 
@@ -17,18 +17,18 @@ def run(parser: Parser, arguments: list[str]) -> None:
     add_settings(parser, Compute)
     given = parser.given(arguments)
     try:
-        verdicts = check(**layered(given.pop("config", None), given).values)
+        results = check(**layered(given.pop("config", None), given).values)
     except AssertionError as error:
         sys.exit(f"{given['method']} does not conform.\n{error}")
-    print(_summary(given["method"], verdicts))
+    print(_summary(given["method"], results))
 
 
-def _summary(method: str, verdicts: dict[str, str]) -> str:
+def _summary(method: str, results: dict[str, str]) -> str:
     """A method conforms only if it has passed every check."""
     others = [
-        f"  {name}: {verdict}"
+        f"  {name}: {result}"
         for name in CHECKS
-        if (verdict := verdicts.get(name, "not run")) != "passed"
+        if (result := results.get(name, "not run")) != "passed"
     ]
     if not others:
         return f"{method} conforms."

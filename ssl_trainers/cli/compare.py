@@ -1,4 +1,4 @@
-"""`ssl-trainers compare`."""
+"""`ssl-trainers compare` trains several methods and ranks them."""
 
 from pathlib import Path
 from typing import Any

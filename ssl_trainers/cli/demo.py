@@ -1,4 +1,4 @@
-"""`ssl-trainers demo`."""
+"""`ssl-trainers demo` pretrains and transfers on the bundled sample."""
 
 import shlex
 import sys

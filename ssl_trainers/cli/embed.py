@@ -1,4 +1,4 @@
-"""`ssl-trainers embed RUN`."""
+"""`ssl-trainers embed RUN` writes a run's features to an HDF5 file."""
 
 from ssl_trainers.api.embed import embed
 from ssl_trainers.cli.flags import add_settings

@@ -1,4 +1,4 @@
-"""`ssl-trainers evaluate RUN`."""
+"""`ssl-trainers evaluate RUN` scores a run by its method's evaluators."""
 
 from ssl_trainers.api.evaluate import Evaluation, evaluate
 from ssl_trainers.cli.flags import add_settings

@@ -1,4 +1,4 @@
-"""Settings as flags: their placeholders, their help, and the sections that `--help` has."""
+"""This module turns settings into flags, with their placeholders, help and sections."""
 
 import argparse
 import typing

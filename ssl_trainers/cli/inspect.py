@@ -1,4 +1,4 @@
-"""`ssl-trainers inspect DATA`."""
+"""`ssl-trainers inspect DATA` prints what a data set holds."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -48,7 +48,7 @@ def run(parser: Parser, arguments: list[str]) -> None:
 
 def _print_pixels(found: dict[str, Any]) -> None:
     kind = "measurements" if found["image_kind"] == "measured" else "pictures"
-    tiles = f", in {found['tiles']:,} tiles" * (found["tiles"] > found["images"])
+    tiles = f", in {found['tiles']:,} tiles" if found["tiles"] > found["images"] else ""
     print(f"read as:    {kind}{tiles}")
     print("channels:   {channels}, of {dtype}, with {bits} bits in use".format(**found))
     ranges = ["{:.6g} to {:.6g}".format(*ends) for ends in found["ranges"]]

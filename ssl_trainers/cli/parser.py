@@ -1,4 +1,4 @@
-"""The parser of a command. Values stay text: the library converts and checks them, as for YAML."""
+"""A command's parser leaves values as text. The library converts and checks them, as for YAML."""
 
 import argparse
 import difflib
@@ -68,7 +68,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def _with_home(value: Any) -> Any:
-    """A shell leaves `~` as it is in `--out=~/run`, and within quotes."""
+    """Expand `~`, which a shell leaves as it is in `--out=~/run` and within quotes."""
     if isinstance(value, list):
         return list(map(_with_home, value))
     return os.path.expanduser(value) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""`ssl-trainers predict RUN`."""
+"""`ssl-trainers predict RUN` writes a run's predictions for new files."""
 
 from ssl_trainers.api.predict import Predicting, predict
 from ssl_trainers.cli.flags import add_settings

@@ -1,4 +1,4 @@
-"""`ssl-trainers rank`."""
+"""`ssl-trainers rank` ranks a gallery's embeddings for each query."""
 
 from pathlib import Path
 

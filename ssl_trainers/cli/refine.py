@@ -1,4 +1,4 @@
-"""`ssl-trainers refine RUN`."""
+"""`ssl-trainers refine RUN` corrects an estimator's poses."""
 
 from ssl_trainers.api.refine import Refining, refine
 from ssl_trainers.cli.flags import add_settings

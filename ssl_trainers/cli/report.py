@@ -1,4 +1,4 @@
-"""`ssl-trainers report RUN..`."""
+"""`ssl-trainers report RUN..` describes runs in one HTML page."""
 
 from ssl_trainers.api.report import paper_folder, write_report
 from ssl_trainers.cli.parser import Parser

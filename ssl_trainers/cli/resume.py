@@ -1,4 +1,4 @@
-"""`ssl-trainers resume RUN`."""
+"""`ssl-trainers resume RUN` carries on a run with its stored settings."""
 
 from ssl_trainers.api.train import resume
 from ssl_trainers.cli.flags import add_settings

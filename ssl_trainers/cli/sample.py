@@ -1,4 +1,4 @@
-"""`ssl-trainers sample RUN`."""
+"""`ssl-trainers sample RUN` writes a generator's images."""
 
 from ssl_trainers.api.sample import sample
 from ssl_trainers.cli.flags import add_settings

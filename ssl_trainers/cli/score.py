@@ -1,4 +1,4 @@
-"""`ssl-trainers score`."""
+"""`ssl-trainers score` measures generated images against real ones."""
 
 from typing import Any
 

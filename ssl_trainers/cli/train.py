@@ -1,4 +1,4 @@
-"""`ssl-trainers train METHOD`."""
+"""`ssl-trainers train METHOD` starts a run, or resumes it."""
 
 import inspect
 import re
@@ -61,8 +61,8 @@ def print_outcome(run: str, results: dict[str, Any]) -> None:
     for name, value in results.get("validation", {}).items():
         print(f"validation {name}: {value:.4f}")
     if PROBE_TAG in results:
-        tested = results[PROBE_SIZE_TAG]
-        print(f"kNN probe: {results[PROBE_TAG]:.3f} on {tested:,} held-out examples")
+        test_size = results[PROBE_SIZE_TAG]
+        print(f"kNN probe: {results[PROBE_TAG]:.3f} on {test_size:,} held-out examples")
     if RANK_TAG in results:
         print(f"features: effective rank {results[RANK_TAG]:.1f}, spread {results[SPREAD_TAG]:.2f}")
     for warning in results["warnings"]:

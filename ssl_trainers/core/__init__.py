@@ -1,1 +1,1 @@
-"""The skeleton that every method shares."""
+"""This package holds what all methods share: settings, the training loop, state and logs."""

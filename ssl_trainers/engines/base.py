@@ -20,7 +20,8 @@ Tensors = dict[str, Tensor]
 Carry = TypeVar("Carry")
 Compiled = Callable[[Arrays], Callable[[Arrays], Arrays]]  # takes the weights, then each batch
 
-# Fixed once a framework has started, and free: so every process has room for this many towers.
+# Every process splits its CPU into this many devices, for towers. The number cannot change once
+# a framework has started, and unused devices cost nothing.
 LOGICAL_CPUS = 8
 
 
@@ -32,7 +33,7 @@ class TrainingTower(Tower, ABC):
         weights: Tensors,
         owned: Mapping[str, Sequence[str]],
     ) -> tuple[Tensors, Carry]:
-        """Return each loss's gradient for the weights that it owns, from one forward pass."""
+        """Return each loss's gradient for the weights `owned` by it, from one forward pass."""
 
     @abstractmethod
     def repeat(self, count: int, body: Callable[[Tensor, Carry], Carry], carry: Carry) -> Carry:
@@ -45,7 +46,7 @@ Step = Callable[[Tensors, Tensors, TrainingTower], tuple[Tensors, Tensor, Tensor
 
 @dataclass(frozen=True)
 class Pending:
-    """These are the results of a call that may still be running. Asking for them waits."""
+    """A pending result belongs to a call that may still be running. Reading it waits."""
 
     scalars: Callable[[], np.ndarray]  # [steps, scalars]
     details: Callable[[], Arrays]  # of the last step, on this worker's first tower
@@ -68,9 +69,9 @@ class Program(ABC):
 
 @dataclass(frozen=True)
 class Hardware:
-    """The devices that a command asks for."""
+    """This record names the devices that a command asks for."""
 
-    gpus: tuple[int, ...] | None = None  # None: all there are. Empty: the CPU.
+    gpus: tuple[int, ...] | None = None  # None means every GPU, and an empty tuple the CPU
     towers: int | None = None  # over all workers
     threads: int | None = None
     deterministic: bool = False
@@ -81,7 +82,7 @@ class Engine(ABC):
 
     name: str
     threads: int  # CPU threads per operation; another count rounds differently
-    accelerator: str | None = None  # its model name
+    accelerator: str | None = None  # the GPU's or TPU's model, or None on a CPU
     has_bfloat16 = False  # on its accelerator
     has_cpu_bfloat16 = False
 
@@ -90,7 +91,7 @@ class Engine(ABC):
 
     @abstractmethod
     def program(self, step: Step, steps_per_call: int, resident: Arrays) -> Program:
-        """`resident` arrays stay on every device and join the inputs of each step."""
+        """Compile `step`. The `resident` arrays stay on every device and join its inputs."""
 
     @abstractmethod
     def inference(
@@ -142,8 +143,8 @@ class Engine(ABC):
         available = list(accelerators or cpus)
         workers = self.cluster.size
         self.towers = hardware.towers or workers * max(1, len(accelerators))
-        self.local_towers, uneven = divmod(self.towers, workers)
-        if uneven:
+        self.local_towers, remainder = divmod(self.towers, workers)
+        if remainder:
             raise UserError(f"--towers counts all {workers} workers. Give a multiple of {workers}.")
         if self.local_towers > len(available):
             raise UserError(
@@ -162,7 +163,10 @@ class Engine(ABC):
 
 
 def by_tower(inputs: Arrays, rows: int) -> tuple[int, list[Arrays]]:
-    """Return the step count, and each tower's inputs padded to `rows`, to compile one shape."""
+    """Return the number of steps, and each tower's share of `inputs` [steps, towers, ...].
+
+    The last step is repeated up to `rows`, so that a short call compiles no new shape.
+    """
     steps, towers = next(iter(inputs.values())).shape[:2]
     order = slice(None) if steps == rows else np.minimum(np.arange(rows), steps - 1)
     return steps, [

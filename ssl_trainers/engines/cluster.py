@@ -1,4 +1,4 @@
-"""This process's place among the workers, read from the environment before any framework starts."""
+"""A process reads its place among the workers from the environment, before a framework starts."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The JAX engine: towers are the shards of one `shard_map`, over a leading axis of every array."""
+"""In the JAX engine, towers are the shards of one `shard_map`, over each array's first axis."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence

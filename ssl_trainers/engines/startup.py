@@ -1,4 +1,4 @@
-"""Start an engine. Most switches of both frameworks work only before their import."""
+"""This module starts an engine. Most switches of the frameworks work only before their import."""
 
 import ctypes
 import importlib.util
@@ -69,7 +69,7 @@ def _keep_freed_memory() -> None:
 
 @contextmanager
 def silenced_stderr() -> Iterator[None]:
-    """TensorFlow's import prints notices before it has read its log level."""
+    """Hide the notices that TensorFlow's import prints before it has read its log level."""
     if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
         yield
         return

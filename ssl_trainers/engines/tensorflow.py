@@ -1,4 +1,4 @@
-"""The TensorFlow engine: towers are replicas of a `tf.distribute` strategy."""
+"""In the TensorFlow engine, towers are the replicas of a `tf.distribute` strategy."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence

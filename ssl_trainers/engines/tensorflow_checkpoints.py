@@ -1,4 +1,4 @@
-"""TensorFlow's own checkpoint files, old and new. Reading them starts no device."""
+"""This module reads TensorFlow's own checkpoint files, old and new, without starting a device."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager

@@ -1,1 +1,1 @@
-"""How good a run is: its own measure, and its features under a classifier."""
+"""This package says how good a run is, by its own metrics and by a classifier on its features."""

@@ -1,4 +1,4 @@
-"""The work of `evaluate`: score the checkpoints of a run, and keep their outputs."""
+"""`evaluate` scores the checkpoints of a run here, and keeps their outputs."""
 
 from collections.abc import Sequence
 from contextlib import closing

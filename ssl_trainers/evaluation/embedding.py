@@ -1,4 +1,4 @@
-"""The work of `embed`: which views of an image are encoded, and the file that holds them."""
+"""`embed` chooses the views of each image here, encodes them, and writes the file."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Opening the network that --extractor names."""
+"""This module opens the network that --extractor names."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The keys of format 1's first release, which hashed the `repr` of dataclasses.
+"""This module computes the keys of format 1's first release, which hashed dataclasses' `repr`.
 
 They are only read, so that the folders of `transfer`, `compare` and `evaluate` that hold them carry
 on. The names and the order of the fields below are those of that release, and must not change.

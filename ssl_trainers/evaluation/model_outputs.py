@@ -1,4 +1,4 @@
-"""What a method puts out for each example, as files, and the user's functions that read them."""
+"""A method's outputs for each example are written as files, which a user's functions may read."""
 
 import shutil
 from collections import defaultdict

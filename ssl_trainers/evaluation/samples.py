@@ -1,4 +1,4 @@
-"""The work of `sample`: a generator's images as files, and the pictures that show them."""
+"""`sample` writes a generator's images here, and the pictures that show them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -42,7 +42,7 @@ class Sampling(Settings):
 
 
 class Pictures(NamedTuple):
-    """The paths of the further pictures that were asked for."""
+    """These paths name the further pictures that were asked for."""
 
     grid: PathLike | None
     interpolation: PathLike | None
@@ -175,7 +175,7 @@ def _is_sampled_tiff(size: Size, path: Path) -> bool:
 
 
 def _visible(images: np.ndarray, stretch: bool = False) -> np.ndarray:
-    """Grey stays one channel."""
+    """Convert images for display: grey stays one channel, and all others become RGB."""
     return Display(stretch=stretch)(images, 0, 255)[..., : 1 if images.shape[-1] == 1 else 3]
 
 

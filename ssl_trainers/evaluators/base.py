@@ -1,4 +1,4 @@
-"""The base class of evaluators, and the evaluator of a method's own `measure`."""
+"""`Evaluator` is the base class of evaluators. `OwnMeasure` averages a method's `measure`."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ class Request(NamedTuple):
 
 
 class Evaluator(Monitor):
-    """A way to measure a run. Most subclasses write `evaluate` alone.
+    """An evaluator measures a run. Most subclasses write `evaluate` alone.
 
     Its figures are then logged on a few validation images during training, stored for all of them
     at the end, and reported by the `evaluate` command.
@@ -73,7 +73,7 @@ class Evaluator(Monitor):
 
 
 class OwnMeasure(Evaluator):
-    """Averages what the trainer's `measure` gives for each example."""
+    """This evaluator averages what the trainer's `measure` gives for each example."""
 
     def evaluate(self, run: LoadedRun, images: ImageSet) -> dict[str, float]:
         return run.trainer.overall_figures(run.apply(run.trainer.measure, images))

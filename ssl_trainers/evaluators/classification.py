@@ -1,4 +1,4 @@
-"""The evaluator of classifiers, and of the networks that other tasks train."""
+"""This evaluator measures classifiers, and the networks that other tasks train."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from ssl_trainers.utils.files import write_json
 
 
 class Classification(Evaluator):
-    """Measures the task's metrics. The `evaluate` command adds intervals and the task's plot."""
+    """This evaluator measures the task's metrics. `evaluate` adds intervals and a plot."""
 
     def evaluate(self, run: LoadedRun, images: ImageSet) -> dict[str, float]:
         task = task_of(run.trainer)

@@ -1,4 +1,4 @@
-"""A finished run's features as a t-SNE plot and in TensorBoard's embedding projector."""
+"""A finished run's features are shown as a t-SNE plot and in TensorBoard's projector."""
 
 import math
 from pathlib import Path

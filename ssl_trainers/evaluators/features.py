@@ -1,4 +1,4 @@
-"""The evaluator that follows a backbone's features during training, with or without labels."""
+"""This evaluator follows a backbone's features during training, with or without labels."""
 
 import math
 
@@ -29,7 +29,7 @@ _QUERIES_SHOWN, _NEIGHBOURS_SHOWN = 8, 7
 
 
 class FeatureQuality(Evaluator):
-    """Logs the features' rank and spread, a kNN probe, and the nearest neighbours of a few images.
+    """This evaluator logs the features' rank and spread, a kNN probe, and nearest neighbours.
 
     The probe learns from --labelled-data. With `uses_any_labels`, it otherwise takes the classes
     that the training and validation sets happen to have.

@@ -1,4 +1,4 @@
-"""The evaluator of pose refiners, which draws poses over their crops."""
+"""This evaluator measures pose refiners, and draws poses over their crops."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

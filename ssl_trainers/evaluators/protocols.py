@@ -1,4 +1,4 @@
-"""What a trainer may offer. Commands ask for these abilities, never for a class of trainer."""
+"""A trainer may offer these protocols. Commands ask for them, never for a class of trainer."""
 
 from typing import Protocol, runtime_checkable
 

@@ -1,4 +1,4 @@
-"""Evaluators for training sets in which some labels are wrong."""
+"""These evaluators serve training sets in which some labels are wrong."""
 
 import math
 from typing import Any
@@ -21,7 +21,7 @@ _ROWS, _COLUMNS, _LONGEST_NAME = 4, 8, 14
 
 
 class Memorisation(Evaluator):
-    """Logs how far a classifier has learned its training labels, right or wrong."""
+    """This evaluator logs how far a classifier has learned its training labels, right or wrong."""
 
     def observe(self, run: LoadedRun, is_last: bool) -> Observation:
         images = random_subset(self.training.images, _MONITORED)
@@ -35,7 +35,7 @@ class Memorisation(Evaluator):
 
 
 class Suspects(Evaluator):
-    """Lists the training examples of a finished run, the most doubtful first."""
+    """This evaluator lists the training examples of a finished run, the most doubtful first."""
 
     file_stem = "suspects"
 
@@ -48,10 +48,8 @@ class Suspects(Evaluator):
     def finish(self, run: LoadedRun) -> dict[str, Any]:
         p, trust, figures = self.examine(run, self.training.images)
         order = np.argsort(trust, kind="stable")
-        images, path = (
-            self.training.images.subset(order),
-            self.training.folder.path / self.file_stem,
-        )
+        images = self.training.images.subset(order)
+        path = self.training.folder.path / self.file_stem
         labels = {"label": images.labels, "predicted": p.argmax(axis=1)[order]}
         results: dict[str, Any] = {"suspects": f"{self.file_stem}.csv"}
         if (truth := true_labels(images)) is not None:

@@ -1,4 +1,4 @@
-"""The losses of generative adversarial networks."""
+"""These losses train generative adversarial networks."""
 
 from typing import Literal, get_args
 

@@ -1,4 +1,4 @@
-"""The losses and the accuracy of classifiers."""
+"""These functions give the losses and the accuracy of classifiers."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The distances between all rows of a batch, and which of them share an identity."""
+"""This module gives the distances between a batch's rows, and which rows share an identity."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Losses on float32 embeddings [B, V, D] of V views of each of B images.
+"""These losses take float32 embeddings [B, V, D] of V views of each of B images.
 
 The papers have two views. With more, each loss is the mean over all pairs of them.
 """

@@ -1,4 +1,4 @@
-"""Positions from maps of logits [B, h, w, J], and their errors. Poses are [B, J, 3]."""
+"""These functions turn logits [B, h, w, J] into positions and errors. Poses are [B, J, 3]."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

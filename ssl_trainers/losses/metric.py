@@ -1,4 +1,4 @@
-"""Losses that pull an identity's embeddings together. Each returns its terms, to be averaged."""
+"""These losses pull an identity's embeddings together. Each returns its terms, to be averaged."""
 
 from typing import Literal
 

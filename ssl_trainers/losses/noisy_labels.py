@@ -1,4 +1,4 @@
-"""Losses and weights by which doubtful examples count less."""
+"""These losses and weights let doubtful examples count less."""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Distances between images."""
+"""These losses are distances between images."""
 
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.tower import current_tower

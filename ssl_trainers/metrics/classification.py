@@ -1,4 +1,4 @@
-"""Accuracy, balanced accuracy and macro-F1, with intervals that hold for few examples."""
+"""Accuracy, balanced accuracy and macro-F1 come with intervals that hold for few examples."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Which gallery entries a query is ranked without: they are neither hits nor misses."""
+"""An excluder marks the gallery entries that count as neither hits nor misses for a query."""
 
 import posixpath
 import re

@@ -1,4 +1,4 @@
-"""FID, KID, Inception score, precision and recall, from features that are seen once."""
+"""FID, KID, Inception score, precision and recall are computed in one pass over the features."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What can be said of features [N, D] without labels."""
+"""These functions describe features [N, D] without labels."""
 
 import numpy as np
 

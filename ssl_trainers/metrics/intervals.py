@@ -1,4 +1,4 @@
-"""95% intervals of figures that are measured on few examples, or on few groups of them.
+"""This module gives 95% intervals of metrics that are measured on few examples or few groups.
 
 A unit is what was sampled independently: an example, or a group such as a patient.
 `benchmarks/interval_coverage.py` measures how often these intervals hold the truth.
@@ -20,7 +20,7 @@ _VARIANCE_OF_FOLDS = 2.0
 
 @dataclass(frozen=True)
 class Jackknife:
-    """A figure from 0 to 1, and how it depends on each unit."""
+    """A jackknife holds a metric from 0 to 1, and how it depends on each unit."""
 
     by_repeat: np.ndarray
     changes: np.ndarray  # [units]: of the mean over repeats, if that unit is left out
@@ -76,7 +76,7 @@ class Jackknife:
 
 @dataclass(frozen=True)
 class Bootstrap:
-    """A metric of any range, and its values on resamples of the units."""
+    """A bootstrap holds a metric of any range, and its values on resamples of the units."""
 
     by_repeat: np.ndarray
     resampled: np.ndarray  # [resamples]: of the mean over repeats

@@ -1,4 +1,4 @@
-"""The training images closest to a few others, in one pass over the set."""
+"""This module finds the training images closest to a few others, in one pass over the set."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Suppression of duplicate poses, and COCO's average precision."""
+"""This module suppresses duplicate poses, and computes COCO's average precision."""
 
 import io
 from collections import defaultdict
@@ -39,10 +39,8 @@ def average_precision(
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    truth, images = (
-        COCO(),
-        {name: number for number, name in enumerate(sorted(annotations.pictures, key=_in_order))},
-    )
+    truth = COCO()
+    images = {name: n for n, name in enumerate(sorted(annotations.pictures, key=_in_order))}
 
     def entry(pose: Pose) -> dict[str, Any]:
         keypoints = np.ravel(np.array(pose.entry["keypoints"], np.float64)).tolist()

@@ -1,4 +1,4 @@
-"""Rank a gallery for each query, a block of queries at a time, and score the order."""
+"""This module ranks a gallery for each query, a block of queries at a time, and scores it."""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple

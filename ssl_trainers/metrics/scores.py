@@ -1,4 +1,4 @@
-"""The metrics of a model's predictions, with 95% intervals.
+"""Scores hold a model's predictions, and give their metrics with 95% intervals.
 
 The intervals cover the choice of test examples or groups and, with repeats, the seeds.
 """

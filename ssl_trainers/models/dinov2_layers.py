@@ -53,7 +53,7 @@ class DINOv2Block(keras.layers.Layer):
         self.heads = math.gcd(channels, max(1, channels // _HEAD_CHANNELS))
         self.norms = [
             keras.layers.LayerNormalization(epsilon=1e-6, name=f"norm{number}")
-            for number in range(1, 3 + is_last)
+            for number in ((1, 2, 3) if is_last else (1, 2))
         ]
         # The softmax cancels a key's bias.
         self.query, self.key, self.value, self.merge, self.contract = (

@@ -48,7 +48,7 @@ class TransformerBlock(keras.layers.Layer):
         self.heads = math.gcd(channels, max(1, channels // head_channels))
         self.norms = [
             keras.layers.LayerNormalization(epsilon=1e-6, name=f"norm{number}")
-            for number in range(1, 3 + is_last)
+            for number in ((1, 2, 3) if is_last else (1, 2))
         ]
         # No biases here: a key's has no effect, so an optimizer would amplify its rounding.
         self.qkv = keras.layers.Dense(3 * channels, use_bias=False, name="qkv")

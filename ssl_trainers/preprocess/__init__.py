@@ -1,1 +1,1 @@
-"""Batched augmentations and pretext transformations. Images are [B, H, W, C] in [-1, 1]."""
+"""This package augments and transforms whole batches. Images are [B, H, W, C] in [-1, 1]."""

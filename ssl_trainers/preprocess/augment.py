@@ -1,4 +1,4 @@
-"""Random changes that keep what an image shows."""
+"""These augmentations change an image at random, but keep what it shows."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Crops and colour changes of clips [N, T, H, W, C]."""
+"""These functions crop clips [N, T, H, W, C] and change their colours."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Masks over the cells of an autoencoder's code, and the damage that they do to it."""
+"""These functions mask the cells of an autoencoder's code, and so damage it."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The views of Chen et al., "A Simple Framework for Contrastive Learning", for a whole batch.
+"""These are the views of Chen et al., "A Simple Framework for Contrastive Learning", batched.
 
 Cropping, mirroring and blurring are one matrix per axis, and all changes of colour one more.
 """

@@ -1,4 +1,4 @@
-"""Images as grids of flattened patches."""
+"""These functions treat images as grids of flattened patches."""
 
 from ssl_trainers.utils.deferred import Tensor, ops
 

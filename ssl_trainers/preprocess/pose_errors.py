@@ -1,4 +1,4 @@
-"""Errors of the kinds that pose estimators make, and as often (Moon et al., CVPR 2019).
+"""This module draws the errors that pose estimators make, as often (Moon et al., CVPR 2019).
 
 A joint's anchors are itself, its mirror joint, and those two of each neighbour. Candidates are
 drawn in rings around the anchors, all at once, and one of those that are accepted is taken.

@@ -1,4 +1,4 @@
-"""Crops of people, and their poses [..., J, 3]: x, y, and 1 where the joint is present, else 0."""
+"""This module crops people with their poses [..., J, 3]: x, y, and 1 or 0 for a joint present."""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Random numbers that follow from one key per example, alike on every engine and tower count."""
+"""Random numbers follow from one key per example, alike on every engine and tower count."""
 
 import math
 

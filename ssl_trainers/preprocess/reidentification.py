@@ -1,4 +1,4 @@
-"""The augmentation that is usual for pictures of people, and targets that follow its geometry."""
+"""This module augments pictures of people in the usual way, and moves their targets to match."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Differentiable cropping and resampling, from operations that compile on every device.
+"""These functions crop and resample differentiably, by operations that compile on any device.
 
 Positions are (row, column), and pixel centres lie on whole numbers.
 """

@@ -1,4 +1,4 @@
-"""The transformations that pretext tasks ask a network to recognise."""
+"""Pretext tasks ask a network to recognise these transformations."""
 
 import numpy as np
 

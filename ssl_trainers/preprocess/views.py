@@ -1,4 +1,4 @@
-"""The fixed crops on which a network is tested."""
+"""A network is tested on these fixed crops."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

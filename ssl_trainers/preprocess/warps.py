@@ -1,4 +1,4 @@
-"""Random changes of geometry, composed into one homography, so that an image is resampled once.
+"""Random changes of geometry are composed into one homography, so an image is resampled once.
 
 A homography [B, 3, 3] takes a point (row, column, 1) of the result to the point of the source that
 it shows. Both coordinates run from −½ to ½ across the picture.

@@ -1,1 +1,1 @@
-"""The conformance suite, which every method must pass."""
+"""This package holds the conformance suite, which every method must pass."""

@@ -1,4 +1,4 @@
-"""The checks that every method must pass, on tiny networks. A failure raises AssertionError."""
+"""Every method must pass these checks, on tiny networks. A failure raises AssertionError."""
 
 import importlib.util
 import os

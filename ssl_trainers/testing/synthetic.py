@@ -1,4 +1,4 @@
-"""Tiny sets of random images, videos and people, for trying a method out."""
+"""These tiny sets of random images, videos and people serve to try a method out."""
 
 import json
 from pathlib import Path

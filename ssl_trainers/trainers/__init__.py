@@ -1,1 +1,1 @@
-"""One Trainer per method. Importing them does not start Keras."""
+"""Each method has one Trainer. Importing them does not start Keras."""

@@ -1,4 +1,4 @@
-"""The settings, heads and checks that several methods share."""
+"""Several methods share these settings, heads and checks."""
 
 from typing import Any, Literal
 

@@ -1,1 +1,1 @@
-"""Plumbing that every other package uses: errors, files, the console and lazy imports."""
+"""Every other package uses these helpers for errors, files, the console and lazy imports."""

@@ -1,4 +1,4 @@
-"""Messages and progress bars, both on standard error."""
+"""Messages and progress bars both go to standard error."""
 
 import logging
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""`keras` and `ops`, imported at their first use.
+"""`keras` and `ops` are imported at their first use.
 
 Importing Keras takes seconds and fixes the engine for the process. Methods import these names
 instead, so that their settings can be listed and checked before either happens.

@@ -1,4 +1,4 @@
-"""The ways in which a command ends early."""
+"""A command ends early with one of these exceptions."""
 
 import signal
 from collections.abc import Sequence

@@ -45,7 +45,7 @@ def picture_grid(path: Path, title: str, rows: list[list[tuple[np.ndarray, str, 
     columns, height = max(map(len, rows)), 0.4 + (1.15 + caption) * len(rows)
     figure = Figure((1.3 * max(columns, 3), height))
     figure.suptitle(title, y=1 - 0.1 / height)
-    # Placed by hand: a layout engine takes seconds over so many axes.
+    # The axes are placed directly, because a layout engine takes seconds over so many.
     margins = {"left": 0.01, "right": 0.99, "bottom": 0.01, "top": 1 - (0.35 + caption) / height}
     grid = figure.add_gridspec(len(rows), columns, wspace=0.08, hspace=caption / 1.15, **margins)
     for line, row in enumerate(rows):

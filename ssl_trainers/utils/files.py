@@ -68,7 +68,7 @@ def explaining_full_disk(place: object) -> Iterator[None]:
 
 
 def json_in(path: Path) -> Any:
-    """The result is None if the file is missing or is not JSON."""
+    """Read a JSON file, or return None if it is missing or is not JSON."""
     with suppress(OSError, ValueError, RecursionError):
         return json.loads(path.read_bytes())
     return None

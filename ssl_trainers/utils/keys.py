@@ -1,4 +1,4 @@
-"""Names for stored things that follow from their content, and outlive renamings in the code."""
+"""A key names a stored thing by its content, so that it outlives renamings in the code."""
 
 import dataclasses
 import hashlib

@@ -1,4 +1,4 @@
-"""Results that are computed once, and read back from a JSON file ever after."""
+"""A memoised result is computed once, and read back from a JSON file ever after."""
 
 import json
 from collections.abc import Callable
@@ -10,7 +10,10 @@ from ssl_trainers.utils.files import write_json
 
 
 def memoised(path: Path, compute: Callable[[], Any], former: Path | None = None) -> Any:
-    """`former` is where an earlier release kept the result. A damaged file is computed again."""
+    """Read the result at `path`, or compute it if the file is missing or damaged.
+
+    `former` is where an earlier release kept it.
+    """
     for candidate in filter(None, (path, former)):
         with suppress(FileNotFoundError, ValueError):
             return json.loads(candidate.read_bytes())

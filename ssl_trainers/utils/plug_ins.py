@@ -1,4 +1,4 @@
-"""A user's own code, named by its dotted path: `package.module.Name`."""
+"""A plug-in is a user's own code, named by its dotted path: `package.module.Name`."""
 
 import importlib
 import os
@@ -20,7 +20,7 @@ def is_dotted(text: object) -> bool:
 
 
 def import_plug_in(path: str, role: str) -> Any:
-    """`role` names the flag for the message. The working folder is searched too."""
+    """Import a dotted path, also from the working folder. `role` names it in the message."""
     module, _, name = path.rpartition(".")
     if os.getcwd() not in sys.path:  # as under `python -m`
         sys.path.append(os.getcwd())

@@ -1,4 +1,4 @@
-"""Tables for spreadsheets and for LaTeX."""
+"""This module writes tables for spreadsheets and for LaTeX."""
 
 import csv
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ _LATEX = str.maketrans(
 
 
 def write_csv(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
-    """The file is UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    """Write a table in UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe."""
     rows = [columns, *zip(*columns.values(), strict=True)]
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([_inert(cell) for cell in row] for row in rows)

@@ -1,4 +1,4 @@
-"""What a layer may ask of the tower that it runs on. Engines supply faster and wider answers."""
+"""A tower is a data-parallel replica. Layers reach the other replicas through this class."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""YAML 1.2, read within limits, and written so that readers of YAML 1.1 agree."""
+"""This module reads YAML 1.2 within limits, and writes it so that readers of YAML 1.1 agree."""
 
 import io
 import os
@@ -77,7 +77,7 @@ def dump(content: Any, inline_leaves: bool = False) -> str:
 
 
 def read_limited(path: Path) -> bytes:
-    """A run's own config.yaml has no limit on its size, because it lists every class."""
+    """Read YAML up to the size limit. A run's config.yaml has none, as it lists every class."""
     with path.open("rb") as file:
         head = file.read(MAX_BYTES + 1)
         if head.startswith(_RECORD_START):
@@ -90,7 +90,7 @@ def read_limited(path: Path) -> bytes:
 
 
 def load(text: str | bytes, origin: object, text_keys: Collection[str] = ()) -> Any:
-    """The values of the top-level `text_keys` stay as typed, so that a folder 007 is not 7."""
+    """Parse YAML. The top-level `text_keys` stay as typed, so that a folder 007 is not 7."""
     return _load(text, origin, _Resolver, text_keys)
 
 
@@ -152,7 +152,7 @@ def _as_text(node: Node) -> Node:
 
 
 def _check(root: Node, origin: object) -> None:
-    """An alias is the same node once more, so nothing has been expanded yet."""
+    """Refuse deep nesting, repeated keys and too many aliases, before any alias is expanded."""
     seen, repeated, pending = set(), 0, [(root, 1)]
     while pending:
         node, depth = pending.pop()

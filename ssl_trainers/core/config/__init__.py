@@ -1,1 +1,1 @@
-"""The typed settings of a run."""
+"""This package declares the typed settings of a run."""

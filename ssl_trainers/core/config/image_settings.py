@@ -1,4 +1,4 @@
-"""The settings that say how images are read. Runs store them, and other commands may give them."""
+"""These settings say how images are read. Runs store them, and other commands may give them."""
 
 from typing import Self
 

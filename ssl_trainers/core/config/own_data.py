@@ -1,4 +1,4 @@
-"""Data that is not a file: arrays and data sets, as objects or by dotted path."""
+"""A user may give arrays and data sets in place of files, as objects or by dotted path."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The settings that say where and how a run executes. They may change whenever it is resumed."""
+"""These settings say where and how a run executes. They may change whenever it is resumed."""
 
 import re
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Typed, frozen settings: how they are declared, and how text and YAML become them."""
+"""This module declares typed, frozen settings, and parses them from text and YAML."""
 
 import dataclasses
 import difflib

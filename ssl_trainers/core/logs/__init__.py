@@ -1,1 +1,1 @@
-"""What a run shows of itself: logs, TensorBoard, montages and warnings."""
+"""This package writes a run's logs, TensorBoard events, montages and warnings."""

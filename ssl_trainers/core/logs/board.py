@@ -1,4 +1,4 @@
-"""TensorBoard's event file. It is written at once: a background writer dies on a full disk."""
+"""TensorBoard's event file is written at once, as a background writer dies on a full disk."""
 
 import time
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A method's records of every step, as headerless arrays that `numpy.memmap` opens."""
+"""A method's records of every step are stored as headerless arrays that `numpy.memmap` opens."""
 
 import math
 import os

@@ -1,4 +1,4 @@
-"""The progress bar, and the lines that stand in for it in train.log and in a pipe."""
+"""Training shows its progress as a bar in a terminal, and as lines in a pipe and train.log."""
 
 import logging
 import time
@@ -16,8 +16,8 @@ from ssl_trainers.utils.console import console, has_live_display, log
 _SECONDS_BETWEEN_LINES = 10
 
 
-class _BarOverLosses(progress.Progress):
-    """The losses get a line of their own; beside the bar, three would crowd it out."""
+class _BarWithLosses(progress.Progress):
+    """This bar prints the losses on a line below it, because they would crowd it out."""
 
     losses = ""
 
@@ -31,8 +31,8 @@ class ProgressDisplay:
         self._total = total
         self._live = visible and has_live_display()
         self._prints_lines = visible and not self._live
-        self._last_line: float | None = None
-        self._bar = _BarOverLosses(
+        self._last_line_time: float | None = None
+        self._bar = _BarWithLosses(
             progress.MofNCompleteColumn(),
             progress.BarColumn(bar_width=20),
             progress.TextColumn("{task.description}", markup=False),
@@ -62,24 +62,25 @@ class ProgressDisplay:
         step_seconds: float,
     ) -> None:
         left = timedelta(seconds=round((self._total - step) * step_seconds))
-        named = "  ".join(f"{name} {value:.4g}" for name, value in losses.items())
+        losses_text = "  ".join(f"{name} {value:.4g}" for name, value in losses.items())
         pace = f"  {examples_per_second:,.0f} examples/s  {step_seconds:.3f} s/step  {left} left"
-        if self._last_line is None and step < self._total:  # compiling would pass for slowness
+        is_first = self._last_line_time is None
+        if is_first and step < self._total:  # the first timing includes the compilation
             pace = ""
-        self._bar.losses = named
+        self._bar.losses = losses_text
         self._bar.update(self._task, description=pace.strip())
         now = time.monotonic()
-        is_due = self._last_line is None or now > self._last_line + _SECONDS_BETWEEN_LINES
+        is_due = self._last_line_time is None or now > self._last_line_time + _SECONDS_BETWEEN_LINES
         if is_due:
-            self._last_line = now
+            self._last_line_time = now
         is_printed = self._prints_lines and (is_due or step == self._total)
         level = logging.INFO if is_printed else logging.DEBUG
-        log.log(level, f"step {step}/{self._total}  {named}{pace}")
+        log.log(level, f"step {step}/{self._total}  {losses_text}{pace}")
 
 
 class _LogFile(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is reported once, by the next file that matters."""
+        """Ignore a failed write. A full disk is reported when a result cannot be saved."""
 
 
 @contextmanager

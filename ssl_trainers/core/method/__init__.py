@@ -1,1 +1,1 @@
-"""What a method declares, and its networks once they are built."""
+"""This package holds what a method declares, and its networks once they are built."""

@@ -1,4 +1,4 @@
-"""What the training loop asks of a method. `trainers/base.py` builds the public class on it."""
+"""`BaseTrainer` is what the training loop asks of a method. The public `Trainer` extends it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What a method's loss function takes and returns."""
+"""A method's loss function takes and returns these types."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -30,7 +30,7 @@ class Batch:
 
 
 class Montage(NamedTuple):
-    """Images [N, H, W, C] from -1 to 1, of which the first rows × columns are shown.
+    """A montage shows the first rows × columns of its images [N, H, W, C], from -1 to 1.
 
     Clips [N, T, H, W, C] are shown as an animation of that grid, and with time running downwards.
     """

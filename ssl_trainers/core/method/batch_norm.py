@@ -1,4 +1,4 @@
-"""Batch-norm statistics that are measured for given weights, not carried over from training."""
+"""This module measures batch-norm statistics afresh for given weights."""
 
 from collections.abc import Callable, Iterable
 
@@ -11,7 +11,7 @@ from ssl_trainers.utils.deferred import keras
 
 
 class BatchNormCalibration:
-    """Measure the statistics of the networks that `forward` calls with `training=True`.
+    """This measures the statistics of the networks that `forward` calls with `training=True`.
 
     Frozen batch norms keep theirs, unless `frozen_too` is set.
     """

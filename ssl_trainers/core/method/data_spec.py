@@ -22,18 +22,19 @@ class DataSpec(Generic[ConfigT]):
 
     config: ConfigT
     needs_labels: bool = False
-    side_multiple: int = 1  # divides the sides of the images
-    batch_multiple: int = 1  # divides one tower's batch
+    side_multiple: int = 1  # the images' sides must be multiples of this
+    batch_multiple: int = 1  # one tower's batch must be a multiple of this
 
     def default_side(self, typical: int) -> int:
-        """Choose the side to train at without --image-size, for images of about this one."""
+        """Choose the default of --image-size, for images whose side is about `typical` pixels."""
         family = architecture(self.config).family
         side = max(typical, family.least_side, family.least_default_side)
         return math.ceil(side / self.side_multiple) * self.side_multiple
 
     def open(self, source: PathLike, like: DataInfo | None, **options: Any) -> ImageSet:
-        """Open a set in the shape of `like`, if any. `options` are `image_root` and `cache_gb`."""
-        source, options["reading"] = own_data(source, self.config), self.config.reading
+        """Open a set, shaped as `like` if given. `options` are `image_root` and `cache_gb`."""
+        source = own_data(source, self.config)
+        options["reading"] = self.config.reading
         if like:
             return open_images(source, (like.height, like.width), channels=like.channels, **options)
         return open_images(source, self.config.size, choose_side=self.default_side, **options)
@@ -42,7 +43,7 @@ class DataSpec(Generic[ConfigT]):
         return images.labelled() if self.needs_labels else images.each_tile()
 
     def held_out_examples(self, images: ImageSet) -> ImageSet | None:
-        """Return the part of the training data that is set aside for validation."""
+        """Return the part of the training data that is kept for validation, by default none."""
         return None
 
     def evaluation_examples(self, images: ImageSet, trained_on: DataInfo) -> ImageSet:

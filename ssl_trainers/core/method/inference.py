@@ -1,4 +1,4 @@
-"""Run networks over a whole set of images or videos: in order, each once, with no state changed."""
+"""Inference runs networks once over each image or video of a set, in order, changing no state."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -110,7 +110,7 @@ class BatchedFunction:
 
 
 class Inference(BatchedFunction):
-    """Of a function that calls a method's networks."""
+    """Inference is a batched function that calls a method's networks."""
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ def joined_batches(batches: Iterator[Arrays], count: int) -> Arrays:
 
 
 def _means(batches: Iterator[Arrays], counts: np.ndarray) -> Iterator[Arrays]:
-    """Of runs of `counts` rows, each as soon as it is complete."""
+    """Yield the mean of each group of `counts` consecutive rows, as soon as it is complete."""
     ends, start = np.cumsum(counts), 0
     unfinished: Arrays = {}
     for outputs in batches:

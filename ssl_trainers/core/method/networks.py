@@ -1,4 +1,4 @@
-"""A method's networks, built, with their state as one flat dictionary outside Keras."""
+"""`Networks` builds a method's networks, and keeps their state in a flat dict outside Keras."""
 
 import random
 from collections.abc import Iterable, Iterator, Mapping

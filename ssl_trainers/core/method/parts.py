@@ -1,4 +1,4 @@
-"""What a method declares: which networks learn by which rule, and in which order."""
+"""Parts and phases declare which networks learn by which rule, and in which order."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Stable names for the variables of a network, and starting values that no engine can change."""
+"""A network's variables get stable names, and initial values that no engine can change."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _TRUNCATED_DEVIATION = 0.87962566103423978  # of a standard normal cut off at ±
 
 
 def stable_names(siblings: Sequence[Any]) -> Iterator[tuple[str, Any]]:
-    """Keras numbers unnamed layers per process; we number them among their siblings."""
+    """Number unnamed layers among their siblings, because Keras numbers them per process."""
     unnamed: Counter[str] = Counter()
     for layer in siblings:
         name, stem = layer.name, re.sub(r"_\d+$", "", layer.name)

@@ -1,1 +1,1 @@
-"""Optimizers and learning-rate schedules."""
+"""This package holds the optimizers and the learning-rate schedules."""

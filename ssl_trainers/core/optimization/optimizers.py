@@ -1,4 +1,4 @@
-"""Update rules, as pure functions of a gradient and the rule's memory of it (its slots)."""
+"""An optimizer is a pure function of a gradient and the optimizer's state (its slots)."""
 
 import math
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""What is stored of a run, and how a run starts from what is stored."""
+"""This package stores a run, and starts one from what is stored."""

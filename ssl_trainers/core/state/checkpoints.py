@@ -1,4 +1,4 @@
-"""Checkpoints: all state of a step in one safetensors file, which appears whole or not at all."""
+"""A checkpoint holds all state of a step in one safetensors file, which is written atomically."""
 
 import json
 import math
@@ -82,7 +82,7 @@ class CheckpointFolder:
         self.best_file = path / f"{BEST}.safetensors"
 
     def steps(self) -> list[int]:
-        """Unlike `glob`, `iterdir` does not take a folder that it may not read for empty."""
+        """List the saved steps. `glob` would take an unreadable folder for an empty one."""
         entries = self.path.iterdir() if self.path.is_dir() else ()
         named = ((entry, _FILE_NAME.fullmatch(entry.name)) for entry in entries)
         return sorted(int(match[1]) for entry, match in named if match and not entry.is_dir())

@@ -1,4 +1,4 @@
-"""Settings from YAML files and flags, each layer over the one before, with references resolved."""
+"""YAML files and flags are merged, each over the one before, and their references resolved."""
 
 import os
 import re
@@ -64,7 +64,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _as_path(key: str, value: Any) -> Any:
-    """No shell has expanded the `~` of a path in a file, and any setting may be a path."""
+    """Expand a leading `~`, which no shell does in a file. Any setting may be a path."""
     if key in _PATHS and isinstance(value, bool | int | float):  # from a reference
         return str(value)
     if key in _PATHS and isinstance(value, list | dict):
@@ -74,7 +74,7 @@ def _as_path(key: str, value: Any) -> Any:
 
 
 def _warn_of_switches(path: str, value: Any) -> None:
-    """Options have no declared type, and the text 'no' is true in Python."""
+    """Warn of options such as 'no', which have no declared type and so stay true text."""
     if isinstance(value, dict):
         for key, item in value.items():
             _warn_of_switches(f"{path}/{key}", item)

@@ -1,4 +1,4 @@
-"""A run's networks on an engine, with the weights of one step."""
+"""A loaded run is a run's networks on an engine, with the weights of one step."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""How the runs of earlier releases keep their settings when a default changes."""
+"""Migrations let the runs of earlier releases keep their settings when a default changes."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar

@@ -1,4 +1,4 @@
-"""A run folder and its config.yaml."""
+"""This module reads and writes a run folder and its config.yaml."""
 
 import dataclasses
 import json
@@ -146,7 +146,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the only writer. The system lets go of the lock when the process dies."""
+        """Lock the folder against other writers. The system unlocks it if the process dies."""
         self.require_run_or_empty()
         is_new = not self.path.exists()
         lock = FileLock(self.path / ".lock", timeout=0)

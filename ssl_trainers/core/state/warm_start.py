@@ -89,7 +89,7 @@ def _for_channels(kernel: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _require_its_architecture(source: InitSource, trainer: BaseTrainer[Any]) -> None:
-    """Variants share their shapes, so the wrong one would load, and give wrong features."""
+    """Refuse another variant's weights, which would load and give wrong features."""
     ours = architecture(trainer.config)
     is_deliberate = ours.resnet_variant == "posefix"  # its authors start it from slim's weights
     for name in ("model",) if is_deliberate else ("model", "resnet_variant"):

@@ -1,1 +1,1 @@
-"""The training loop, which all methods share."""
+"""This package holds the training loop, which all methods share."""

@@ -1,4 +1,4 @@
-"""The intervals at which the loop logs, writes summaries, calls evaluators and saves."""
+"""Intervals say when the loop logs, writes summaries, calls evaluators and saves."""
 
 import time
 from collections.abc import Iterator

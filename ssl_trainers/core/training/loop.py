@@ -1,4 +1,4 @@
-"""The training loop, written once for all methods and engines."""
+"""One training loop serves all methods and engines."""
 
 import dataclasses
 import time
@@ -139,7 +139,7 @@ class Loop:
         return checkpoint.states(self.state_names, per_tower, towers)
 
     def _require_agreement(self, step: int) -> None:
-        """Workers that differ would hang, or silently average unrelated gradients."""
+        """Refuse workers that differ, as they would hang or average unrelated gradients."""
         runtime = self.job.runtime
         periods = runtime.checkpoint_every, runtime.summary_every, runtime.monitor_every
         timing = *periods, self.feed.steps_per_call, len(self.job.hooks), runtime.hook_every

@@ -1,4 +1,4 @@
-"""How the loop calls on evaluators. `evaluators/base.py` builds the public class on this one."""
+"""A monitor is what the loop asks of an evaluator. The public `Evaluator` extends it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -17,13 +17,13 @@ from ssl_trainers.utils.keys import content_key
 def precomputed(
     engine: Engine, networks: Networks, precision: str, state: Arrays, images: ImageSet
 ) -> Arrays:
-    """Return arrays with a row for each of `images`."""
+    """Return the frozen networks' outputs by name, with a row for each of `images`."""
     trainer = networks.trainer
     if (precomputation := trainer.precomputation()) is None:
         return {}
     function, settings = precomputation
     weights = {name: state[name] for name in networks.variables}
-    frozen = [zlib.crc32(weights[n].tobytes()) for n in weights if n not in networks.changing]
+    frozen = [values for name, values in weights.items() if name not in networks.changing]
     # Whatever changes the rounding is in the key, so that a resumed run gets the same bits.
     key = content_key(
         method=type(trainer).__name__,
@@ -31,7 +31,7 @@ def precomputed(
         network=architecture(trainer.config),
         reading=trainer.config.reading,
         settings=settings,
-        frozen_weights=frozen,
+        frozen_weights=[zlib.crc32(values.tobytes()) for values in frozen],
         arithmetic=[engine.name, engine.accelerator, engine.threads, precision],
     )
 
@@ -39,5 +39,5 @@ def precomputed(
         for name, values in Inference(engine, networks, function)(weights, images).items():
             np.save(entry / name, values)
 
-    entry = cached_entry(["precomputed", key], "", build)
+    entry = cached_entry(["precomputed", key], stamp="", build=build)
     return {file.stem: np.load(file, mmap_mode="r") for file in sorted(entry.glob("*.npy"))}

@@ -1,4 +1,4 @@
-"""One training step, as a pure function of the state and the inputs. Engines compile it whole."""
+"""A training step is a pure function of the state and the inputs. Engines compile it whole."""
 
 import math
 from collections.abc import Callable

@@ -21,10 +21,8 @@ class StreamedPixels:
     is_streamed = True
 
     def __init__(self, scan: Scan) -> None:
-        self.shape, self.dtype = (
-            (len(scan.corners), *scan.decoder.shape),
-            np.dtype(scan.decoder.dtype),
-        )
+        self.shape = len(scan.corners), *scan.decoder.shape
+        self.dtype = np.dtype(scan.decoder.dtype)
         self._scan, self._threads = scan, usable_cores()
         self._pool = ThreadPoolExecutor(self._threads, thread_name_prefix="decode")
 

@@ -11,13 +11,14 @@ from ssl_trainers.datasets.sources.listing import NO_CLASS
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 
-# R, pandas, NumPy, databases and spreadsheets write these. 'Na' and 'None' may well be classes.
+# R, pandas, NumPy, databases and spreadsheets write these for a missing value. 'Na' and 'None'
+# are not listed, because they may well be classes.
 _MISSING = re.compile(
     r"NA|(?i:n/a|n\.a\.)|-?nan|NaN|NAN|<NA>|<missing>|NULL|null|\\N|[-–—?]"
     r"|#(N/A|NA|NV|NULL!|REF!|VALUE!|DIV/0!|NAME\?|NUM!)"
 )
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? ?%?")
-_WHOLE = re.compile(r"[-+]?\d+")
+_INTEGER = re.compile(r"[-+]?\d+")
 _TRAINING_SPLIT = re.compile(r"train(ing)?[-_ ]?(set|data|images|\d*)", re.IGNORECASE)
 _HELD_OUT_SPLIT = re.compile(
     r"(val|valid|validation|test|testing)[-_ ]?(set|data|images|\d*)", re.IGNORECASE
@@ -25,12 +26,12 @@ _HELD_OUT_SPLIT = re.compile(
 
 
 def plain_label(text: str) -> str:
-    """Undo number formats: data frames may write 7 as 7.0, and NumPy as 7.0e+00."""
+    """Spell a table's label plainly: data frames may write 7 as 7.0, and NumPy as 7.0e+00."""
     number = unicodedata.normalize("NFKC", text) if text.isdecimal() else text.replace("−", "-")
     if re.fullmatch(r"-?\d(\.\d+)?[eE]\+\d\d", number) and float(number).is_integer():
         return str(int(float(number)))
-    if whole := re.fullmatch(r"(-?\d+)([.,](?!000$)0+)?", number):  # 1.000 may be a thousand
-        return whole[1]
+    if integer := re.fullmatch(r"(-?\d+)([.,](?!000$)0+)?", number):  # 1.000 may be a thousand
+        return integer[1]
     return class_name(re.sub(r"\s*\n\s*", " ", text))  # a cell that was wrapped by hand
 
 
@@ -39,10 +40,11 @@ def classes_of(labels: Sequence[str], source: object) -> list[str]:
     counts = Counter(labels)
     missing = set(filter(_MISSING.fullmatch, counts))
     others = counts.keys() - missing - {NO_CLASS, "-1", "None"}
-    if all(map(_NUMBER.fullmatch, others)) and others:
+    if others and all(map(_NUMBER.fullmatch, others)):  # among numbers, 'None' is no class
         missing.add("None")
     # −1 is a class where it is the opposite of 1, or one of several negative numbers.
-    if others not in ({"1"}, {"+1"}) and not any(re.fullmatch(r"-\d+", text) for text in others):
+    has_negatives = any(re.fullmatch(r"-\d+", text) for text in others)
+    if others not in ({"1"}, {"+1"}) and not has_negatives:
         missing.add("-1")
     if found := [f"'{text}' ({counts[text]:,})" for text in sorted(missing & counts.keys())]:
         log.warning(
@@ -53,15 +55,15 @@ def classes_of(labels: Sequence[str], source: object) -> list[str]:
 
 
 def first_fraction(classes: Sequence[str]) -> str | None:
-    """Return a label that is not whole if all are numbers, since they are then quantities."""
+    """Return the first label with a fraction if all are numbers, as they are then quantities."""
     texts = [text for text in dict.fromkeys(classes) if text != NO_CLASS]
     if not all(map(_NUMBER.fullmatch, texts)):
         return None
-    return next((text for text in texts if not _WHOLE.fullmatch(text.rstrip(" %"))), None)
+    return next((text for text in texts if not _INTEGER.fullmatch(text.rstrip(" %"))), None)
 
 
 def class_name(text: str) -> str:
-    """Compose accents, which macOS stores decomposed, and keep one string per class."""
+    """Compose accents, which macOS stores decomposed, and intern the name to save memory."""
     return sys.intern(unicodedata.normalize("NFC", text))
 
 
@@ -80,6 +82,7 @@ def classes_from_folders(names: Sequence[str], source: str, *, archive: bool) ->
 
 
 def _refuse_pooled_splits(folders: Iterable[str], source: str) -> None:
+    """Apply `refuse_mixed_splits` to the subfolders of every folder, at any depth."""
     children: dict[str, set[str]] = defaultdict(set)
     for folder in folders:
         components = folder.split("/")

@@ -240,6 +240,6 @@ def _shown_size(stream: Any, frame: Any) -> tuple[int, int]:
 
 
 def _natural_order(path: Path) -> list[Any]:
-    """So that frame 10 follows frame 9."""
+    """Return a sort key by which frame 10 follows frame 9."""
     pieces = re.split(r"([0-9]+)", path.name.lower())
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)]

@@ -1,1 +1,1 @@
-"""The comparison of methods under one time budget and one protocol."""
+"""This package compares methods under one time budget and one protocol."""

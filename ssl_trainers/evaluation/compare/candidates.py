@@ -1,4 +1,4 @@
-"""How `compare` trains and scores one method. Whatever is already done is read back."""
+"""`compare` trains and scores each candidate here. Whatever is already done is read back."""
 
 import dataclasses
 import shlex
@@ -65,7 +65,7 @@ class Comparison(SplitSettings):
 
 
 class Labels(NamedTuple):
-    """The paths of the labelled sets. With no `validation`, `train` is cross-validated."""
+    """These paths name the labelled sets. With no `validation`, `train` is cross-validated."""
 
     train: str
     validation: str | None
@@ -74,7 +74,7 @@ class Labels(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Candidates:
-    """The runs in the folder of one comparison, and the settings that they share."""
+    """The candidates are the runs in the folder of one comparison, which share their settings."""
 
     folder: Path
     sources: Sources

@@ -1,4 +1,4 @@
-"""The steps of `compare`: check the methods, open the labelled sets, and rank in one folder."""
+"""`compare` checks the methods, opens the labelled sets, and ranks the runs in one folder."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The scores of each candidate's features under one protocol, and the ranking that follows."""
+"""Each candidate's features are scored under one protocol, and the scores give the ranking."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from ssl_trainers.models.catalog import FEATURES
 
 @dataclass(frozen=True)
 class Score:
-    """One candidate's results, as plain values for JSON. The lists have an item per split."""
+    """A score holds one candidate's results as values for JSON. Lists have an item per split."""
 
     effective_rank: float | None
     predictions: list[list[int]] = field(default_factory=list)

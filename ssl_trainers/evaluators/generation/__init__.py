@@ -1,1 +1,1 @@
-"""Sampling from a generator, and the scores of its samples."""
+"""This package draws samples from a generator, and scores them."""

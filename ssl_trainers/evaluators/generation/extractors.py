@@ -1,4 +1,4 @@
-"""The trained networks on whose features samples are scored."""
+"""An extractor is a trained network on whose features samples are scored."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ _PICKLES = (".pth", ".pt", ".pkl", ".bin", ".ckpt")
 
 @dataclass(frozen=True)
 class Extractor:
-    """A trained network that takes images of one size, as FID and KID need it."""
+    """An extractor is a trained network that takes images of one size, as FID and KID need."""
 
     name: str
     size: Size

@@ -1,4 +1,4 @@
-"""The evaluator of generators: the same latents as a picture, and scores by the light extractor."""
+"""This evaluator shows the images of fixed latents, and scores samples by the light extractor."""
 
 import json
 import os
@@ -28,7 +28,7 @@ _SIDE = 8  # of the montage, in images
 
 
 class SampleQuality(Evaluator):
-    """Tracks the KID of --score-images samples, and keeps the checkpoint where it is lowest."""
+    """This evaluator tracks the KID of --score-images samples, and keeps the best checkpoint."""
 
     time_share = None
 
@@ -72,10 +72,8 @@ class SampleQuality(Evaluator):
             raise UserError(f"{images.source} holds one image, and a score compares sets.")
         extractor = named_extractor("light")
         extractor.require_channels(run.trainer.data.channels)
-        scorer, fake = (
-            SampleScorer(extractor),
-            samples(run, request.most_examples or DEFAULT_SAMPLES),
-        )
+        scorer = SampleScorer(extractor)
+        fake = samples(run, request.most_examples or DEFAULT_SAMPLES)
         statistics = (
             scorer.cached_statistics(run.engine, images),
             scorer.statistics(run.engine, fake),

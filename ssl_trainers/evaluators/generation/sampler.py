@@ -1,4 +1,4 @@
-"""Images from a trained generator. Sample i of a seed is the same however many are drawn."""
+"""A sampler draws a generator's images. Sample i of a seed is the same however many are drawn."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,7 @@ _CALIBRATION_BATCHES = 4
 
 
 class Sampler:
-    """Compiled once, for any weights of these networks."""
+    """A sampler is compiled once, and serves any weights of its networks."""
 
     def __init__(self, engine: Engine, networks: Networks) -> None:
         trainer: Any = networks.trainer  # It `Generates`.
@@ -42,7 +42,7 @@ class Sampler:
         return np.stack([draw.standard_normal(self._latent_size, np.float32) for draw in draws])
 
     def with_weights(self, weights: Arrays, rounded: bool = True) -> Generate:
-        """Unless they are `rounded` to bytes, the images run from -1 to 1."""
+        """Return a function from latents to images: bytes if `rounded`, else from -1 to 1."""
         run = self._generate(self.calibrated(weights))
 
         def generate(latents: np.ndarray) -> np.ndarray:
@@ -59,7 +59,7 @@ class Sampler:
         return generate
 
     def image_set(self, generate: Generate, count: int, seed: int) -> ImageSet:
-        """Made as they are read, and quantised as files are."""
+        """Return a set whose images are generated as they are read, and quantised as files are."""
         pixels = _GeneratedPixels(
             lambda rows: generate(self.latents(seed, rows)), (count, *self._shape)
         )
@@ -68,7 +68,7 @@ class Sampler:
         return ImageSet("the samples", pixels, names, np.zeros(count), np.arange(count), labels, ())
 
     def calibrated(self, weights: Arrays) -> Arrays:
-        """With fresh statistics: the stored ones belong to the live weights, not their average."""
+        """Measure batch-norm statistics afresh: the stored ones do not fit averaged weights."""
         shape = _CALIBRATION_BATCHES, self._batch, self._latent_size
         latents = generator(0, Purpose.EVALUATION, 2).standard_normal(shape, np.float32)
         return self._calibration(weights, ({"latents": batch} for batch in latents))
@@ -85,7 +85,7 @@ class _GeneratedPixels:
 
 
 def interpolate(starts: np.ndarray, ends: np.ndarray, steps: int) -> np.ndarray:
-    """[N, steps, Z], along arcs: a straight line passes through latents shorter than any drawn."""
+    """Return latents [N, steps, Z] along arcs; on a line they would be shorter than any drawn."""
     lengths = np.linalg.norm(starts, axis=1) * np.linalg.norm(ends, axis=1)
     angles = np.arccos(np.clip(np.sum(starts * ends, axis=1) / lengths, -0.999999, 0.999999))
     angles, t = angles[:, None, None], np.linspace(0, 1, steps)[:, None]

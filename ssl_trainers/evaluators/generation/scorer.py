@@ -1,4 +1,4 @@
-"""FID, KID and the other scores, from one extractor that real and generated images share."""
+"""The scorer computes FID, KID and the rest, with one extractor for real and generated images."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -29,7 +29,7 @@ class SampleScorer:
         return quality.summarise(self.encoder.batches(engine, images), len(images))
 
     def cached_statistics(self, engine: Engine, images: ImageSet) -> Statistics:
-        """The cache finds them by the images' content and size, and the extractor's weights."""
+        """Return statistics, cached by the images' content and size and the extractor."""
         data = {k: v for k, v in asdict(images.info()).items() if not k.startswith("class")}
         notes = {"version": _VERSION, **self.provenance, **data}
 

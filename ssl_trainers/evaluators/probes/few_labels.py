@@ -1,4 +1,4 @@
-"""How a classifier on fixed features fares as its labels are cut."""
+"""This module measures how a classifier on fixed features fares with fewer and fewer labels."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The division of labelled examples into train and test sets, by repeats, folds and groups."""
+"""This module divides labelled examples into train and test sets, by seeds, folds and groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -102,18 +102,18 @@ class LabelledSets:
         Cross-validated examples are expected among the `pretraining` images.
         """
         warnings = [] if self.validation else warn_of_overlap(self.labelled, self.labelled)
-        for tested in filter(None, (self.validation, self.test)):
-            if tested is self.test and self.validation:
-                warnings += warn_of_overlap(self.validation, tested, "validation")
-            warnings += warn_of_overlap(self.labelled, tested)
+        for held_out in filter(None, (self.validation, self.test)):
+            if held_out is self.test and self.validation:
+                warnings += warn_of_overlap(self.validation, held_out, "validation")
+            warnings += warn_of_overlap(self.labelled, held_out)
             if pretraining and pretraining.source != self.labelled.source:
-                warnings += warn_of_overlap(pretraining, tested, "pretraining")
+                warnings += warn_of_overlap(pretraining, held_out, "pretraining")
         return warnings
 
     def warn_of_untested(self, splits: Sequence[Split]) -> list[str]:
         """Name the classes that `splits`, or the test set, leave out. Return the warnings."""
-        tested = [[split.test for split in splits], *([[self.test]] if self.test else [])]
-        return [warning for sets in tested for warning in warn_of_untested(sets)]
+        warnings = warn_of_untested([split.test for split in splits])
+        return warnings + (warn_of_untested([self.test]) if self.test else [])
 
     def _folds(self, seed: int, enough: int | None) -> list[Split]:
         images, settings, splits = self.labelled, self.settings, list[Split]()
@@ -126,11 +126,12 @@ class LabelledSets:
                 f"{images.source} has {lack}, so nothing can be held out. Label more, or give "
                 "another set to test on, as --val-data."
             )
-        tested = images.labels[:0]
+        test_labels = images.labels[:0]
         for fold, (train, held_out) in enumerate(folds, 1):
             labels = images.labels[held_out]
-            if enough is None or len(tested) < enough or not np.isin(labels, tested).all():
-                tested = np.concatenate([tested, labels])
+            wants_more = enough is None or len(test_labels) < enough
+            if wants_more or not np.isin(labels, test_labels).all():
+                test_labels = np.concatenate([test_labels, labels])
                 few = few_per_class(images.subset(train), settings.labels_per_class, seed)
                 splits.append(Split(few, images.subset(held_out), seed, fold))
         if unseen := {
@@ -171,14 +172,14 @@ def scores_on(
     return scores_of([Split(images, images)], [predictions], task)
 
 
-def warn_of_untested(tested: Sequence[ImageSet]) -> list[str]:
+def warn_of_untested(test_sets: Sequence[ImageSet]) -> list[str]:
     """Name the classes that none of these sets holds. Return the warning too."""
-    if not (untested := _untested(tested)):
+    if not (untested := _untested(test_sets)):
         return []
     log.warning(
-        warning := f"No tested example of {tested[0].source} is of {first_few(untested)}, so "
+        warning := f"No tested example of {test_sets[0].source} is of {first_few(untested)}, so "
         f"balanced accuracy and macro-F1 say nothing of {len(untested):,} of the "
-        f"{len(tested[0].classes):,} classes. Label more examples of each."
+        f"{len(test_sets[0].classes):,} classes. Label more examples of each."
     )
     return [warning]
 
@@ -187,13 +188,13 @@ def described(splits: Sequence[Split], settings: SplitSettings) -> str:
     """Say how many labels were learned from, and how the model was tested."""
     first = [split for split in splits if split.seed == splits[0].seed]
     labels = round(np.mean([len(split.train) for split in first]))
-    tested = f"{sum(len(split.test) for split in first):,} {first[0].train.noun}"
-    how = " by cross-validation" * bool(first[0].fold)
-    groups = f", with each {settings.group_by} on one side" * bool(settings.group_by)
-    repeats = f", as a mean over {settings.repeats} seeds" * (settings.repeats > 1)
+    test_size = f"{sum(len(split.test) for split in first):,} {first[0].train.noun}"
+    how = " by cross-validation" if first[0].fold else ""
+    groups = f", with each {settings.group_by} on one side" if settings.group_by else ""
+    repeats = f", as a mean over {settings.repeats} seeds" if settings.repeats > 1 else ""
     untested = _untested([split.test for split in first])
-    gaps = f", with no test of {first_few(untested)}" * bool(untested)
-    return f"from {labels:,} labels, tested on {tested}{how}{groups}{repeats}{gaps}"
+    gaps = f", with no test of {first_few(untested)}" if untested else ""
+    return f"from {labels:,} labels, tested on {test_size}{how}{groups}{repeats}{gaps}"
 
 
 def _untested(sets: Sequence[ImageSet]) -> list[str]:

@@ -1,15 +1,13 @@
-"""`inception-v3` is built as tf-slim trains it: batch norm has no scale, and means ignore the
-padding.
-"""
+"""`inception-v3` follows tf-slim: batch norm has no scale, and average pools ignore padding."""
 
 from functools import partial
 
 from ssl_trainers import models
 from ssl_trainers.models.backbones.base import Backbone, Layer
 from ssl_trainers.models.backbones.inception_layout import (
+    AVERAGE_POOL,
     BLOCKS,
-    HALVING_MAX,
-    MEAN,
+    MAX_POOL,
     STEMS,
     Block,
     Unit,
@@ -20,6 +18,7 @@ from ssl_trainers.models.backbones.inception_layout import (
 from ssl_trainers.models.backbones.weight_table import NORM_VARIABLES, WeightTable, slim_names
 from ssl_trainers.utils.deferred import Tensor, keras
 
+# tf-slim names these convolutions against its own rule.
 _IRREGULAR_IN_SLIM = {
     "Mixed_5c_branch5x5_1": "Conv2d_0b_1x1",
     "Mixed_5c_branch5x5_2": "Conv_1_0c_5x5",
@@ -37,10 +36,11 @@ class InceptionV3(Backbone):
     trims_borders = True
 
     def stages(self, channels: int) -> list[Layer]:
+        # Each stage lists its blocks, with the prefix of their layers' names.
         layout: dict[str, list[tuple[str, Block]]] = {
             "conv1": [("", [STEMS[0]])],
             "conv2": [("", [STEMS[1]])],
-            "conv3": [("", [[HALVING_MAX]])],
+            "conv3": [("", [[MAX_POOL]])],
         }
         for name, block in BLOCKS.items():
             layout.setdefault(stage_of(name), []).append((f"{name}_", block))
@@ -48,8 +48,8 @@ class InceptionV3(Backbone):
         for stage, blocks in layout.items():
             x = inputs = keras.Input((None, None, channels))
             for prefix, block in blocks:
-                mean = keras.layers.AveragePooling2D(3, 1, "same")
-                x = run_block(block, x, partial(self._unit, prefix), mean)
+                average_pool = keras.layers.AveragePooling2D(3, 1, "same")
+                x = run_block(block, x, partial(self._unit, prefix), average_pool)
             stages.append(keras.Model(inputs, x, name=stage))
             channels = x.shape[-1]
         return stages
@@ -64,14 +64,13 @@ class InceptionV3(Backbone):
         scopes = {f"conv{n}/{u.name}": u.name for n in (1, 2) for u in units_of(STEMS[n - 1])}
         for block, branches in BLOCKS.items():
             for number, branch in enumerate(branches):
-                # Slim tags a branch's steps, pools included, as 0a, 0b, ..., and a halving as 1a.
-                for place, unit in enumerate(units_of(branch), start=MEAN in branch):
+                # Slim tags a branch's steps, pools included, as 0a, 0b, ..., and stride 2 as 1a.
+                first = 1 if AVERAGE_POOL in branch else 0
+                for place, unit in enumerate(units_of(branch), first):
                     tag = "1a" if unit.stride > 1 else f"0{'abcde'[place]}"
-                    ours, usual = (
-                        f"{block}_{unit.name}",
-                        "Conv2d_{}_{}x{}".format(tag, *unit.kernel),
-                    )
+                    ours = f"{block}_{unit.name}"
+                    usual = "Conv2d_{}_{}x{}".format(tag, *unit.kernel)
                     theirs = _IRREGULAR_IN_SLIM.get(ours, usual)
                     scopes[f"{stage_of(block)}/{ours}"] = f"{block}/Branch_{number}/{theirs}"
-        names = slim_names("InceptionV3", scopes, norm=NORM_VARIABLES[1:])
+        names = slim_names("InceptionV3", scopes, norm=NORM_VARIABLES[1:])  # without gamma
         return [WeightTable("slim", "InceptionV3", names, 32, {"input_scaling": "signed"})]

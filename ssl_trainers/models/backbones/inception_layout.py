@@ -16,7 +16,7 @@ class Unit(NamedTuple):
     padded: bool = True
 
 
-MEAN, HALVING_MAX = "mean", "max"  # pools of 3x3
+AVERAGE_POOL, MAX_POOL = "mean", "max"  # both are 3x3, and the max pool has stride 2
 Branch = Sequence[Unit | list[Unit] | str]  # the units of a list read the same input
 Block = Sequence[Branch]
 
@@ -33,7 +33,7 @@ def _fork(name: str) -> list[Unit]:
 
 
 def _mixed(direct: int, middle: Block, pooled: int) -> Block:
-    return [[Unit("branch1x1", direct)], *middle, [MEAN, Unit("branch_pool", pooled)]]
+    return [[Unit("branch1x1", direct)], *middle, [AVERAGE_POOL, Unit("branch_pool", pooled)]]
 
 
 def _at_35(pooled: int) -> Block:
@@ -59,16 +59,16 @@ STEMS: tuple[Branch, Branch] = (
         Unit("Conv2d_2a_3x3", 32, _3, padded=False),
         Unit("Conv2d_2b_3x3", 64, _3),
     ],
-    [HALVING_MAX, Unit("Conv2d_3b_1x1", 80), Unit("Conv2d_4a_3x3", 192, _3, padded=False)],
+    [MAX_POOL, Unit("Conv2d_3b_1x1", 80), Unit("Conv2d_4a_3x3", 192, _3, padded=False)],
 )
-BLOCKS: dict[str, Block] = {  # a halving maximum comes before the first
+BLOCKS: dict[str, Block] = {  # a max pool comes before the first
     "Mixed_5b": _at_35(32),
     "Mixed_5c": _at_35(64),
     "Mixed_5d": _at_35(64),
     "Mixed_6a": [
         [Unit("branch3x3", 384, _3, 2, padded=False)],
         _chain("3x3dbl", (64, (1, 1)), (96, _3), (96, _3), halving=True),
-        [HALVING_MAX],
+        [MAX_POOL],
     ],
     "Mixed_6b": _at_17(128),
     "Mixed_6c": _at_17(160),
@@ -77,7 +77,7 @@ BLOCKS: dict[str, Block] = {  # a halving maximum comes before the first
     "Mixed_7a": [
         _chain("3x3", (192, (1, 1)), (320, _3), halving=True),
         _chain("7x7x3", (192, (1, 1)), (192, _ROW7), (192, _COLUMN7), (192, _3), halving=True),
-        [HALVING_MAX],
+        [MAX_POOL],
     ],
     "Mixed_7b": _at_8(),
     "Mixed_7c": _at_8(),
@@ -98,14 +98,14 @@ def run_block(
     block: Block,
     x: Tensor,
     unit: Callable[[Unit, Tensor], Tensor],
-    mean: Callable[[Tensor], Tensor],
+    average_pool: Callable[[Tensor], Tensor],
 ) -> Tensor:
     outputs = []
     for branch in block:
         y = x
         for step in branch:
             if isinstance(step, str):
-                y = mean(y) if step == MEAN else ops.max_pool(y, 3, 2)
+                y = average_pool(y) if step == AVERAGE_POOL else ops.max_pool(y, 3, 2)
             elif isinstance(step, Unit):
                 y = unit(step, y)
             else:

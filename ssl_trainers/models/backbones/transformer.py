@@ -8,9 +8,9 @@ from typing import Any
 from ssl_trainers import models
 from ssl_trainers.models.backbones.base import Backbone, BackboneConfig, Layer, numbered
 
-# Each size has its blocks, channels, channels per head and MLP ratio. vit12 is ViT-Tiny.
+# Each size lists its depth, channels, channels per head and MLP ratio. vit12 is ViT-Tiny.
 _SIZES = {"vit4": (4, 128, 32, 2), "vit12": (12, 192, 64, 4)}
-_CHANNEL_MULTIPLE = 8  # the positions are sines and cosines of rows and of columns
+_CHANNEL_MULTIPLE = 8  # the position embedding has sines and cosines of rows and of columns
 
 
 class VisionTransformer(Backbone):
@@ -33,13 +33,11 @@ class VisionTransformer(Backbone):
         return [embedding, *self.blocks(self.depth)]
 
     def blocks(self, depth: int) -> list[Layer]:
-        shape, names = (
-            (self.channels, self._head_channels, self._mlp_ratio),
-            numbered("block", depth),
-        )
-        return [models.TransformerBlock(*shape, name == names[-1], name=name) for name in names]
+        shape = self.channels, self._head_channels, self._mlp_ratio
+        names = numbered("block", depth)
+        return [models.TransformerBlock(*shape, is_last=n == names[-1], name=n) for n in names]
 
 
 def usual_patch(side: int) -> int:
-    """Return the power of two that cuts a side into about eight, up to the papers' 16 pixels."""
+    """Return the patch size: a power of two from 2 to 16, for about eight patches per side."""
     return 2 ** min(max(round(math.log2(side / 8)), 1), 4)

@@ -1,7 +1,7 @@
 """Inception-v3 extracts features here as a function of its weights, like `resnet.py`.
 
 The graph of 2015, on which FID is published, is told by its 1,008 outputs. It differs in three
-ways: its means ignore the padding, its last block pools by the maximum, and the Inception score
+ways: its average pools ignore the padding, its last block has a max pool, and the Inception score
 is taken from its logits without their bias.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ssl_trainers.models.backbones.inception_layout import (
     BLOCKS,
-    HALVING_MAX,
+    MAX_POOL,
     STEMS,
     Unit,
     run_block,
@@ -36,14 +36,14 @@ def inception(layers: Layers, images: Tensor) -> tuple[Tensor, Tensor]:
     def unit(prefix: str, each: Unit, x: Tensor) -> Tensor:
         return ops.relu(convolve(layers, f"{prefix}{each.name}.conv", x, each.stride, each.padded))
 
-    def mean(block: str, x: Tensor) -> Tensor:
+    def pool(block: str, x: Tensor) -> Tensor:
         if not classic:
             return ops.average_pool(pad_sides(x, 1), 3, 1)
         return (ops.max_pool if block == "Mixed_7c" else ops.average_pool)(x, 3, 1, "same")
 
-    x = run_block([[*STEMS[0], *STEMS[1], HALVING_MAX]], images, partial(unit, ""), ops.copy)
+    x = run_block([[*STEMS[0], *STEMS[1], MAX_POOL]], images, partial(unit, ""), ops.copy)
     for name, block in BLOCKS.items():
-        x = run_block(block, x, partial(unit, f"{name}."), partial(mean, name))
+        x = run_block(block, x, partial(unit, f"{name}."), partial(pool, name))
     features = ops.mean(x, axis=(1, 2))
     logits = ops.matmul(features, layers["fc/kernel"])
     return features, logits if classic else logits + layers["fc/bias"]

@@ -1,1 +1,1 @@
-"""Generative adversarial networks."""
+"""These methods train generative adversarial networks."""

@@ -1,1 +1,1 @@
-"""Methods that embed distorted views of an image close together."""
+"""These methods embed distorted views of an image close together."""

@@ -1,4 +1,4 @@
-"""The base of SimCLR, BYOL, VICReg and DINO, which embed distorted views of each image."""
+"""SimCLR, BYOL, VICReg and DINO share this base, which embeds distorted views of each image."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
@@ -66,7 +66,7 @@ ConfigT = TypeVar("ConfigT", bound=JointEmbeddingConfig)
 
 
 class JointEmbedding(Trainer[ConfigT]):
-    """The base class of methods that embed several distorted views of each image.
+    """This is the base class of methods that embed several distorted views of each image.
 
     Most subclasses write `embedding_loss` alone. One that needs a teacher or further networks
     overrides `build_model` and `compute_losses` instead.

@@ -1,1 +1,1 @@
-"""Metric learning, which embeds the images of an identity close together."""
+"""Metric learning embeds the images of an identity close together."""

@@ -1,4 +1,4 @@
-"""The settings of `metric`."""
+"""These are the settings of `metric`."""
 
 import os
 from typing import Any, Literal, NamedTuple

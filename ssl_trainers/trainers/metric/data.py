@@ -1,4 +1,4 @@
-"""The images that `metric` trains on, with their keypoints, masks and look-alikes."""
+"""`metric` trains on these images, with their keypoints, masks and look-alikes."""
 
 import math
 import zlib

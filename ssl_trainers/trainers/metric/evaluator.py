@@ -1,4 +1,4 @@
-"""The evaluator of `metric`: its loss on batches of held-out identities, and how well it ranks."""
+"""This evaluator gives the loss of `metric` on held-out identities, and how well it ranks."""
 
 from collections.abc import Callable
 

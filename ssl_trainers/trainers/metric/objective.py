@@ -1,4 +1,4 @@
-"""The loss that the settings of `metric` choose, with its diagnostics."""
+"""The objective is the loss that the settings of `metric` choose, with its diagnostics."""
 
 import math
 from collections.abc import Callable, Mapping

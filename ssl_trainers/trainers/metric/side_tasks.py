@@ -1,4 +1,4 @@
-"""The tasks that `metric` may learn beside its embedding: the image, its keypoints and its mask."""
+"""Beside its embedding, `metric` may learn to predict the image, its keypoints and its mask."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,1 +1,1 @@
-"""The refinement of human poses."""
+"""This method refines human poses."""

@@ -193,10 +193,7 @@ class PoseFix(Trainer[PoseFixConfig]):
         return [PoseRefinement()]
 
     def measure(self, batch: Batch) -> dict[str, Tensor]:
-        poses, area, sigmas = (
-            self.refine_synthetic(batch),
-            batch.annotations["area"],
-            self.skeleton.sigmas,
-        )
+        poses = self.refine_synthetic(batch)
+        area, sigmas = batch.annotations["area"], self.skeleton.sigmas
         score = partial(keypoint_similarity, true=poses["true"], area=area, sigmas=sigmas)
         return {f"{name}_oks": score(poses[name]) for name in ("input", "refined")}

@@ -1,1 +1,1 @@
-"""Methods that learn features by solving a made-up task."""
+"""These methods learn features by solving a pretext task."""

@@ -1,1 +1,1 @@
-"""Runs of the trainers: planned, trained, and opened again."""
+"""This package plans runs, trains them, and opens them again."""

@@ -24,7 +24,7 @@ def checkpoints_of(run: RunFolder, follow: bool, every: bool) -> Iterator[Checkp
     done = -1
     while True:
         waiting = [step for step in run.checkpoints.steps() if step > done]
-        # Opened together, because the run deletes old ones while they wait their turn.
+        # They are opened together, because the run deletes old ones while they wait their turn.
         opened = list(_readable(run, waiting if every else waiting[-1:]))
         yield from opened
         done = max([done, *(checkpoint.step for checkpoint in opened)])

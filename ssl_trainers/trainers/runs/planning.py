@@ -151,6 +151,6 @@ def _with_init(settings: dict[str, Any], run: RunFolder, trainer_class: Method) 
     fields = trainer_class.config_class.fields()
     if fields["retrain"].parse(settings.get("retrain", False)):
         has_length = any(settings.get(name) for name in LENGTHS)
-        known = fields.keys() - {*_NOT_RETRAINED, *LENGTHS * has_length}
-        inherited |= {name: value for name, value in stored.items() if name in known}
+        inheritable = fields.keys() - {*_NOT_RETRAINED, *(LENGTHS if has_length else ())}
+        inherited |= {name: value for name, value in stored.items() if name in inheritable}
     return inherited | settings

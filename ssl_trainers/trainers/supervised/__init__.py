@@ -1,1 +1,1 @@
-"""Methods that learn from the images' own labels."""
+"""These methods learn from the images' own labels."""

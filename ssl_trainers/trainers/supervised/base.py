@@ -1,4 +1,4 @@
-"""What the methods that learn from labels share."""
+"""The methods that learn from labels share this base."""
 
 from abc import abstractmethod
 

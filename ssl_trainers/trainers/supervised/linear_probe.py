@@ -1,4 +1,4 @@
-"""Linear classifiers on the layers of a frozen backbone, trained together on augmented images.
+"""A linear probe trains classifiers on a frozen backbone's layers at once, with augmentation.
 
 `transfer --augment` runs this. Without augmentation, features are computed once instead.
 """

@@ -1,4 +1,4 @@
-"""Supervised learning of any task. With --init and --train-scopes, this is also fine-tuning."""
+"""`supervised` learns any task from labels. With --init and --train-scopes, it fine-tunes."""
 
 from dataclasses import replace
 from functools import cached_property

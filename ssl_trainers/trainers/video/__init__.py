@@ -1,1 +1,1 @@
-"""Methods on video clips."""
+"""These methods learn from video clips."""

@@ -1,4 +1,4 @@
-"""The base of the video methods, which opens videos, crops clips and builds the network."""
+"""The video methods share this base, which opens videos, crops clips and builds the network."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self, TypeVar

@@ -1,4 +1,4 @@
-"""A classifier of videos. With --init, this is fine-tuning of all but a new last layer."""
+"""This method classifies videos. With --init, it fine-tunes all but a new last layer."""
 
 import numpy as np
 
