@@ -15,6 +15,7 @@ from ssl_trainers.core.state.output_guard import foreign_file_error, results_fil
 from ssl_trainers.evaluators.generation.sampler import Sampler
 from ssl_trainers.exports import subjects
 from ssl_trainers.exports.formats import Format, require_possible, written
+from ssl_trainers.trainers.runs.imported import open_run_or_weights
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.deferred import ops
@@ -34,7 +35,7 @@ class Exporting(Settings):
     )
     layer: str | None = setting(None, "the backbone's layer to output, as in embed")
     image_size: tuple[int, ...] | None = setting(
-        None, "the backbone's input size; by default the run's", at_least=8, at_most=4096
+        None, "the backbone's input size; by default the run's, or 224", at_least=8, at_most=4096
     )
 
 
@@ -47,7 +48,8 @@ def export(
 ) -> Path:
     """Write one of the run's networks to `out`, and its description beside it. Returns `out`.
 
-    The file is opened again, and its outputs are compared with the run's.
+    `run` may be a name on Hugging Face. The file is opened again, and its outputs are compared
+    with the run's.
     """
     options = Exporting.parse(settings)
     if not (kind := options.format or _BY_SUFFIX.get(Path(out).suffix.lower())):
@@ -59,11 +61,8 @@ def export(
         raise foreign_file_error(path, "export")
     results_file(description_of(path), "export", [run], is_description)
     backend = None if kind == "keras" else "tensorflow"
-    source = StoredRun(
-        run,
-        Compute.parse({"backend": backend, "devices": "cpu", "precision": "float32"}),
-        checkpoint,
-    )
+    compute = Compute.parse({"backend": backend, "devices": "cpu", "precision": "float32"})
+    source = open_run_or_weights(run, compute, checkpoint, None, {}, as_size(options.image_size))
     network, subject = _subject(source, options)
 
     loaded = source.load()

@@ -12,7 +12,7 @@ from ssl_trainers.core.config.settings import divide
 from ssl_trainers.core.state.output_guard import results_folder
 from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.evaluation.transfer.pipeline import run_transfer
-from ssl_trainers.evaluation.transfer.protocol import TransferProtocol
+from ssl_trainers.evaluation.transfer.protocol import Starts, TransferProtocol
 from ssl_trainers.report.plots.neighbours import plot_neighbours
 from ssl_trainers.trainers.runs.imported import open_run_or_weights
 from ssl_trainers.utils.errors import UserError
@@ -34,16 +34,18 @@ def transfer(
 
     `run` may be a name on Hugging Face. Without `val_data`, `data` is cross-validated.
     `settings` are the flags of `ssl-trainers transfer`, such as `mode` and `labels_per_class`.
-    Returns the content of `out`/results.json, with `accuracy` and `baseline_accuracy`.
+    `out` becomes a run for `predict` and `export`. Returns the content of its results.json, with
+    `accuracy` and, unless `baseline` is false, `baseline_accuracy`.
     """
     if out is None:
         raise UserError("transfer needs a folder for its results. Give it as out.")
-    own, reading, compute = divide(settings, TransferProtocol, ImageSettings, Compute)
-    protocol = TransferProtocol.parse(own)
-    inputs = run, data, val_data, test_data, image_root
+    classes = TransferProtocol, Starts, ImageSettings, Compute
+    own, starts, reading, compute = divide(settings, *classes)
+    protocol, baseline = TransferProtocol.parse(own), Starts.parse(starts).baseline
+    inputs = run, checkpoint, data, val_data, test_data, image_root
     folder = Path(out) if protocol.mode == "finetune" else results_folder(out, "transfer", inputs)
     paths = [as_source(one, reading) for one in (data, val_data, test_data)]
     sources = Sources(paths[0], paths[1], absolute(image_root))
     size = as_size(protocol.image_size)
     source = open_run_or_weights(run, Compute.parse(compute), checkpoint, sources, reading, size)
-    return run_transfer(source, protocol, sources, paths[2], folder, plot_neighbours)
+    return run_transfer(source, protocol, sources, paths[2], folder, baseline, plot_neighbours)

@@ -8,7 +8,7 @@ from ssl_trainers.cli.parser import Parser
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.add_stored_run()
+    parser.add_stored_run(or_weights=True)
     parser.require("--out", "PATH", "the file to write, or a SavedModel's folder")
     add_settings(parser, Exporting)
     path = export(**parser.given(arguments))

@@ -24,6 +24,18 @@ class ClassifiesCrops(Protocol):
 
 
 @runtime_checkable
+class ClassifiesFeatures(Protocol):
+    """Such a classifier judges a video or a tiled image by the mean of its parts' features."""
+
+    @property
+    def probed(self) -> tuple[str, bool]:
+        """Return the layer that the head reads, and whether its map is pooled."""
+
+    def classify_features(self, features: Tensor) -> Tensor:
+        """Return [B, classes] for the features [B, D] that the run's encoder gives."""
+
+
+@runtime_checkable
 class Generates(Protocol):
     """Such a trainer's runs serve `sample` and `score`, and `export` writes their generator."""
 

@@ -20,6 +20,8 @@ from .heads.embedding import branch_head as branch_head
 from .heads.embedding import embedding_head as embedding_head
 from .heads.pixel_decoder import PixelDecoder as PixelDecoder
 from .heads.pose import pose_head as pose_head
+from .heads.probes import linear_head as linear_head
+from .heads.probes import neighbours_head as neighbours_head
 from .heads.prototypes import Prototypes as Prototypes
 from .heads.standard import classifier_head as classifier_head
 from .heads.standard import probe_head as probe_head

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ssl_trainers.core.logs.diagnosis import RANK_TAG
 from ssl_trainers.core.state.run_folder import Record, RunFolder
+from ssl_trainers.datasets.sources.own_outputs import command_of
 from ssl_trainers.evaluators.features import BY_LABELS_PREFIX, PROBE_SIZE_TAG, PROBE_TAG
 from ssl_trainers.metrics.intervals import exact_interval
 from ssl_trainers.utils.errors import UserError
@@ -47,6 +48,7 @@ class Ranking(NamedTuple):
 class Contents:
     rankings: list[Ranking] = field(default_factory=list)
     transfers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    task_transfers: dict[str, dict[str, Any]] = field(default_factory=dict)  # not of classes
     runs: list[Run] = field(default_factory=list)
 
 
@@ -65,15 +67,17 @@ def gather(folders: Sequence[Path]) -> Contents:
             firsts = (entry["runs"][0] for entry in results["ranking"] if "runs" in entry)
             contents.runs += [_read_run(folder / run, prefix + run) for run in firsts]
             continue
-        if "baseline_accuracy" in results:
-            contents.transfers[name] = results
+        if is_transfer := command_of(results) == "transfer":
+            has_classes = "per_class_accuracy" in results
+            table = contents.transfers if has_classes else contents.task_transfers
+            table[name] = results
             if "test" in results:
-                contents.transfers[f"{name}, test set"] = (
-                    results | {"warnings": []} | results["test"]
-                )
-        if RunFolder(folder).exists():
+                table[f"{name}, test set"] = results | {"warnings": []} | results["test"]
+        # Beside the results of a probe, a config.yaml describes no training.
+        is_probe = is_transfer and results["protocol"]["mode"] != "finetune"
+        if RunFolder(folder).exists() and not is_probe:
             alone.append(_read_run(folder, name))
-        elif name not in contents.transfers:
+        elif not is_transfer:
             problem = "holds no results" if folder.exists() else "does not exist"
             raise UserError(f"{folder} {problem}. Name what train, transfer or compare wrote.")
     if alone:

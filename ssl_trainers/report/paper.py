@@ -63,14 +63,15 @@ def _tables(contents: Contents) -> Iterator[tuple[str, list[Row]]]:
 
 def _transfer_rows(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
     common = {"mode": results["protocol"]["mode"], "labels": results["training_images"]}
-    gain = {"gain": estimate(results, "gain")}
+    gain = {"gain": estimate(results, "gain")} if "gain" in results else {}
     yield {"transfer": name, "start": "pretrained", **common, **_measures(results), **gain}
-    yield {"transfer": name, "start": "random", **common, **_measures(results, "baseline_")}
+    if gain:
+        yield {"transfer": name, "start": "random", **common, **_measures(results, "baseline_")}
 
 
 def _class_rows(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
     for label, accuracy in results["per_class_accuracy"].items():
-        baseline = results["baseline_per_class_accuracy"][label]
+        baseline = results.get("baseline_per_class_accuracy", {}).get(label)
         yield {"transfer": name, "class": label, "pretrained": accuracy, "random": baseline}
 
 

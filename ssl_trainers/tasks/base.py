@@ -26,6 +26,7 @@ class Probe(NamedTuple):
     predict: Predictor
     chosen: dict[str, float]  # the settings that were tuned
     validation_score: float | None  # on held-out training examples, if any could be spared
+    model: object = None  # what `predict` calls, if that shows its weights
 
 
 class Task(ABC):

@@ -74,6 +74,7 @@ class Classes(Task):
             lambda queries: np.pad(fitted.predict(queries), ((0, 0), (0, missing))),
             {"neighbours" if self.mode == "knn" else "penalty": fitted.setting},
             fitted.validation_score,
+            fitted.predict,
         )
 
     def decode(self, predictions: np.ndarray) -> np.ndarray:

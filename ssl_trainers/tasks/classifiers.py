@@ -10,6 +10,7 @@ from ssl_trainers.datasets.labels.folds import FOLDS, stratified_folds
 from ssl_trainers.losses.classification import balancing_weights
 from ssl_trainers.metrics.geometry import unit_rows
 from ssl_trainers.tasks.base import Predictor
+from ssl_trainers.tasks.linear import Linear
 
 # From features, labels and settings to a predictor for each setting.
 Fitter = Callable[[np.ndarray, np.ndarray, Sequence[float]], Iterator[Predictor]]
@@ -17,7 +18,7 @@ Fitter = Callable[[np.ndarray, np.ndarray, Sequence[float]], Iterator[Predictor]
 NEIGHBOURS = (1, 5, 20, 200)
 # Each is a λ of mean cross-entropy + (λ/2)·Σw².
 PENALTIES = (10.0, 1.0, 1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
-_TEMPERATURE = 0.07
+TEMPERATURE = 0.07
 _CONSTANT_FEATURE = 1e-6  # a spread this small beside the mean is rounding
 _PRIOR_EXAMPLES = 10  # so many, of the mean variance, are added to each feature's own
 _MOST_DECORRELATED = 4096
@@ -30,6 +31,54 @@ class Fitted:
     predict: Predictor
     setting: float
     validation_score: float | None  # the accuracy; None if no class had a label to spare
+
+
+@dataclass(frozen=True, eq=False)
+class NearestNeighbours:
+    """The `count` most similar examples by cosine vote, each with weight exp(similarity / 0.07)."""
+
+    gallery: np.ndarray  # [N, D], with rows of length one
+    labels: np.ndarray
+    weights: np.ndarray  # [N]: they multiply the examples' votes
+    count: int
+
+    def __call__(self, queries: np.ndarray) -> np.ndarray:
+        votes = np.zeros((len(queries), self.labels.max() + 1))
+        chunk = max(1, _SIMILARITIES_AT_ONCE // len(self.gallery))
+        for start in range(0, len(queries), chunk):
+            similarity = unit_rows(queries[start : start + chunk]) @ self.gallery.T
+            nearest = self._nearest(similarity)
+            weights = np.exp(np.take_along_axis(similarity, nearest, axis=1) / TEMPERATURE)
+            rows = start + np.arange(len(nearest))[:, None]
+            np.add.at(votes, (rows, self.labels[nearest]), weights * self.weights[nearest])
+        return votes / votes.sum(axis=1, keepdims=True)
+
+    def _nearest(self, similarity: np.ndarray) -> np.ndarray:
+        """Of examples that tie for the last place, the first wins, as in a network's top-k."""
+        nearest = np.argpartition(similarity, -self.count, axis=1)[:, -self.count :]
+        last = np.take_along_axis(similarity, nearest[:, :1], axis=1)
+        tied = (similarity >= last).sum(axis=1) > self.count
+        nearest[tied] = np.argsort(-similarity[tied], axis=1, kind="stable")[:, : self.count]
+        return nearest
+
+
+@dataclass(frozen=True, eq=False)
+class LogisticRegression:
+    """`shift` and `gain` standardise the features."""
+
+    shift: np.ndarray
+    gain: np.ndarray
+    weights: np.ndarray
+    biases: np.ndarray
+
+    def __call__(self, queries: np.ndarray) -> np.ndarray:
+        from scipy.special import softmax
+
+        return softmax((queries - self.shift) * self.gain @ self.weights + self.biases, axis=1)
+
+    def as_linear(self) -> Linear:
+        kernel = self.gain[:, None] * self.weights
+        return Linear(kernel, self.biases - self.shift.astype(np.float64) @ kernel, "softmax")
 
 
 def fit_tuned(
@@ -74,22 +123,9 @@ def example_weights(labels: np.ndarray, balanced: bool) -> np.ndarray:
 def nearest_neighbours(
     features: np.ndarray, labels: np.ndarray, counts: Sequence[float], balanced: bool = False
 ) -> Iterator[Predictor]:
-    """Let the k most similar examples by cosine vote, each with weight exp(similarity / 0.07)."""
-    gallery, own_weights = unit_rows(features), example_weights(labels, balanced)
-
-    def vote(queries: np.ndarray, k: int) -> np.ndarray:
-        votes = np.zeros((len(queries), labels.max() + 1))
-        chunk = max(1, _SIMILARITIES_AT_ONCE // len(gallery))
-        for start in range(0, len(queries), chunk):
-            similarity = unit_rows(queries[start : start + chunk]) @ gallery.T
-            nearest = np.argpartition(similarity, -k, axis=1)[:, -k:]
-            weights = np.exp(np.take_along_axis(similarity, nearest, axis=1) / _TEMPERATURE)
-            weights *= own_weights[nearest]
-            np.add.at(votes, (start + np.arange(len(nearest))[:, None], labels[nearest]), weights)
-        return votes / votes.sum(axis=1, keepdims=True)
-
+    gallery, weights = unit_rows(features), example_weights(labels, balanced)
     for count in counts:
-        yield partial(vote, k=min(int(count), len(gallery)))
+        yield NearestNeighbours(gallery, labels, weights, min(int(count), len(gallery)))
 
 
 def logistic_regression(
@@ -112,17 +148,12 @@ def logistic_regression(
         variances, axes = np.linalg.eigh(x.T @ x / len(x))
         x = x @ axes
 
-    def predict(queries: np.ndarray, weights: np.ndarray, biases: np.ndarray) -> np.ndarray:
-        from scipy.special import softmax
-
-        return softmax((queries - shift) * gain @ weights + biases, axis=1)
-
     solution = np.zeros((x.shape[1] + 1, labels.max() + 1))
     emphasis = example_weights(labels, balanced)
     for penalty in penalties:
         solution = _minimise(x, labels, emphasis, penalty, variances.clip(0), solution)
         weights = solution[:-1] if axes is None else axes @ solution[:-1]
-        yield partial(predict, weights=weights.astype(np.float32), biases=solution[-1])
+        yield LogisticRegression(shift, gain, weights.astype(np.float32), solution[-1])
 
 
 def _minimise(

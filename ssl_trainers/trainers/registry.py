@@ -18,6 +18,7 @@ from ssl_trainers.trainers.pretext.rotation import Rotation
 from ssl_trainers.trainers.pretext.spot_artifacts import SpotArtifacts
 from ssl_trainers.trainers.supervised.bilevel import Bilevel
 from ssl_trainers.trainers.supervised.linear_probe import LinearProbe
+from ssl_trainers.trainers.supervised.probe import ImageProbe, VideoProbe
 from ssl_trainers.trainers.supervised.supervised import Supervised
 from ssl_trainers.trainers.supervised.wsci import WSCI
 from ssl_trainers.trainers.video.speed import VideoSpeed
@@ -49,6 +50,17 @@ METHODS: dict[str, Method] = {
 }
 # Runs that `transfer` starts, and classes passed from Python, which may have no import path.
 _unlisted: dict[str, Method] = {"linear-probe": LinearProbe}
+# Runs that are written whole and are never trained, each with the command that writes it.
+FITTED: dict[str, tuple[Method, str]] = {
+    "probe": (ImageProbe, "transfer"),
+    "video-probe": (VideoProbe, "transfer"),
+    "augmented-probe": (LinearProbe, "transfer"),
+}
+
+
+def stored_method(name: str) -> Method:
+    """Return the class of a stored run, for reading it."""
+    return FITTED[name][0] if name in FITTED else find_method(name)[1]
 
 
 def find_method(method: str | Method) -> tuple[str, Method]:
@@ -60,6 +72,12 @@ def find_method(method: str | Method) -> tuple[str, Method]:
         name = next((name for name, listed in METHODS.items() if listed is method), path)
         _unlisted[name] = method
         return name, method
+    if method in FITTED:
+        command = FITTED[method][1]
+        raise UserError(
+            f"A run of {method} is fitted by '{command}', and cannot be trained or resumed. Repeat "
+            f"'{command}', or fine-tune its backbone by giving the run to 'train' as --init."
+        )
     if found := METHODS.get(method) or _unlisted.get(method):
         return method, found
     if "." not in method.strip("."):

@@ -17,6 +17,7 @@ from ssl_trainers import (
     predict,
     train,
     transfer,
+    write_report,
 )
 from ssl_trainers.cli.main import main
 from ssl_trainers.evaluation.former_keys import FormerRepr
@@ -105,6 +106,15 @@ def test_transfer_probes_both_starts_by_cross_validation(root, pretrained, tmp_p
     assert (results["metric"], results["test_images"]) == ("r2", 48)
     with pytest.raises(UserError, match="takes --mode linear"):
         transfer(pretrained, root / "train.csv", out=tmp_path, task=TASK, mode="knn")
+
+
+def test_its_linear_probe_is_kept(root, pretrained, tmp_path):
+    sets, out = (root / "train.csv", root / "val.csv"), tmp_path / "out"
+    results = transfer(pretrained, *sets, out, task=TASK)
+    scores = evaluate(out, sets[1], tmp_path / "scores")
+    assert (scores["r2"], scores["mae"]) == pytest.approx((results["r2"], results["mae"]), abs=1e-4)
+    page = write_report(out, tmp_path / "page.html").read_text()
+    assert all(f"{results[key]:.3f}" in page for key in ("r2", "baseline_r2", "gain"))
 
 
 @pytest.mark.parametrize(

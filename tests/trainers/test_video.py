@@ -137,6 +137,8 @@ def test_embed_and_transfer(speed_run, videos, tmp_path, capsys):
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("on 8 videos", "random start", "top 50 1.000"))
     assert (tmp_path / "linear/retrieval.png").exists()
+    scores = evaluate(tmp_path / "linear", videos / "val", tmp_path / "scores")
+    assert f"pretrained    accuracy {scores['accuracy']:.3f}" in printed
     with pytest.raises(UserError, match="--ten-crop is for images"):
         transfer(speed_run, videos / "train", videos / "val", tmp_path / "ten", ten_crop=True)
 

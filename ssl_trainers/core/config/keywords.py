@@ -112,6 +112,7 @@ class TrainKeywords(RuntimeKeywords, _Images, _Size, total=False):
 
 class TransferKeywords(_Study, _Compute, total=False):
     task: str | None
+    baseline: bool
     crop: float | None
     ten_crop: bool
     layers: Names

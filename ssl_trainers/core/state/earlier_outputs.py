@@ -13,16 +13,26 @@ from typing import Any
 
 from PIL import Image, PngImagePlugin
 
+from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.sources.own_outputs import command_of
+from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import json_in
 
 Recogniser = Callable[[Path], bool]
 _HEAD_BYTES = 4096
+_PROBES = ("probe", "video-probe", "augmented-probe")
 
 
 def author_of(results: Path) -> str | None:
     """Name the command that wrote this results.json."""
     return command_of(json_in(results))
+
+
+def holds_probe(folder: Path) -> bool:
+    """Tell whether the folder is the run of a probe, which `transfer` may replace."""
+    with suppress(UserError, OSError, ValueError):
+        return RunFolder(folder).read().method in _PROBES
+    return False
 
 
 def description_of(path: Path) -> Path:

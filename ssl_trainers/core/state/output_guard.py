@@ -11,7 +11,13 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from ssl_trainers.core.state.earlier_outputs import FILES, Recogniser, author_of, is_picture_of
+from ssl_trainers.core.state.earlier_outputs import (
+    FILES,
+    Recogniser,
+    author_of,
+    holds_probe,
+    is_picture_of,
+)
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.sources.listing import is_array_name, is_image_name, is_video_name
 from ssl_trainers.datasets.sources.own_outputs import FOLDERS, MARKER
@@ -29,7 +35,7 @@ def results_folder(out: PathLike, command: str, inputs: Iterable[object] = ()) -
     If the folder holds nothing else, it gets a marker along with its first result.
     """
     path, places = Path(out), _places(inputs)
-    if RunFolder(path).is_run():
+    if RunFolder(path).is_run() and not (command == "transfer" and _is_spare_probe(path, places)):
         raise UserError(f"{path} is a run. Give --out another folder, such as {path / 'results'}.")
     _require_writable(path)
     _require_outside_runs(path)
@@ -96,6 +102,18 @@ def _places(inputs: Iterable[object]) -> list[Path]:
     return places
 
 
+def _is_spare_probe(folder: Path, places: list[Path]) -> bool:
+    """A probe may be replaced, unless the command reads it."""
+    run = RunFolder(os.path.realpath(folder))
+    is_read = any(one == run.path or one.is_relative_to(run.checkpoints.path) for one in places)
+    return holds_probe(folder) and not is_read
+
+
+def _is_training_run(folder: Path) -> bool:
+    """The folder of a probe, unlike this, may hold the user's examples too."""
+    return RunFolder(folder).is_run() and not holds_probe(folder)
+
+
 def _nearest(path: Path) -> Path:
     return next(place for place in (path, *path.parents) if os.path.exists(place))
 
@@ -153,7 +171,7 @@ def _data_folder_around(path: Path, places: list[Path]) -> Path | None:
     if any(place.suffix.lower() in _LIST_SUFFIXES for place in places):
         return None
     real = Path(os.path.realpath(path))
-    folders = (place for place in places if place.is_dir() and not RunFolder(place).is_run())
+    folders = (place for place in places if place.is_dir() and not _is_training_run(place))
     return next(filter(real.is_relative_to, folders), None)
 
 
@@ -161,7 +179,7 @@ def _holds_examples(folder: Path, command: str) -> bool:
     if (folder / MARKER).exists():
         return False
     for parent, subfolders, names in os.walk(folder):
-        if MARKER in names or RunFolder(parent).is_run():
+        if MARKER in names or _is_training_run(Path(parent)):
             subfolders.clear()
         elif parent == str(folder):
             # Numbered folders are the steps of an earlier evaluation, if they have its results.

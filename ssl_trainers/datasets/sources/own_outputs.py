@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 MARKER = ".ssl-trainers.json"  # tells a listing of data to pass over the folder
+PROBE_MARKER = ".probe"  # tells a run that `transfer` kept, whose folder may hold other files
 RESULTS = "results.json"
 
 
@@ -36,8 +37,9 @@ def command_of(results: Any) -> str | None:
 
 
 def is_own_folder(entries: Collection[str]) -> bool:
-    """Tell whether a folder with these entries is a run, or is marked as a command's output."""
-    return MARKER in entries or ("config.yaml" in entries and "checkpoints" in entries)
+    """Tell whether a folder with these entries is a training run, or is marked as an output."""
+    is_run = "config.yaml" in entries and "checkpoints" in entries
+    return MARKER in entries or (is_run and PROBE_MARKER not in entries)
 
 
 def own_entries(entries: Collection[str], read: Callable[[str], bytes]) -> list[str]:

@@ -32,7 +32,7 @@ def probes_of(
 
 @dataclass(frozen=True)
 class Gain:
-    """The results of both starts, each with one item per split."""
+    """The results of both starts, each with one item per split. The baseline may be empty."""
 
     task: Task
     splits: Sequence[Split]
@@ -40,30 +40,34 @@ class Gain:
     baseline: Sequence[ProbeResult]
 
     @classmethod
-    def measure(cls, task: Task, probes: Probes, splits: Sequence[Split]) -> "Gain":
+    def measure(cls, task: Task, probes: Probes, splits: Sequence[Split], baseline: bool) -> "Gain":
         log.info("From the pretrained weights")
         pretrained = [probes.fit_and_predict(split, untrained=False) for split in splits]
+        if not baseline:
+            return cls(task, splits, pretrained, [])
         log.info("From a random start")
-        baseline = [probes.fit_and_predict(split, untrained=True) for split in splits]
-        return cls(task, splits, pretrained, baseline)
+        untrained = [probes.fit_and_predict(split, untrained=True) for split in splits]
+        return cls(task, splits, pretrained, untrained)
 
     def summary(self) -> dict[str, Any]:
         """Return the entries of results.json."""
-        ours, theirs = self._both
+        ours = self._by_start["pretrained"]
         entries = self._entries(self.pretrained, ours)
-        entries |= {f"baseline_{k}": v for k, v in self._entries(self.baseline, theirs).items()}
-        for name, metric in {"gain": self.task.metric, **ours.further_gains}.items():
-            entries[name], entries[f"{name}_interval"] = ours.gain_over(theirs, metric)
+        if self.baseline:
+            theirs = self._by_start["random start"]
+            entries |= {f"baseline_{k}": v for k, v in self._entries(self.baseline, theirs).items()}
+            for name, metric in {"gain": self.task.metric, **ours.further_gains}.items():
+                entries[name], entries[f"{name}_interval"] = ours.gain_over(theirs, metric)
         counts = {"training_images": len(self.splits[0].train), "test_images": ours.count}
         return entries | counts | {"metric": self.task.metric}
 
     def plot(self, stem: Path) -> None:
-        panels = dict(zip(("pretrained", "random start"), self._both, strict=True))
-        self.task.plot(stem, panels, self.splits[0].train.info())
+        self.task.plot(stem, self._by_start, self.splits[0].train.info())
 
     @cached_property
-    def _both(self) -> tuple[Scores, Scores]:
-        return self._scores(self.pretrained), self._scores(self.baseline)
+    def _by_start(self) -> dict[str, Scores]:
+        starts = {"pretrained": self.pretrained, "random start": self.baseline}
+        return {title: self._scores(results) for title, results in starts.items() if results}
 
     def _scores(self, results: Sequence[ProbeResult], layer: str | None = None) -> Scores:
         """Score the predictions from `layer`, by default from the one that each split chose."""

@@ -1,6 +1,7 @@
-"""The steps of `transfer`: open the labelled sets, probe both starts, and write the results."""
+"""The steps of `transfer`: open the labelled sets, probe both starts, and keep what came of it."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -16,13 +17,22 @@ from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.transfer.frozen import FrozenProbes
 from ssl_trainers.evaluation.transfer.gain import (
     Gain,
+    Probes,
     probes_of,
 )
+from ssl_trainers.evaluation.transfer.kept import (
+    KeptProbe,
+    NotKept,
+    augmented_probe,
+    frozen_probe,
+    remove_probe,
+    require_room,
+)
 from ssl_trainers.evaluation.transfer.protocol import TransferProtocol
-from ssl_trainers.evaluation.transfer.retrieval import retrieve_both
+from ssl_trainers.evaluation.transfer.retrieval import retrieve
 from ssl_trainers.evaluation.transfer.reuse import warn_of_reuse
 from ssl_trainers.evaluation.transfer.trained import TrainedProbes
-from ssl_trainers.evaluators.probes.splits import LabelledSets, described
+from ssl_trainers.evaluators.probes.splits import LabelledSets, Split, described
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log, quietly
@@ -39,9 +49,11 @@ def run_transfer(
     sources: Sources,
     test_data: str | None,
     folder: Path,
+    baseline: bool,
     plot_neighbours: Callable[[Path, ImageSet, ImageSet, np.ndarray], None],
 ) -> dict[str, Any]:
     """Return what is written to `folder`/results.json. `plot_neighbours` draws videos' matches."""
+    started = time.monotonic()
     protocol = protocol.replace(layers=_named_layers(source, protocol))
     task, size = protocol.make_task(), as_size(protocol.image_size)
     if source.takes_videos:
@@ -57,13 +69,16 @@ def run_transfer(
     warnings += sets.warn_of_untested(splits)
 
     probes = probes_of(source, protocol, labelled, sources, folder)
+    whole = sets.whole(sets.labelled.subset(np.arange(1)))[0] if splits[0].fold else splits[0]
+    kept: KeptProbe | None = None
     if isinstance(probes, TrainedProbes):
-        first = sets.whole(sets.labelled.subset(np.arange(1)))[0] if splits[0].fold else splits[0]
-        probes.require_free(first)
-        if splits[0].fold:
-            log.info("The classifier to keep, from all the labels")
-            probes.fit_and_predict(first, untrained=False)
-    gain = Gain.measure(task, probes, splits)
+        probes.require_free(whole, baseline)
+    try:
+        kept = _fit_to_keep(source, protocol, probes, whole, sources, folder)
+    except NotKept as reason:
+        warnings.append(f"The probe is not kept as a run: {reason}")
+        log.warning(warnings[-1])
+    gain = Gain.measure(task, probes, splits, baseline)
     results = gain.summary() | {
         "tested": described(splits, protocol),
         "run": source.name,
@@ -76,7 +91,8 @@ def run_transfer(
             frozen = FrozenProbes(source, TransferProtocol(), sets.labelled)
         else:
             frozen = probes
-        figures, order = retrieve_both(frozen, queries, sets.labelled, protocol.seed)
+        seed = protocol.seed if baseline else None
+        figures, order = retrieve(frozen, queries, sets.labelled, seed)
         results |= figures
         picture = folder / "retrieval.png"
         plots.append(partial(plot_neighbours, picture, queries, sets.labelled, order))
@@ -87,15 +103,36 @@ def run_transfer(
             source.as_init, FormerRepr(protocol, "Protocol"), FormerRepr(source.config)
         )
         warnings += warn_of_reuse(folder, sets.test, choices, former)
-        final = Gain.measure(task, probes, sets.whole(sets.test))
+        final = Gain.measure(task, probes, sets.whole(sets.test), baseline)
         results["test"] = final.summary() | {"tested": described(final.splits, protocol)}
         plots.append(partial(final.plot, folder / "test-confusion"))
     if protocol.mode == "finetune":  # This tells `resume` that the figures still describe the run.
         results["step"] = RunFolder(folder).checkpoint().step
+    remove_probe(folder)
     write_json(folder / "results.json", results := results | {"warnings": warnings})
+    if kept:
+        kept.write(folder, time.monotonic() - started)
     for plot in plots:  # Plots come last, so that a failing one loses nothing.
         plot()
     return results
+
+
+def _fit_to_keep(
+    source: StoredRun,
+    protocol: TransferProtocol,
+    probes: Probes,
+    whole: Split,
+    sources: Sources,
+    folder: Path,
+) -> KeptProbe | None:
+    """Learn from all the labels. A fine-tuned network is a run already, so it gives None."""
+    if protocol.mode != "finetune":
+        require_room(folder)
+    log.info("The classifier to keep, from all the labels")
+    if isinstance(probes, FrozenProbes):
+        return frozen_probe(source, protocol, probes, whole, sources)
+    layer = probes.fit_and_predict(whole, untrained=False).layer
+    return augmented_probe(probes.run_of(whole), layer) if protocol.augment else None
 
 
 def _named_layers(source: StoredRun, protocol: TransferProtocol) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ssl_trainers.core.config.settings import flag, setting
+from ssl_trainers.core.config.settings import Settings, flag, setting
 from ssl_trainers.evaluators.probes.splits import SplitSettings
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.views import USUAL_CROP
@@ -110,6 +110,12 @@ class TransferProtocol(SplitSettings):
     @property
     def test_crop(self) -> float:
         return self.crop or (USUAL_CROP if self.ten_crop or self.augment else 1.0)
+
+
+class Starts(Settings):
+    """This is no part of the protocol, because it changes nothing that either start learns."""
+
+    baseline: bool = setting(True, "also learn from a random start, and report the gain over it")
 
 
 @dataclass(frozen=True)

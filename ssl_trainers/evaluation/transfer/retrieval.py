@@ -14,19 +14,18 @@ TOP_K = (1, 5, 10, 20, 50)
 _QUERIES_AT_ONCE = 256
 
 
-def retrieve_both(
-    probes: FrozenProbes, queries: ImageSet, gallery: ImageSet, seed: int
+def retrieve(
+    probes: FrozenProbes, queries: ImageSet, gallery: ImageSet, seed: int | None
 ) -> tuple[dict[str, Any], np.ndarray]:
-    """Return the results of the run and of a random start, and the run's ranking."""
+    """Return the results of the run and of any `seed`'s random start, and the run's ranking."""
     log.info(f"Retrieving for {len(queries):,} queries among {len(gallery):,} {gallery.noun}")
-    pretrained, baseline = (
-        rank(*(probes.features(images, start)[FEATURES] for images in (queries, gallery)))
-        for start in (None, seed)
-    )
-    return {
-        "retrieval": top_k(gallery.labels[pretrained], queries.labels),
-        "baseline_retrieval": top_k(gallery.labels[baseline], queries.labels),
-    }, pretrained
+    starts = {"retrieval": None} | ({} if seed is None else {"baseline_retrieval": seed})
+    orders = {
+        key: rank(*(probes.features(images, start)[FEATURES] for images in (queries, gallery)))
+        for key, start in starts.items()
+    }
+    figures = {key: top_k(gallery.labels[order], queries.labels) for key, order in orders.items()}
+    return figures, orders["retrieval"]
 
 
 def rank(queries: np.ndarray, gallery: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from ssl_trainers.core.config.method import ARCHITECTURE, architecture
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
-from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.labels.folds import FOLDS, groups_of, stratified_folds
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
@@ -59,17 +59,22 @@ class TrainedProbes:
     ) -> None:
         """`unlabelled` gives the frozen layers of a random start their batch-norm statistics."""
         self._unlabelled = unlabelled
+        self._tested: dict[tuple[Path, DataInfo], ProbeResult] = {}  # by run and test set
         self._source, self._protocol, self._sources, self._out = source, protocol, sources, out
         usual = _IMPORTED_RATES if source.is_imported and protocol.mode == "finetune" else None
         self._rates = protocol.learning_rates or usual or _RATES[protocol.kind]
 
-    def require_free(self, split: Split) -> None:
+    def require_free(self, split: Split, baseline: bool) -> None:
         """Refuse another transfer's folder before any search."""
-        for plan in (self._plan(split, untrained) for untrained in (False, True)):
+        for plan in (self._plan(split, untrained) for untrained in sorted({False, baseline})):
             plan.run.require_run_or_empty()
             _set_aside_if_uncalibrated(plan)
             if plan.run.exists():
                 launch.reconcile_with_run(_at_rate(plan, plan.run.read().settings["learning_rate"]))
+
+    def run_of(self, split: Split) -> RunFolder:
+        """Return the run from the pretrained weights, for a split that is no fold."""
+        return self._plan(split, untrained=False).run
 
     def fit_and_predict(self, split: Split, untrained: bool) -> ProbeResult:
         """Train a run, and predict the test set. A fold's run is then deleted."""
@@ -78,7 +83,9 @@ class TrainedProbes:
             self._write_random_start(Path(plan.config.init), split.seed)
         if split.fold is None:
             _set_aside_if_uncalibrated(plan)
-            return self._train_and_test(plan, split)
+            if (place := (plan.run.path, split.test.info())) not in self._tested:
+                self._tested[place] = self._train_and_test(plan, split)
+            return self._tested[place]
         sets = [images.info().fingerprint for images in (split.train, split.test)]
         key = content_key(config=plan.config, rates=self._rates, protocol=self._protocol, sets=sets)
         former = former_key(

@@ -63,16 +63,18 @@ def line_chart(
     return figure
 
 
-def gain_chart(rows: Mapping[str, tuple[Estimate, Estimate]]) -> Any:
-    """Plot the accuracies of a pretrained and a random start for each name."""
+def gain_chart(rows: Mapping[str, Sequence[Estimate]]) -> Any:
+    """Plot the accuracies of a pretrained and, if there is one, a random start for each name."""
     from matplotlib.figure import Figure
 
     figure = Figure((5.6, 1 + 0.4 * len(rows)), layout="constrained")
     axes = figure.subplots()
     starts = {"pretrained": (-0.14, _PALETTE[0], "o"), "random start": (0.14, _GREY, "s")}
     for side, (start, (shift, colour, marker)) in enumerate(starts.items()):
-        values, lows, highs = np.array([pair[side] for pair in rows.values()]).T
-        heights = np.arange(len(rows)) + shift
+        points = [(n + shift, *row[side]) for n, row in enumerate(rows.values()) if side < len(row)]
+        if not points:
+            continue
+        heights, values, lows, highs = np.array(points).T
         axes.hlines(heights, lows, highs, color=colour, linewidth=1.5)
         axes.plot(values, heights, marker, color=colour, markersize=4.5, label=start)
     axes.set_yticks(range(len(rows)), [shortened(name, 34) for name in rows], parse_math=False)

@@ -55,7 +55,7 @@ def _overview(contents: Contents) -> dict[str, Any]:
 
 def _transfers(contents: Contents) -> dict[str, Any]:
     rows = {
-        name: (estimate(results, "accuracy"), estimate(results, "baseline_accuracy"))
+        name: [estimate(results, k) for k in ("accuracy", "baseline_accuracy") if k in results]
         for name, results in contents.transfers.items()
     }
     return {"Accuracy after transfer": charts.gain_chart(rows)} if rows else {}

@@ -14,6 +14,7 @@ from ssl_trainers.core.state.init_sources import names_weights, open_init, store
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import Record, Sources
 from ssl_trainers.core.state.warm_start import warm_start
+from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.runs.stored import StoredRun
@@ -31,12 +32,15 @@ class _BackboneAlone(Trainer[Config]):
 
 
 class ImportedRun(StoredRun):
-    """`data` settles what a run would have stored: the channels, and the levels of measurements."""
+    """`data` settles what a run would have stored: the channels, and the levels of measurements.
+
+    Without `data`, the weights take 8-bit RGB pictures.
+    """
 
     is_imported = True
 
     def __init__(
-        self, name: str, compute: Compute, data: Sources, settings: Mapping[str, Any]
+        self, name: str, compute: Compute, data: Sources | None, settings: Mapping[str, Any]
     ) -> None:
         self.name = self.as_init = stored_form(name)
         weights = open_init(self.name)
@@ -46,8 +50,11 @@ class ImportedRun(StoredRun):
         config = Config.parse(
             {**weights.settings, "image_size": side, "init": self.name, **settings}
         )
-        options = {"image_root": data.image_root, "cache_gb": compute.cache_gb}
-        info = DataSpec(config).open(data.data, None, **options).info()
+        if data:
+            options = {"image_root": data.image_root, "cache_gb": compute.cache_gb}
+            info = DataSpec(config).open(data.data, None, **options).info()
+        else:
+            data, info = Sources(""), DataInfo(0, *(config.size or (side, side)), channels=3)
         if info.levels and not config.image_levels:
             levels = " ".join(f"{level:.9g}" for level in info.levels)
             log.info(f"To read other sets like {data.data}, give --image-levels {levels}")
@@ -69,7 +76,7 @@ def open_run_or_weights(
     run: PathLike,
     compute: Compute,
     checkpoint: int | PathLike | None,
-    data: Sources,
+    data: Sources | None,
     reading: Mapping[str, Any],
     image_size: Any = None,
 ) -> StoredRun:

@@ -20,7 +20,7 @@ from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.tasks.base import Task
 from ssl_trainers.tasks.registry import task_of
 from ssl_trainers.trainers.base import Trainer
-from ssl_trainers.trainers.registry import find_method
+from ssl_trainers.trainers.registry import stored_method
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike
@@ -47,7 +47,7 @@ class StoredRun:
         self.as_init = str(self.checkpoint.path.resolve())
         self.variable_names: Collection[str] = self.checkpoint.names
         self._choose_engine(compute, self.record.runtime.get("backend"))
-        _, trainer_class = find_method(self.record.method)
+        trainer_class = stored_method(self.record.method)
         stored = trainer_class.config_class.parse(self.record.settings)
         self.trainer: Trainer[Any] = trainer_class(stored, self.record.data)
         self.config = (
@@ -97,7 +97,7 @@ class StoredRun:
         if not self.is_classifier:
             raise UserError(
                 f"{self.name} is a run of {self.record.method}, which knows no classes. Name what "
-                "'transfer --mode finetune' or 'train supervised' wrote."
+                "'transfer' or 'train supervised' wrote."
             )
 
     def require_ten_crop(self) -> None:

@@ -1,0 +1,26 @@
+"""The heads of fitted probes map features [B, D] to predictions, with Keras's own layers alone."""
+
+import keras
+from keras import layers, ops
+
+
+def linear_head(features: int, outputs: int, activation: str) -> keras.Model:
+    dense = layers.Dense(
+        outputs, activation, kernel_initializer="zeros", dtype="float32", name="logits"
+    )
+    return keras.Sequential([keras.Input((features,)), dense], name="head")
+
+
+def neighbours_head(
+    features: int, examples: int, classes: int, neighbours: int, temperature: float
+) -> keras.Model:
+    """Build a kNN classifier. Each example has a column of `similarity` and a row of `votes`."""
+    inputs = keras.Input((features,))
+    unit = layers.UnitNormalization(dtype="float32")(inputs)
+    similarity = layers.Dense(
+        examples, use_bias=False, kernel_initializer="zeros", dtype="float32", name="similarity"
+    )(unit)
+    closeness, nearest = ops.top_k(similarity, neighbours)
+    votes = layers.Embedding(examples, classes, "zeros", dtype="float32", name="votes")(nearest)
+    totals = ops.sum(votes * ops.expand_dims(ops.exp(closeness / temperature), -1), axis=1)
+    return keras.Model(inputs, totals / ops.sum(totals, axis=1, keepdims=True), name="head")

@@ -1,0 +1,54 @@
+"""The weights of a linear model, and how to read them off a function that only predicts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ssl_trainers.tasks.base import Predictor
+
+_ROWS_AT_ONCE = 256
+_TOLERANCE = 1e-3  # as a share of each output's range
+
+
+class Linear(NamedTuple):
+    """It predicts activation(features @ kernel + bias)."""
+
+    kernel: np.ndarray  # [D, outputs]
+    bias: np.ndarray  # [outputs]
+    activation: str  # by its name in Keras
+
+
+def as_linear(predict: Predictor, features: np.ndarray) -> Linear | None:
+    """Return the linear model that agrees with `predict` on `features` [N, D], if there is one.
+
+    A step along each feature in turn, from their mean, shows that feature's weights.
+    """
+    from scipy.special import expit, logit, softmax
+
+    sample = features[:: -(-len(features) // _ROWS_AT_ONCE)].astype(np.float64)
+    mean, spread = sample.mean(axis=0), sample.std(axis=0)
+    steps = np.maximum(spread, spread.mean() / 100) if spread.any() else np.ones_like(spread)
+    answers = [predict(mean[None])]
+    for start in range(0, len(mean), _ROWS_AT_ONCE):
+        axes = np.eye(min(_ROWS_AT_ONCE, len(mean) - start), len(mean), start)
+        answers.append(predict(mean + axes * steps))
+    answered = np.concatenate(answers, dtype=np.float64)
+    if answered.ndim != 2:
+        return None
+    # Another kind of model may agree on the examples that it has seen, but not between them.
+    trials = np.concatenate([sample, (sample + np.roll(sample, 1, axis=0)) / 2])
+    wanted = predict(trials).astype(np.float64)
+    tolerance = _TOLERANCE * np.ptp(wanted, axis=0) + 1e-6 * np.abs(wanted).max(axis=0)
+    activations = {
+        "linear": (np.asarray, np.asarray),
+        "softmax": (lambda logits: softmax(logits, axis=1), np.log),
+        "sigmoid": (expit, logit),
+    }
+    for name, (activation, inverse) in activations.items():
+        with np.errstate(all="ignore"):  # The wrong inverse gives NaN, which agrees with nothing.
+            logits = inverse(answered)
+            kernel = (logits[1:] - logits[0]) / steps[:, None]
+            bias = logits[0] - mean @ kernel
+            if (np.abs(activation(trials @ kernel + bias) - wanted) <= tolerance).all():
+                return Linear(kernel, bias, name)
+    return None
