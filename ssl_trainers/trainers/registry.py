@@ -18,9 +18,10 @@ from ssl_trainers.trainers.pretext.rotation import Rotation
 from ssl_trainers.trainers.pretext.spot_artifacts import SpotArtifacts
 from ssl_trainers.trainers.supervised.bilevel import Bilevel
 from ssl_trainers.trainers.supervised.linear_probe import LinearProbe
-from ssl_trainers.trainers.supervised.probe import ImageProbe, VideoProbe
+from ssl_trainers.trainers.supervised.probe import ImageProbe
 from ssl_trainers.trainers.supervised.supervised import Supervised
 from ssl_trainers.trainers.supervised.wsci import WSCI
+from ssl_trainers.trainers.video.probe import VideoProbe
 from ssl_trainers.trainers.video.speed import VideoSpeed
 from ssl_trainers.trainers.video.supervised import VideoSupervised
 from ssl_trainers.utils.errors import UserError

@@ -27,6 +27,7 @@ from ssl_trainers.report.plots.selection import Plots
 from ssl_trainers.tasks.classifiers import logistic_regression, nearest_neighbours
 from ssl_trainers.trainers.pretext.rotation import Rotation
 from ssl_trainers.utils.deferred import keras
+from tests.footage import drifting, write_video
 from tests.helpers import (
     ROOT,
     bands,
@@ -128,6 +129,20 @@ def test_a_tiled_image_is_judged_by_its_mean_features(tmp_path, monkeypatch):
     expected = fitted[0][0]["features"].predict(features(tmp_path / "run", files))
     found = probabilities(tmp_path / "out", files, tmp_path / "found.csv")
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_video_is_judged_by_its_mean_features(tmp_path):
+    for number in range(4):
+        write_video(
+            tmp_path / f"videos/{number % 2}/{number}.mp4", drifting(40, number, number % 2)
+        )
+    source, videos, out = STORED / "video-speed", tmp_path / "videos", tmp_path / "out"
+    results = transfer(source, videos, videos, out, baseline=False)
+    assert ("retrieval" in results, "baseline_retrieval" in results) == (True, False)
+    known, penalty = features(source, videos), results["chosen"]["penalty"]
+    expected = next(logistic_regression(known, np.array([0, 0, 1, 1]), [penalty]))(known)
+    np.testing.assert_allclose(probabilities(out, videos, tmp_path / "a.csv"), expected, atol=1e-3)
+    assert keras.saving.load_model(export(out, tmp_path / "a.keras")).output_shape == (None, 2)
 
 
 def test_a_repeat_replaces_the_probe_and_nothing_else(pretrained, data, tmp_path, monkeypatch):

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 from ssl_trainers import models
-from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.encoder import as_vectors
@@ -16,7 +15,6 @@ from ssl_trainers.tasks.base import Task
 from ssl_trainers.tasks.classifiers import TEMPERATURE
 from ssl_trainers.tasks.registry import TASK_HELP, find_task
 from ssl_trainers.trainers.supervised.base import ChosenLabels, Classifier, LabelsConfig
-from ssl_trainers.trainers.video.base import VideoConfig, Videos, VideoTrainer
 from ssl_trainers.utils.deferred import Tensor
 
 
@@ -33,14 +31,10 @@ class ProbeConfig(LabelsConfig):
         return find_task(self.task, self)
 
 
-class VideoProbeConfig(VideoConfig, ProbeConfig):
-    pass
-
-
 ProbeConfigT = TypeVar("ProbeConfigT", bound=ProbeConfig)
 
 
-class _Probe(Classifier[ProbeConfigT]):
+class FittedProbe(Classifier[ProbeConfigT]):
     @cached_property
     def task(self) -> Task:
         return self.config.make_task()
@@ -69,7 +63,7 @@ class _Probe(Classifier[ProbeConfigT]):
         return self.head(features)
 
 
-class ImageProbe(_Probe[ProbeConfig]):
+class ImageProbe(FittedProbe[ProbeConfig]):
     data_spec_class = ChosenLabels
 
     def probabilities(self, batch: Batch) -> Tensor:
@@ -78,16 +72,3 @@ class ImageProbe(_Probe[ProbeConfig]):
 
     def classify_crops(self, batch: Batch) -> dict[str, Tensor]:
         return {self.config.layer: super().probabilities(batch)}
-
-
-class _VideosWithTargets(Videos[VideoProbeConfig], ChosenLabels):
-    pass
-
-
-class VideoProbe(VideoTrainer[VideoProbeConfig], _Probe[VideoProbeConfig]):
-    data_spec_class = _VideosWithTargets
-
-    def build_backbone(self) -> Any:
-        shape = self.config.frames, self.side, self.side, 3
-        self.backbone = models.video_backbone(architecture(self.config), shape)
-        return self.backbone
