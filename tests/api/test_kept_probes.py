@@ -149,9 +149,9 @@ def test_a_repeat_replaces_the_probe_and_nothing_else(pretrained, data, tmp_path
     sets, out = (data / "train", data / "val"), tmp_path / "project"
     write_folder(out / "photos", stripes(2, seed=0)[0])
     transfer(pretrained, *sets, out, baseline=False)
-    assert "head/logits/kernel" in state(out)
+    assert "probe/logits/kernel" in state(out)
     assert transfer(pretrained, *sets, out, **QUICK) == transfer(pretrained, *sets, out, **QUICK)
-    assert "head/logits/kernel" not in state(out)
+    assert "probe/logits/kernel" not in state(out)
     assert len(open_images(tmp_path, (16, 16))) == 2  # The user's images are not passed over.
 
     for source, checkpoint in ((out, None), (pretrained, RunFolder(out).checkpoints.file(0))):
@@ -208,6 +208,23 @@ def test_without_a_baseline_nothing_shows_a_gain(pretrained, data, tmp_path, cap
     assert contents.runs == contents.rankings == []
     lines = Plots.of(contents).overview["Accuracy after transfer"].axes[0].lines
     assert [len(line.get_xdata()) for line in lines] == [4, 2]
+
+
+@pytest.mark.slow
+def test_a_cross_validated_augmented_probe_is_kept_again_and_can_be_fine_tuned(
+    pretrained, data, tmp_path
+):
+    short = {"steps": 1, "batch_size": 8, "learning_rates": 0.01, "baseline": False}
+    out, tuned = tmp_path / "out", tmp_path / "tuned"
+    first, second = (
+        transfer(pretrained, data / "train", out=out, augment=True, folds=2, **short) for _ in "ab"
+    )
+    assert first == second
+    assert RunFolder(out).read().data.count == 48
+    assert "gain" not in transfer(
+        out, data / "train", data / "val", tuned, mode="finetune", **short
+    )
+    assert [path.name for path in tmp_path.glob("*/baseline")] == []
 
 
 @pytest.mark.slow

@@ -9,7 +9,9 @@ from PIL import Image
 from ssl_trainers import UserError, embed, evaluate, resume, transfer
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.method.inference import Inference
+from ssl_trainers.core.state.checkpoints import CheckpointFolder
 from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.evaluation.transfer.random_start import RandomStarts
 from ssl_trainers.evaluators.classification import predict_by_head
 from ssl_trainers.trainers.runs.stored import StoredRun
 from tests.helpers import CLASSES, state, stripes
@@ -38,8 +40,13 @@ def test_frozen_features(run_transfer, tmp_path, mode):
     assert Image.open(tmp_path / "out" / "confusion.png").width > 500
 
 
-def test_the_baseline_is_the_untrained_network_under_the_same_protocol(run_transfer):
-    results = run_transfer(checkpoint=0, labels_per_class=1, layers="all")
+def test_the_baseline_is_the_untrained_network_under_the_same_protocol(
+    run_transfer, pretrained, data, tmp_path
+):
+    source, folder = StoredRun(pretrained, Compute(), None), CheckpointFolder(tmp_path)
+    untrained = RandomStarts(source.load(), source.open_data(data / "train", None))(seed=0)
+    folder.save(0, untrained, towers=1, seconds=0)
+    results = run_transfer(checkpoint=folder.file(0), labels_per_class=1, layers="all")
     assert results["layer_accuracy"] == results["baseline_layer_accuracy"]
     assert results["gain"] == 0
 

@@ -94,7 +94,7 @@ def frozen_probe(
     }
     method = "video-probe" if source.takes_videos else "probe"
     weights = {n: v for n, v in probes.run.weights.items() if n.startswith("backbone/")}
-    weights |= {f"head/{name}": values.astype(np.float32) for name, values in head.items()}
+    weights |= {f"probe/{name}": values.astype(np.float32) for name, values in head.items()}
     runtime = {"backend": source.compute.backend}
     kept = KeptProbe(Record(method, settings, runtime, sources, data, 0), weights)
     if is_dotted(source.config.model) or not _is_ours(source):

@@ -1,4 +1,7 @@
-"""The heads of fitted probes map features [B, D] to predictions, with Keras's own layers alone."""
+"""The heads of fitted probes map features [B, D] to predictions, with Keras's own layers alone.
+
+Their name is not `head`, so that --init does not take them for the head of a classifier.
+"""
 
 import keras
 from keras import layers, ops
@@ -8,7 +11,7 @@ def linear_head(features: int, outputs: int, activation: str) -> keras.Model:
     dense = layers.Dense(
         outputs, activation, kernel_initializer="zeros", dtype="float32", name="logits"
     )
-    return keras.Sequential([keras.Input((features,)), dense], name="head")
+    return keras.Sequential([keras.Input((features,)), dense], name="probe")
 
 
 def neighbours_head(
@@ -23,4 +26,4 @@ def neighbours_head(
     closeness, nearest = ops.top_k(similarity, neighbours)
     votes = layers.Embedding(examples, classes, "zeros", dtype="float32", name="votes")(nearest)
     totals = ops.sum(votes * ops.expand_dims(ops.exp(closeness / temperature), -1), axis=1)
-    return keras.Model(inputs, totals / ops.sum(totals, axis=1, keepdims=True), name="head")
+    return keras.Model(inputs, totals / ops.sum(totals, axis=1, keepdims=True), name="probe")
