@@ -35,7 +35,7 @@ class BilevelConfig(SupervisedConfig):
     groups: int = setting(4, "k, into which a batch is cut; the first is held out", at_least=2)
     damping: float = setting(0.01, "μ, added to each gradient's squared length", at_least=0)
     loss_power: float = setting(
-        1.0, "q of the generalised cross-entropy at the run's end; the paper has 0", at_least=0
+        0.5, "q of the generalised cross-entropy at the run's end; the paper has 0", at_least=0
     )
 
     def __post_init__(self) -> None:
