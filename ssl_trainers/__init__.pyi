@@ -5,6 +5,7 @@ from .api.embed import embed as embed
 from .api.embed import features as features
 from .api.evaluate import evaluate as evaluate
 from .api.export import export as export
+from .api.fit import fit as fit
 from .api.inspect import inspect as inspect
 from .api.predict import predict as predict
 from .api.rank import rank as rank

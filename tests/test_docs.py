@@ -55,6 +55,8 @@ def shortened(words):
     if words[0] == "compare":
         methods = ["--methods", "rotation"] * ("--methods" not in words)
         return [*words, "--minutes", "0.001", *narrow, *methods]
+    if words[0] == "fit":
+        return [*words, "--minutes", "0.01", "--encoders", "runs/vicreg"]
     if words[0] == "score":
         return [*words, "--count", "20"]
     return words + ["--steps", "2", "--learning-rates", "0.001"] * ("finetune" in words)

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Unpack
 
+import numpy as np
+
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.keywords import PredictKeywords
 from ssl_trainers.core.config.own_data import Data, as_source
@@ -10,9 +12,11 @@ from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, setting
 from ssl_trainers.core.state.output_guard import results_file
 from ssl_trainers.evaluators.classification import predict_all
+from ssl_trainers.evaluators.protocols import DetectsNovelty
 from ssl_trainers.tasks.registry import with_flags
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.files import PathLike
+from ssl_trainers.utils.tables import write_csv
 
 
 class Predicting(Settings):
@@ -44,6 +48,13 @@ def predict(
     path = results_file(out, "predict", [run, data, checkpoint, image_root])
     images = source.open_data(as_source(data, vars(source.config)), image_root)
     images = images.each_tile() if options.per_tile else images
-    predictions = predict_all(source.load(), images, options.ten_crop)
-    task.write_predictions(path, images, predictions, source.record.data)
+    loaded, trained_on = source.load(), source.record.data
+    if isinstance(source.trainer, DetectsNovelty):
+        found = loaded.apply(source.trainer.probabilities_and_familiarity, images)
+        columns = task.columns(found["probabilities"], trained_on)
+        marks = np.where(found["familiarity"] < 0, "yes", "no").tolist()
+        write_csv(path, {"path": images.paths, **columns, "unfamiliar": marks})
+    else:
+        predictions = predict_all(loaded, images, options.ten_crop)
+        task.write_predictions(path, images, predictions, trained_on)
     return path

@@ -28,6 +28,7 @@ _TEXT_PLACEHOLDERS = {
     **dict.fromkeys(("hooks", "evaluators"), "CLASS"),
     "train_embeddings": "FILE.h5",
     "devices": "cpu|N,N",
+    "encoders": "RUN_OR_WEIGHTS",
     "group_by": "COLUMN",
     "decay_filter": "PATTERN",
     "training": "NAME=VALUE",

@@ -17,6 +17,7 @@ from ssl_trainers.utils.files import explaining_full_disk
 
 COMMANDS = {
     "demo": "pretrain on a bundled sample, transfer, and print both accuracies",
+    "fit": "make the best classifier that a few labels and a pool of images allow",
     "inspect": "count the images or videos, classes, sizes, channels and unreadable files",
     "train": "train a method on images or videos; the same command resumes its run",
     "resume": "carry on a run with its stored settings, or lengthen it",

@@ -53,3 +53,11 @@ class RefinesPoses(Protocol):
 
     def refined(self, images: Tensor, pose: Tensor, flip_test: bool = False) -> Tensor:
         """Correct the poses [B, joints, 3] of the people in these crops."""
+
+
+@runtime_checkable
+class DetectsNovelty(Protocol):
+    """`predict` marks the examples that resemble nothing that its run was trained on."""
+
+    def probabilities_and_familiarity(self, batch: Batch) -> dict[str, Tensor]:
+        """Return `probabilities` [B, classes], and `familiarity` [B], negative for a novel one."""

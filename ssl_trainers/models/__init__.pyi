@@ -18,6 +18,7 @@ from .heads.auxiliary import map_head as map_head
 from .heads.embedding import Fusion as Fusion
 from .heads.embedding import branch_head as branch_head
 from .heads.embedding import embedding_head as embedding_head
+from .heads.joined import JoinedHead as JoinedHead
 from .heads.pixel_decoder import PixelDecoder as PixelDecoder
 from .heads.pose import pose_head as pose_head
 from .heads.probes import linear_head as linear_head

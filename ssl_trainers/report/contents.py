@@ -50,6 +50,7 @@ class Contents:
     transfers: dict[str, dict[str, Any]] = field(default_factory=dict)
     task_transfers: dict[str, dict[str, Any]] = field(default_factory=dict)  # not of classes
     runs: list[Run] = field(default_factory=list)
+    fits: list[tuple[Run, dict[str, Any]]] = field(default_factory=list)  # with their results
 
 
 def gather(folders: Sequence[Path]) -> Contents:
@@ -66,6 +67,9 @@ def gather(folders: Sequence[Path]) -> Contents:
                 )
             firsts = (entry["runs"][0] for entry in results["ranking"] if "runs" in entry)
             contents.runs += [_read_run(folder / run, prefix + run) for run in firsts]
+            continue
+        if "ingredients" in results:
+            contents.fits.append((_read_run(folder, name), results))
             continue
         if is_transfer := command_of(results) == "transfer":
             has_classes = "per_class_accuracy" in results

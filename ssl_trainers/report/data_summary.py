@@ -24,6 +24,7 @@ from ssl_trainers.datasets.loading.pixel_warnings import warn_of_changes
 from ssl_trainers.datasets.loading.sets import file_set
 from ssl_trainers.datasets.sampling.draws import evenly_spaced, random_subset
 from ssl_trainers.datasets.sources.arrays import read_npz
+from ssl_trainers.datasets.sources.dispatch import list_source
 from ssl_trainers.datasets.video.loading import CLIP_FRAMES, scan_videos
 from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.utils.files import PathLike
@@ -47,7 +48,8 @@ def summarise_images(
         modes = {f"{pixels.shape[-1]} x {pixels.dtype}": len(pixels)}
         details = {"formats": {"NPZ": len(pixels)}, "modes": modes}
     else:
-        images = file_set(scan := scan_images(source, size, reading, image_root, cache_gb=None))
+        scan = scan_images(source, list_source(source, image_root), size, reading, cache_gb=None)
+        images = file_set(scan)
         images = with_levels(images, reading.levels) if len(images) else images
         warn_of_changes(scan)
         sizes, details = scan.sizes[images.rows], {"formats": scan.formats, "modes": scan.modes}

@@ -12,6 +12,8 @@ from ssl_trainers.utils.figures import rendered
 _CAPTIONS = {
     "features-neighbours": "each row: an image, then its nearest neighbours by features",
     "features-tsne": "t-SNE of the features",
+    "worst-mistakes": "the worst mistakes on held-out labels; some may be wrong labels",
+    "least-certain": "the least certain images of the pool, which are worth labelling",
     "weights-conv_1": "the first layer's filters",
 }
 

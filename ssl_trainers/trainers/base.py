@@ -28,6 +28,7 @@ class Trainer(BaseTrainer[ConfigT]):
     data_spec_class: ClassVar[type[DataSpec[Any]]] = DataSpec
     needs_labels: ClassVar[bool] = False
     learns_features: ClassVar[bool] = True  # else `compare` refuses it
+    has_one_backbone: ClassVar[bool] = True  # else only its `features` can be read
     own_layers: ClassVar[tuple[str, ...]] = ()  # what `feature_maps` adds; `embed` takes the first
     gains_by_cpu_bfloat16: ClassVar[bool] = False  # many operations are slower in it
     trial_settings: ClassVar[Mapping[str, Any]] = {}  # what else makes its networks tiny

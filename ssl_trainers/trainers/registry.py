@@ -17,6 +17,7 @@ from ssl_trainers.trainers.pretext.mae import MAE
 from ssl_trainers.trainers.pretext.rotation import Rotation
 from ssl_trainers.trainers.pretext.spot_artifacts import SpotArtifacts
 from ssl_trainers.trainers.supervised.bilevel import Bilevel
+from ssl_trainers.trainers.supervised.fitted import Fitted
 from ssl_trainers.trainers.supervised.linear_probe import LinearProbe
 from ssl_trainers.trainers.supervised.probe import ImageProbe
 from ssl_trainers.trainers.supervised.supervised import Supervised
@@ -53,6 +54,7 @@ METHODS: dict[str, Method] = {
 _unlisted: dict[str, Method] = {"linear-probe": LinearProbe}
 # Runs that are written whole and are never trained, each with the command that writes it.
 FITTED: dict[str, tuple[Method, str]] = {
+    "fit": (Fitted, "fit"),
     "probe": (ImageProbe, "transfer"),
     "video-probe": (VideoProbe, "transfer"),
     "augmented-probe": (LinearProbe, "transfer"),
@@ -77,7 +79,7 @@ def find_method(method: str | Method) -> tuple[str, Method]:
         command = FITTED[method][1]
         raise UserError(
             f"A run of {method} is fitted by '{command}', and cannot be trained or resumed. Repeat "
-            f"'{command}', or fine-tune its backbone by giving the run to 'train' as --init."
+            f"'{command}' with the settings that you want."
         )
     if found := METHODS.get(method) or _unlisted.get(method):
         return method, found

@@ -197,3 +197,11 @@ class ExportKeywords(_Size, total=False):
     format: str | None
     network: str | None
     layer: str | None
+
+
+class FitKeywords(_Compute, _Images, total=False):
+    minutes: float
+    labels_per_class: int | None
+    encoders: Any  # a name or a path, or a list of them
+    group_by: str | None
+    seed: int

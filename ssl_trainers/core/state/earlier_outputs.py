@@ -86,7 +86,7 @@ def _is_embedding(path: Path) -> bool:
 
 def _is_prediction(path: Path) -> bool:
     """With --all-classes, a column for each class follows the first three."""
-    return bool(re.match(rb'path,class,probability(\r?\n|,"?p\()', _head(path)))
+    return bool(re.match(rb'path,class,probability((,unfamiliar)?\r?\n|,"?p\()', _head(path)))
 
 
 def _is_refinement(path: Path) -> bool:

@@ -60,19 +60,23 @@ def open_images(
     choose_side: Callable[[int], int] = int,
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
+    listing: Listing | None = None,
 ) -> ImageSet:
     """Open a folder, an archive, a manifest or an .npz file.
 
     Without a `size`, images become squares of their typical short side, within limits, which
-    `choose_side` may adjust. `channels` is how many a run takes.
+    `choose_side` may adjust. `channels` is how many a run takes. A `listing` of some of the
+    source's files leaves the others unread.
     """
     source = os.fspath(source)
     if is_npz(source):
         images = _open_arrays(source, size, channels, reading, choose_side)
     else:
         with large_pictures_allowed():
-            scan = scan_images(source, size, reading, image_root, cache_gb, channels, choose_side)
-        images = replace(_usable_files(scan), annotations=item_annotations(source))
+            found = listing or list_source(source, image_root)
+            scan = scan_images(source, found, size, reading, cache_gb, channels, choose_side)
+        annotations = {} if listing else item_annotations(source)
+        images = replace(_usable_files(scan), annotations=annotations)
         if reading.pixels is None:
             _refuse_lost_bands(scan)
         warn_of_changes(scan)
@@ -85,15 +89,15 @@ def open_listing(source: str, listing: Listing, decoder: Decoder, cache_gb: floa
 
 def scan_images(
     source: str,
+    listing: Listing,
     size: Size | None,
     reading: ReadOptions,
-    image_root: PathLike | None,
     cache_gb: float | None,
     channels: int | None = None,
     choose_side: Callable[[int], int] = int,
 ) -> Scan:
-    """List the files, choose a decoder from a sample of their headers, and scan them with it."""
-    headers = HeaderSample(listing := list_source(source, image_root))
+    """Choose a decoder from a sample of the files' headers, and scan them all with it."""
+    headers = HeaderSample(listing)
     mostly_measured = headers.is_measured(reading.image_range)
     reading = _with_defaults(reading, mostly_measured, headers.is_huge)
     size = size or default_size(headers.size, choose_side, reading.is_measured)

@@ -9,6 +9,7 @@ from typing import IO
 
 from ssl_trainers.datasets.decode.pictures import DecodeError, Region
 from ssl_trainers.utils.errors import DataChanged
+from ssl_trainers.utils.keys import digest
 
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp",
@@ -43,6 +44,11 @@ class Listing:
     def path(self, row: int) -> Path:
         assert self.folder, "only plain files have paths"
         return self.folder / self.names[row]
+
+    def subset(self, rows: Sequence[int]) -> "Listing":
+        names, classes = ([values[row] for row in rows] for values in (self.names, self.classes))
+        stamp = digest([self.stamp, *rows])
+        return Listing(names, classes, lambda row: self.read(rows[row]), stamp, folder=self.folder)
 
     def changed(self, row: int, error: DecodeError) -> DataChanged:
         return DataChanged(

@@ -54,6 +54,8 @@ def run_transfer(
 ) -> dict[str, Any]:
     """Return what is written to `folder`/results.json. `plot_neighbours` draws videos' matches."""
     started = time.monotonic()
+    if not source.trainer.has_one_backbone:
+        raise UserError(f"{source.name} joins several encoders. Give the labels to 'fit' instead.")
     protocol = protocol.replace(layers=_named_layers(source, protocol))
     task, size = protocol.make_task(), as_size(protocol.image_size)
     if source.takes_videos:

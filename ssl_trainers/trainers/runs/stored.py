@@ -76,7 +76,8 @@ class StoredRun:
 
     @property
     def layers(self) -> list[str]:
-        return [*architecture(self.config).layers, FEATURES]
+        maps = architecture(self.config).layers if self.trainer.has_one_backbone else []
+        return [*maps, FEATURES]
 
     def require_layer(self, layer: str, setting: str, others: Sequence[str] = ()) -> None:
         if layer not in (known := [*self.layers, *others]):

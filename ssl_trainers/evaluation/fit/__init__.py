@@ -1,0 +1,1 @@
+"""The best model that a few labels allow, within a time budget."""

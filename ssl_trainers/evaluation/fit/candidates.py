@@ -1,0 +1,68 @@
+"""Which mixes of features `fit` tries, and the ingredients that its table adds one by one."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ssl_trainers.evaluation.fit.ensemble import Candidate
+from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.trainers.supervised.fitted import Branch
+
+PRETRAINED, STATISTICS = "pretrained", "statistics"  # the names of the branches that `fit` makes
+_PRETRAINED_SHARES = (0.25, 0.5, 0.75)  # of a mix
+_STATISTICS_SHARE = 0.4
+_EVENNESSES = (0.0, 0.8)
+
+
+def groups_of_blocks(branches: Mapping[str, Branch]) -> dict[str, list[str]]:
+    """Group the blocks, which are named `branch/layer`. A class token is a group by itself."""
+    groups: dict[str, list[str]] = {}
+    for name, branch in branches.items():
+        maps = [f"{name}/{layer}" for layer in branch.layers if layer != FEATURES]
+        groups |= (
+            {f"{name}/{FEATURES}": [f"{name}/{FEATURES}"]} if FEATURES in branch.layers else {}
+        )
+        groups |= {f"{name}/maps": maps} if maps else {}
+    return groups
+
+
+def list_candidates(groups: Mapping[str, list[str]], propagate: bool) -> list[Candidate]:
+    """Go from the first encoder's plain features, which suit photographs, towards our own."""
+    own, statistics = f"{PRETRAINED}/{FEATURES}", f"{STATISTICS}/maps"
+    given = [group for group in groups if group not in (own, statistics)]
+    first = [group for group in given if group.partition("/")[0] == given[0].partition("/")[0]]
+    # The patches of a transformer are worth more beside other encoders than its token is.
+    everything = {g: 2.0 if g in first[1:] else 1.0 for g in given} or {own: 1.0}
+    mixes = [dict.fromkeys(first[:1], 1.0), dict.fromkeys(first, 1.0), everything]
+    if given and own in groups:
+        mixes += [_with_share(everything, own, share) for share in _PRETRAINED_SHARES]
+    if statistics in groups:
+        mixes += [_with_share(mix, statistics, _STATISTICS_SHARE) for mix in mixes[2:5:2]]
+    distinct = [mix for number, mix in enumerate(mixes) if mix and mix not in mixes[:number]]
+    evennesses = (None, *_EVENNESSES) if propagate else (None,)
+    return [Candidate(mix, evenness) for mix in distinct for evenness in evennesses]
+
+
+def _with_share(mix: Mapping[str, float], group: str, share: float) -> dict[str, float]:
+    return {**mix, group: sum(mix.values()) * share / (1 - share)}
+
+
+def ingredients(candidates: list[Candidate]) -> dict[str, np.ndarray]:
+    """Map the title of each step to the candidates that it allows. The last allows all."""
+
+    def using(branch: str) -> np.ndarray:
+        return np.array([any(g.startswith(f"{branch}/") for g in one.shares) for one in candidates])
+
+    inductive = np.array([one.evenness is None for one in candidates])
+    steps = {
+        "all layers and encoders": inductive & ~using(PRETRAINED) & ~using(STATISTICS),
+        "pretraining on your images": inductive & ~using(STATISTICS),
+        "channel statistics": inductive,
+        "labels spread over the pool": np.ones(len(candidates), bool),
+    }
+    counts = [0, *(allowed.sum() for allowed in steps.values())]
+    return {
+        title: allowed
+        for (title, allowed), before in zip(steps.items(), counts, strict=False)
+        if allowed.sum() > before
+    }

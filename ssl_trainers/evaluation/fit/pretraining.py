@@ -1,0 +1,92 @@
+"""What `fit` keeps in the cache for one pool: its plan, and a backbone pretrained on it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.datasets.cache.entries import cached_entry, entry_path
+from ssl_trainers.datasets.checks.orientation import has_upright_orientation
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.trainers.runs.planning import plan_training
+from ssl_trainers.trainers.runs.training import execute_plan
+from ssl_trainers.trainers.supervised.fitted import bicubic
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.keys import content_key, digest
+from ssl_trainers.utils.memo import memoised
+
+_METHOD, _SIDE, _BATCH = "vicreg", 64, 64
+_LEAST_OVERLAP = 0.9  # of the images, for earlier work to serve
+_AT_ONCE = 128  # images
+
+
+def workspace(sets: Sequence[ImageSet], **settings: Any) -> Path:
+    """Return the cache's folder for these images, or for nearly the same ones.
+
+    What grows in it is hidden, because only hidden files may change in an entry of the cache.
+    """
+    checksums = np.unique(np.concatenate([images.checksums[images.rows] for images in sets]))
+    side, _, channels = sets[0].example_shape
+    key = content_key(side=side, channels=channels, reading=sets[0].reading, **settings)
+    # Sets that share most of their images very likely share one of their least checksums.
+    subjects = [["fit", key, int(least)] for least in checksums[:4]]
+    for subject in subjects:
+        for file in entry_path(subject, "").parent.glob("*/checksums.npy"):
+            earlier = np.load(file)
+            if len(np.intersect1d(earlier, checksums)) >= _LEAST_OVERLAP * max(
+                len(earlier), len(checksums)
+            ):
+                return _entry(subject, earlier)
+    return _entry(subjects[0], checksums)
+
+
+def _entry(subject: list[Any], checksums: np.ndarray) -> Path:
+    return cached_entry(
+        subject, digest(checksums), lambda entry: np.save(entry / "checksums.npy", checksums)
+    )
+
+
+def pretrain(
+    folder: Path, sets: Sequence[ImageSet], seconds: float, compute: dict[str, Any]
+) -> Path:
+    """Train on `sets` without their labels, or carry on what was begun. Return the run's path."""
+    run, data = RunFolder(folder / ".pretraining"), folder / ".images.npz"
+    if run.results_file.exists():
+        log.info("Using the backbone that an earlier fit pretrained on these images")
+        return run.path
+
+    def settle() -> dict[str, Any]:
+        pixels = np.concatenate([part for images in sets for part in _shrunk(images)])
+        is_measured = sets[0].reading.is_measured
+        np.savez(data, images=pixels if is_measured else np.rint(255 * pixels).astype(np.uint8))
+        presets = ("measured-no-up", "measured") if is_measured else ("no-up", "photo")
+        reading = {"image_kind": "measured", "image_levels": [0, 1]} if is_measured else {}
+        return reading | {
+            "preset": presets[
+                has_upright_orientation(pixels[:: -(-len(pixels) // 1000)]) is not False
+            ],
+            "minutes": seconds / 60,
+            "batch_size": min(_BATCH, len(pixels)),
+        }
+
+    settings = memoised(folder / ".pretraining.json", settle)
+    quiet = {"monitor_images": 0, "keep_checkpoints": 1, "summary_every": 10**9}
+    execute_plan(
+        plan_training(method=_METHOD, data=data, out=run.path, **settings | quiet | compute)
+    )
+    data.unlink()
+    return run.path
+
+
+def _shrunk(images: ImageSet) -> list[np.ndarray]:
+    """Return float32 images from 0 to 1, resized as the finished model will resize them."""
+    matrix, parts = bicubic(images.size[0], min(images.size[0], _SIDE)), []
+    for start in range(0, len(images), _AT_ONCE):
+        x = images.take(np.arange(start, min(start + _AT_ONCE, len(images))))
+        x = np.einsum(
+            "ph,nhwc,qw->npqc", matrix, x / np.float32(images.white), matrix, optimize=True
+        )
+        parts.append(x.clip(0, 1).astype(np.float32))
+    return parts
