@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -63,6 +63,9 @@ class TrainedBranch:
     def of_statistics(cls, images: ImageSet) -> Self:
         side, _, channels = images.example_shape
         return cls(Branch("channel statistics", None, side, channels, ["moments"]), {}, {})
+
+    def changed(self, **fields: Any) -> Self:
+        return replace(self, branch=replace(self.branch, **fields))
 
     @cached_property
     def encoder(self) -> Encoder:

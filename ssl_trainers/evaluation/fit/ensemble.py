@@ -50,7 +50,8 @@ class Ensemble:
         labels: np.ndarray,
         fold_of: np.ndarray,
     ) -> None:
-        self.candidates, self._labels, self._fold_of = candidates, labels, fold_of
+        self.features, self.candidates = features, candidates
+        self._labels, self._fold_of = labels, fold_of
         self._folds = folds = np.unique(fold_of[fold_of >= 0]).tolist()
         sizes = (0, 1, 2) if len(folds) > 2 else (0, 1)
         omissions = [omitted for size in sizes for omitted in combinations(folds, size)]
@@ -71,7 +72,7 @@ class Ensemble:
         self._scores = {omitted: np.array(each) for omitted, each in scores.items()}
         self.heads = np.array(heads)  # [candidates, D, classes], on centred joined vectors
 
-    def blend(self, allowed: np.ndarray, without: int | None = None) -> Blend:
+    def blend(self, allowed: np.ndarray | bool = True, without: int | None = None) -> Blend:
         """Weigh the `allowed` candidates, with no use of any label in the fold `without`."""
         hidden = () if without is None else (without,)
         counts = np.bincount(
@@ -90,7 +91,7 @@ class Ensemble:
         sharpness, _ = _calibrate(np.tensordot(weights, scores, 1), labels, log_shares)
         return Blend(weights, sharpness, log_shares)
 
-    def held_out_probabilities(self, allowed: np.ndarray) -> np.ndarray:
+    def held_out_probabilities(self, allowed: np.ndarray | bool = True) -> np.ndarray:
         """Return [n, classes], each row from a blend that never saw its label, or else NaN."""
         probabilities = np.full(self._scores[()].shape[1:], np.nan)
         for fold in self._folds:

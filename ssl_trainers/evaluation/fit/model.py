@@ -11,8 +11,7 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.evaluation.fit.encoders import TrainedBranch
-from ssl_trainers.evaluation.fit.ensemble import Blend, Ensemble
-from ssl_trainers.evaluation.fit.joining import JoinedFeatures
+from ssl_trainers.evaluation.fit.ensemble import Ensemble
 from ssl_trainers.trainers.supervised.fitted import FittedConfig
 
 METHOD = "fit"
@@ -20,8 +19,9 @@ _PROTOTYPES = 512
 _UNFAMILIAR_SHARE = 0.01  # of images like those in training, which are marked all the same
 
 
-def head_weights(features: JoinedFeatures, ensemble: Ensemble, blend: Blend) -> Arrays:
+def head_weights(ensemble: Ensemble) -> Arrays:
     """Return the variables of `JoinedHead`. A sum of linear heads is one linear head."""
+    features, blend = ensemble.features, ensemble.blend()
     kernel = blend.sharpness * np.tensordot(blend.weights, ensemble.heads, 1)
     mixes = (features.variance_shares(candidate.shares) for candidate in ensemble.candidates)
     gain = np.sqrt(sum(weight * mix for weight, mix in zip(blend.weights, mixes, strict=True)))

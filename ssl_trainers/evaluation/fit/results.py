@@ -7,14 +7,57 @@ from typing import Any
 import numpy as np
 
 from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.labels.folds import Fold
+from ssl_trainers.evaluation.fit.candidates import ingredients
+from ssl_trainers.evaluation.fit.encoding import Encoded
+from ssl_trainers.evaluation.fit.ensemble import Ensemble
 from ssl_trainers.evaluators.probes.splits import Split, scores_of
 from ssl_trainers.metrics.classification import classification_scores
+from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.utils.figures import picture_grid, shortened
 
 _ROWS, _COLUMNS, _LONGEST_NAME = 3, 8, 14
 
 
-def plain_probe(features: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def score_ingredients(encoded: Encoded, folds: list[Fold], ensemble: Ensemble) -> dict[str, Any]:
+    """Score a plain probe, and then the model as each ingredient is added, on the same folds."""
+    labelled, validation = encoded.sets.labelled, encoded.sets.validation
+    unseen = {name: rows[encoded.training_count :] for name, rows in encoded.blocks.items()}
+    predictions = {}  # by ingredient: those for each fold, and those for the validation set
+    if first := encoded.branches.get("encoder01"):
+        layers = first.branch.layers
+        block = f"encoder01/{FEATURES if FEATURES in layers else layers[-1]}"
+        x, y = encoded.blocks[block][: len(labelled)], labelled.labels
+        predictions[f"a plain probe on {first.branch.origin}"] = (
+            [_plain_probe(x[train], y[train])(x[held_out]) for train, held_out in folds],
+            _plain_probe(x, y)(unseen[block]) if validation else y[:0],
+        )
+    scores = (ensemble.features.join(unseen) - ensemble.features.centre) @ ensemble.heads
+    for title, allowed in ingredients(list(ensemble.candidates)).items():
+        classes = ensemble.held_out_probabilities(allowed).argmax(axis=1)
+        on_validation = ensemble.blend(allowed).logits(scores).argmax(axis=1)
+        predictions[title] = [classes[held_out] for _, held_out in folds], on_validation
+
+    splits = [
+        Split(labelled.subset(train), labelled.subset(held_out), fold=number)
+        for number, (train, held_out) in enumerate(folds, 1)
+    ]
+    table = []
+    for title, (by_fold, on_validation) in predictions.items():
+        figures = _figures(splits, by_fold)
+        if validation:
+            figures["validation"] = _figures([Split(labelled, validation)], [on_validation])
+        table.append(
+            {
+                "ingredient": title,
+                **{key: figures[key] for key in ("accuracy", "accuracy_interval")},
+                "validation_accuracy": figures["validation"]["accuracy"] if validation else None,
+            }
+        )
+    return figures | {"ingredients": table}  # The last ingredient completes the model.
+
+
+def _plain_probe(features: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """Fit what a user would without us: scikit-learn's logistic regression, at its defaults."""
     from sklearn.dummy import DummyClassifier
     from sklearn.linear_model import LogisticRegression
@@ -23,7 +66,7 @@ def plain_probe(features: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarra
     return model.fit(features, labels).predict
 
 
-def figures(splits: Sequence[Split], predictions: Sequence[np.ndarray]) -> dict[str, Any]:
+def _figures(splits: Sequence[Split], predictions: Sequence[np.ndarray]) -> dict[str, Any]:
     if not splits:
         return {"accuracy": None, "accuracy_interval": None}
     return classification_scores(scores_of(splits, predictions), splits[0].test.classes)

@@ -34,11 +34,11 @@ class FitSets:
     def pool_sample(self, count: int) -> list[ImageSet]:
         """Choose by content, so that a few new images leave the sample almost as it was."""
         checksums = np.concatenate([pool.checksums[pool.rows] for pool in self.pools])
-        chosen, ends = np.sort(np.argsort(checksums)[:count]), np.cumsum(list(map(len, self.pools)))
-        parts = zip(
-            self.pools, np.split(chosen, np.searchsorted(chosen, ends[:-1])), ends, strict=True
-        )
-        return [pool.subset(own - (end - len(pool))) for pool, own, end in parts if len(own)]
+        is_chosen = np.zeros(len(checksums), bool)
+        is_chosen[np.argsort(checksums)[:count]] = True
+        by_pool = np.split(is_chosen, np.cumsum([len(pool) for pool in self.pools[:-1]], dtype=int))
+        parts = zip(self.pools, by_pool, strict=True)
+        return [pool.subset(np.flatnonzero(own)) for pool, own in parts if own.any()]
 
 
 def open_sets(
@@ -63,10 +63,9 @@ def open_sets(
     labelled, rest = _open_some(sources.data, settings, most, options)
     options |= {"size": rest.size, "channels": rest.pixels.shape[-1], "reading": rest.reading}
     labelled = with_groups(labelled.labelled(), settings.group_by)
-    if empty := [
-        name for name, n in zip(labelled.classes, labelled.class_counts, strict=True) if not n
-    ]:
-        raise UserError(f"No image of the class {empty[0]} could be read. Label another.")
+    if not (counts := labelled.class_counts).all():
+        empty = labelled.classes[counts.argmin()]
+        raise UserError(f"No image of the class {empty} could be read. Label another.")
     seen, unique = labelled.checksums[labelled.rows], []
     for pool in [rest, *pools]:  # Users often copy the images that they label out of the pool.
         unique.append(pool.subset(np.flatnonzero(~np.isin(pool.checksums[pool.rows], seen))))
@@ -84,10 +83,9 @@ def _open_some(
     source: str, labels: FitSettings | None, most: int, options: dict[str, Any]
 ) -> tuple[ImageSet, ImageSet]:
     """Open the images whose labels are used, if `labels` are asked for, and `most` others."""
-    side = int(
-        np.clip(min(native_shape(source, options["image_root"])[:2]), _SMALLEST_SIDE, LARGEST_SIDE)
-    )
-    options = {"size": (side, side)} | options
+    if "size" not in options:
+        side = min(*native_shape(source, options["image_root"])[:2], LARGEST_SIDE)
+        options = options | {"size": (max(side, _SMALLEST_SIDE),) * 2}
     if is_npz(source) or (labels and labels.group_by):  # Groups are read for all the rows.
         images = open_images(source, **options)
         classes = [NO_CLASS if n == UNLABELLED else images.classes[n] for n in images.labels]
