@@ -24,8 +24,10 @@ from tests.helpers import (
 )
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW = ("comparing.md", "transfer.md", "writing-a-method.md", "wrong-labels.md")
+SLOW = ("comparing.md", "few-labels.md", "transfer.md", "writing-a-method.md", "wrong-labels.md")
 NEEDED_WEIGHTS = {
+    "README.md": ["timm/resnet18.a1_in1k"],
+    "few-labels.md": ["timm/resnet18.a1_in1k"],
     "generation.md": ["timm/resnet18.a1_in1k"],
     "scientific-images.md": ["timm/resnet18.a1_in1k"],
     "transfer.md": ["timm/resnet18.a1_in1k", "facebook/dinov2-small"],
@@ -56,7 +58,7 @@ def shortened(words):
         methods = ["--methods", "rotation"] * ("--methods" not in words)
         return [*words, "--minutes", "0.001", *narrow, *methods]
     if words[0] == "fit":
-        return [*words, "--minutes", "0.01", "--encoders", "runs/vicreg"]
+        return [*words, "--minutes", "0.01", "--encoders", "timm/resnet18.a1_in1k"]
     if words[0] == "score":
         return [*words, "--count", "20"]
     return words + ["--steps", "2", "--learning-rates", "0.001"] * ("finetune" in words)
