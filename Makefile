@@ -12,8 +12,9 @@ demo: $(VENV)/.installed
 test: lint
 	$(PYTEST) -m "not slow"
 
+# Most slow tests are in one file, so here the workers share files.
 test-slow: $(VENV)/.installed-dev
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --dist worksteal
 
 test-all: lint
 	$(PYTEST)

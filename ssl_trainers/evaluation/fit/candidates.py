@@ -1,4 +1,4 @@
-"""Which mixes of features `fit` tries, and the ingredients that its table adds one by one."""
+"""`fit` tries several mixes of features, and its table adds their ingredients one by one."""
 
 from collections.abc import Mapping
 
@@ -18,11 +18,10 @@ def groups_of_blocks(branches: Mapping[str, Branch]) -> dict[str, list[str]]:
     """Group the blocks, which are named `branch/layer`. A class token is a group by itself."""
     groups: dict[str, list[str]] = {}
     for name, branch in branches.items():
-        maps = [f"{name}/{layer}" for layer in branch.layers if layer != FEATURES]
-        groups |= (
-            {f"{name}/{FEATURES}": [f"{name}/{FEATURES}"]} if FEATURES in branch.layers else {}
-        )
-        groups |= {f"{name}/maps": maps} if maps else {}
+        if FEATURES in branch.layers:
+            groups[f"{name}/{FEATURES}"] = [f"{name}/{FEATURES}"]
+        if maps := [f"{name}/{layer}" for layer in branch.layers if layer != FEATURES]:
+            groups[f"{name}/maps"] = maps
     return groups
 
 
@@ -37,7 +36,8 @@ def list_candidates(groups: Mapping[str, list[str]], propagate: bool) -> list[Ca
     if given and own in groups:
         mixes += [_with_share(everything, own, share) for share in _PRETRAINED_SHARES]
     if statistics in groups:
-        mixes += [_with_share(mix, statistics, _STATISTICS_SHARE) for mix in mixes[2:5:2]]
+        without_and_with_own = mixes[2:5:2]
+        mixes += [_with_share(mix, statistics, _STATISTICS_SHARE) for mix in without_and_with_own]
     distinct = [mix for number, mix in enumerate(mixes) if mix and mix not in mixes[:number]]
     evennesses = (None, *_EVENNESSES) if propagate else (None,)
     return [Candidate(mix, evenness) for mix in distinct for evenness in evennesses]
