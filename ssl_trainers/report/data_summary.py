@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ssl_trainers.core.config.method import preset_for
 from ssl_trainers.core.logs.montage import image_montage
 from ssl_trainers.datasets.checks.orientation import has_upright_orientation
 from ssl_trainers.datasets.decode.options import ReadOptions
@@ -94,7 +95,6 @@ def _pixel_details(images: ImageSet) -> dict[str, Any]:
     lows, highs = (ends(axis=(0, 1, 2)).tolist() for ends in (sample.min, sample.max))
     is_counted = reading.is_measured and sample.dtype.kind != "f" and min(lows) >= 0
     has_up = has_upright_orientation(sample) is not False
-    presets = ("measured-no-up", "measured") if reading.is_measured else ("no-up", "photo")
     return {
         "channels": sample.shape[-1],
         "dtype": sample.dtype.name,
@@ -104,7 +104,7 @@ def _pixel_details(images: ImageSet) -> dict[str, Any]:
         "image_fit": reading.fit,
         "image_levels": list(reading.levels) or None,
         "tiles": len(images.each_tile()),
-        "suggested_preset": presets[has_up],
+        "suggested_preset": preset_for(reading.is_measured, has_up),
     }
 
 

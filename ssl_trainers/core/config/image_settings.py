@@ -63,3 +63,5 @@ class ImageSettings(Settings):
 
 
 IMAGE_SETTINGS = tuple(ImageSettings.fields())
+# Weights that were trained on measurements expect these settings again.
+MEASUREMENT_SETTINGS = ("image_kind", "image_channels", "image_levels")

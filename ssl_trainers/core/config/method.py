@@ -34,6 +34,12 @@ _COLOUR_SETTINGS = ("colour_jitter", "colour_strength", "grey", "solarize", "pad
 _DEBUG_BATCHES = 5
 
 
+def preset_for(is_measured: bool, has_up: bool) -> Preset:
+    if is_measured:
+        return "measured" if has_up else "measured-no-up"
+    return "photo" if has_up else "no-up"
+
+
 def as_size(sides: tuple[int, ...] | None) -> Size | None:
     if sides is not None and len(sides) not in (1, 2):
         raise UserError("--image-size takes a side, or a height and a width.")

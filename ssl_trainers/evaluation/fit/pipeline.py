@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from ssl_trainers.core.config.image_settings import ImageSettings
+from ssl_trainers.core.config.image_settings import MEASUREMENT_SETTINGS, ImageSettings
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.datasets.labels.folds import FOLDS, Fold, groups_of, stratified_folds
@@ -25,8 +25,6 @@ from ssl_trainers.evaluation.fit.settings import FitSettings
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.files import write_json
 
-_OF_MEASUREMENTS = ("image_kind", "image_channels", "image_levels")
-
 
 def fit_model(
     run: RunFolder,
@@ -43,7 +41,7 @@ def fit_model(
     clock = Clock(settings.minutes)
     # A run on measurements expects them at its own levels.
     measured = next((one.settings for one in given if one.settings.get("image_levels")), {})
-    reading = {name: measured[name] for name in _OF_MEASUREMENTS if measured} | reading
+    reading = {name: measured[name] for name in MEASUREMENT_SETTINGS if measured} | reading
     sets = open_sets(sources, unlabelled, settings, ImageSettings.parse(reading), runtime.cache_gb)
     encoded = encode(given, sets, runtime, clock)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ssl_trainers.core.config.method import preset_for
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.cache.entries import cached_entry, entry_path
 from ssl_trainers.datasets.checks.orientation import has_upright_orientation
@@ -61,12 +62,10 @@ def pretrain(
         pixels = np.concatenate([part for images in sets for part in _shrunk(images)])
         is_measured = sets[0].reading.is_measured
         np.savez(data, images=pixels if is_measured else np.rint(255 * pixels).astype(np.uint8))
-        presets = ("measured-no-up", "measured") if is_measured else ("no-up", "photo")
+        has_up = has_upright_orientation(pixels[:: -(-len(pixels) // 1000)]) is not False
         reading = {"image_kind": "measured", "image_levels": [0, 1]} if is_measured else {}
         return reading | {
-            "preset": presets[
-                has_upright_orientation(pixels[:: -(-len(pixels) // 1000)]) is not False
-            ],
+            "preset": preset_for(is_measured, has_up),
             "minutes": seconds / 60,
             "batch_size": min(_BATCH, len(pixels)),
         }

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ssl_trainers.core.config.image_settings import MEASUREMENT_SETTINGS
 from ssl_trainers.core.config.method import LENGTHS, Config
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Runtime
@@ -25,7 +26,6 @@ from ssl_trainers.utils.files import PathLike, absolute
 
 _SETS = ("data", "val_data", "labelled_data")
 _PLACES = ("method", "out", *_SETS, "image_root", "val_image_root")
-_OF_MEASUREMENTS = ("image_kind", "image_channels", "image_levels")
 _NOT_RETRAINED = ("debug", "init_scopes", "init_exclude", "init_exclude_keywords")
 _DEBUG_RUNS = Path("runs", "debug")
 
@@ -147,7 +147,7 @@ def _with_init(settings: dict[str, Any], run: RunFolder, trainer_class: Method) 
         return settings
     inherited = trainer_class.inherited_settings(stored, settings)
     if stored.get("image_kind") == "measured" and settings.get("image_kind") != "picture":
-        inherited |= {name: stored[name] for name in _OF_MEASUREMENTS}  # the weights expect them
+        inherited |= {name: stored[name] for name in MEASUREMENT_SETTINGS}
     fields = trainer_class.config_class.fields()
     if fields["retrain"].parse(settings.get("retrain", False)):
         has_length = any(settings.get(name) for name in LENGTHS)
