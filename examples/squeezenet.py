@@ -7,7 +7,7 @@ ssl-trainers embed runs/squeeze --data PHOTOS --layer fire2 --out fire2.h5
 
 import keras
 
-from ssl_trainers import Backbone, BatchNorm
+from ssl_trainers import Backbone, BatchNorm, MaxPool
 
 
 class SqueezeNet(Backbone):
@@ -26,7 +26,7 @@ class SqueezeNet(Backbone):
 def fire(name, channels, filters):
     """Halve the map, squeeze its channels, and expand them by 1x1 and 3x3 convolutions."""
     inputs = keras.Input((None, None, channels))
-    squeezed = conv("squeeze", filters // 2, 1)(keras.layers.MaxPooling2D(3, 2, "same")(inputs))
+    squeezed = conv("squeeze", filters // 2, 1)(MaxPool(3, 2, "same")(inputs))
     halves = [conv(f"expand{size}", filters, size)(squeezed) for size in (1, 3)]
     return keras.Model(inputs, keras.layers.Concatenate()(halves), name=name)
 

@@ -44,6 +44,7 @@ from .losses.joint_embedding import vicreg_terms as vicreg_terms
 from .models.backbones.base import Backbone as Backbone
 from .models.heads.projection import projection_head as projection_head
 from .models.layers import BatchNorm as BatchNorm
+from .models.pooling import MaxPool as MaxPool
 from .preprocess.augment import random_crop as random_crop
 from .preprocess.augment import random_mirror as random_mirror
 from .preprocess.distortions import colour_jitter as colour_jitter

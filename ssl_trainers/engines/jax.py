@@ -88,6 +88,8 @@ class JaxEngine(Engine):
 
 
 class _Tower(TrainingTower):
+    trains_under_xla = True
+
     def __init__(self, count: int, on_cpu: bool) -> None:
         self.count, self.trains_on_cpu = count, on_cpu
         self.index = jax.lax.axis_index(_AXIS)

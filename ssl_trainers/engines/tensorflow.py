@@ -110,7 +110,7 @@ class TensorFlowEngine(Engine):
 class _Tower(TrainingTower):
     def __init__(self, count: int, xla: bool) -> None:
         self.count = count
-        self._xla = xla
+        self.trains_under_xla = xla
         self.trains_on_cpu = not xla
         if count > 1:
             self.index = tf.distribute.get_replica_context().replica_id_in_sync_group
@@ -124,7 +124,7 @@ class _Tower(TrainingTower):
         self, x: Tensor, scale: Tensor, offset: Tensor, epsilon: float, across_towers: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
         # XLA fuses the plain form by itself; the kernel knows only its own tower.
-        if self._xla or x.shape.rank < 4 or (across_towers and self.count > 1):
+        if self.trains_under_xla or x.shape.rank < 4 or (across_towers and self.count > 1):
             return super().batch_norm(x, scale, offset, epsilon, across_towers)
         is_clips = x.shape.rank > 4
         images = tf.reshape(x, (-1, *x.shape[-3:])) if is_clips else x

@@ -10,10 +10,11 @@ import numpy as np
 from keras import ops
 
 from ssl_trainers.models.layers import BatchNorm, GroupedConv, SmallMapConv, SpectralNorm
+from ssl_trainers.models.pooling import MaxPool
 from ssl_trainers.models.video_layers import Conv3D, MaxPool3D
 from ssl_trainers.utils.deferred import Tensor
 
-_SAME_AS_THEIR_BASE = (BatchNorm, SmallMapConv, Conv3D, MaxPool3D)  # outside training
+_SAME_AS_THEIR_BASE = (BatchNorm, SmallMapConv, Conv3D, MaxPool, MaxPool3D)  # outside training
 _OF_TRAINING = ("_initializer", "_regularizer", "_constraint")  # they may name a user's code
 _KERAS_OWN = keras.Layer.__call__, keras.Operation.symbolic_call
 

@@ -39,6 +39,7 @@ from .layers import SmallMapConv as SmallMapConv
 from .layers import SpectralNorm as SpectralNorm
 from .layers import conv_block as conv_block
 from .layers import dense_layers as dense_layers
+from .pooling import MaxPool as MaxPool
 from .transformer_layers import PatchEmbedding as PatchEmbedding
 from .transformer_layers import TransformerBlock as TransformerBlock
 from .video_layers import ColourAndChange as ColourAndChange

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ssl_trainers.models.pooling import max_pool
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
 
@@ -61,7 +62,7 @@ class MaxPool3D(keras.layers.MaxPooling3D):
 
     def call(self, inputs: Tensor) -> Tensor:
         size, strides = self.pool_size, self.strides
-        pooled = per_frame(lambda x: ops.max_pool(x, size[1:], strides[1:], self.padding), inputs)
+        pooled = per_frame(lambda x: max_pool(x, size[1:], strides[1:], self.padding), inputs)
         highest, *others = frames_per_tap(pooled, size[0], strides[0])
         for other in others:
             highest = ops.maximum(highest, other)

@@ -13,6 +13,7 @@ class Tower:
     count = 1
     index: Tensor = 0  # among all towers of all workers
     trains_on_cpu = False
+    trains_under_xla = False
 
     def mean(self, values: Tensor) -> Tensor:
         """Return the mean of `values` over all towers. It is differentiable."""

@@ -27,7 +27,7 @@ class AlexNet(Backbone):
 
     def stages(self, channels: int) -> list[Layer]:
         means = _IMAGENET_MEANS if channels == 3 else (sum(_IMAGENET_MEANS) / 3,) * channels
-        before = {name: [keras.layers.MaxPooling2D(3, 2, "same")] for name in _POOLED}
+        before = {name: [models.MaxPool(3, 2, "same")] for name in _POOLED}
         before["conv1"] = [keras.layers.Rescaling(127.5, [127.5 - mean for mean in means])]
         return [self._stage(name, *before.get(name, [])) for name in self.layers]
 

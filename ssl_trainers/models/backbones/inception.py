@@ -48,8 +48,8 @@ class InceptionV3(Backbone):
         for stage, blocks in layout.items():
             x = inputs = keras.Input((None, None, channels))
             for prefix, block in blocks:
-                average_pool = keras.layers.AveragePooling2D(3, 1, "same")
-                x = run_block(block, x, partial(self._unit, prefix), average_pool)
+                pools = keras.layers.AveragePooling2D(3, 1, "same"), models.MaxPool(3, 2)
+                x = run_block(block, x, partial(self._unit, prefix), *pools)
             stages.append(keras.Model(inputs, x, name=stage))
             channels = x.shape[-1]
         return stages

@@ -99,13 +99,14 @@ def run_block(
     x: Tensor,
     unit: Callable[[Unit, Tensor], Tensor],
     average_pool: Callable[[Tensor], Tensor],
+    max_pool: Callable[[Tensor], Tensor] = lambda x: ops.max_pool(x, 3, 2),
 ) -> Tensor:
     outputs = []
     for branch in block:
         y = x
         for step in branch:
             if isinstance(step, str):
-                y = average_pool(y) if step == AVERAGE_POOL else ops.max_pool(y, 3, 2)
+                y = average_pool(y) if step == AVERAGE_POOL else max_pool(y)
             elif isinstance(step, Unit):
                 y = unit(step, y)
             else:

@@ -37,9 +37,9 @@ class ResNet(Backbone):
         for index, units in enumerate(depths):
             x = inputs = keras.Input((None, None, channels))
             if index == 0 and variant == "slim":
-                x = keras.layers.MaxPooling2D(3, 2, "same")(x)
+                x = models.MaxPool(3, 2, "same")(x)
             elif index == 0 and variant != "small":  # after a ReLU, zeros pad as -inf would
-                x = keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
+                x = models.MaxPool(3, 2)(keras.layers.ZeroPadding2D(1)(x))
             for unit in range(units):
                 is_first, is_last = index > 0 and unit == 0, index < 3 and unit == units - 1
                 stride = 2 if (is_last if variant == "slim" else is_first) else 1
@@ -99,7 +99,7 @@ def _unit(
     if projects:
         shortcut = conv("shortcut", branch.shape[-1], 1, stride, relu=False)(inputs)
     elif stride > 1:  # every other cell
-        shortcut = keras.layers.MaxPooling2D(1, stride, "same")(inputs)
+        shortcut = models.MaxPool(1, stride, "same")(inputs)
     if added := branch.shape[-1] - shortcut.shape[-1]:
         shortcut = keras.ops.pad(shortcut, ((0, 0), (0, 0), (0, 0), (0, added)))
     outputs = keras.layers.ReLU()(keras.layers.Add()([branch, shortcut]))

@@ -31,7 +31,7 @@ class SmallInception(Backbone):
                 halves = [conv(f"mix{n}_1x1", pointwise, 1)(x), conv(f"mix{n}_3x3", wide, 3)(x)]
                 x = keras.layers.Concatenate()(halves)
             if halving:
-                pooled = keras.layers.MaxPooling2D(3, 2, "same")(x)
+                pooled = models.MaxPool(3, 2, "same")(x)
                 x = keras.layers.Concatenate()([conv("down", halving, 3, 2)(x), pooled])
             stages.append(keras.Model(inputs, x, name=f"conv{number}"))
             channels = x.shape[-1]
