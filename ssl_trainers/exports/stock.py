@@ -9,12 +9,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from ssl_trainers.models.layers import BatchNorm, GroupedConv, SmallMapConv, SpectralNorm
+from ssl_trainers.models.convolution import Conv2D, GroupedConv
+from ssl_trainers.models.layers import BatchNorm, SpectralNorm
 from ssl_trainers.models.pooling import MaxPool
 from ssl_trainers.models.video_layers import Conv3D, MaxPool3D
 from ssl_trainers.utils.deferred import Tensor
 
-_SAME_AS_THEIR_BASE = (BatchNorm, SmallMapConv, Conv3D, MaxPool, MaxPool3D)  # outside training
+_SAME_AS_THEIR_BASE = (BatchNorm, Conv2D, Conv3D, MaxPool, MaxPool3D)  # outside training
 _OF_TRAINING = ("_initializer", "_regularizer", "_constraint")  # they may name a user's code
 _KERAS_OWN = keras.Layer.__call__, keras.Operation.symbolic_call
 
@@ -51,16 +52,20 @@ def _add_layer(layer: Any, *arguments: Any, **options: Any) -> Any:
     """Add a copy of a layer if Keras has its like, and else the operations that it performs."""
     if isinstance(layer, SpectralNorm):
         weights = [layer.normalised_kernel()[0], layer.layer.bias]
-        return _copy(layer.layer, type(layer.layer), weights, *arguments)
+        return _copy(layer.layer, _stock_class(layer.layer), weights, *arguments)
     if isinstance(layer, GroupedConv):
         return _by_group(layer, *arguments)
     if type(layer) in _SAME_AS_THEIR_BASE:
-        return _copy(layer, type(layer).__base__, layer.weights, *arguments)
+        return _copy(layer, _stock_class(layer), layer.weights, *arguments)
     is_container = isinstance(layer, keras.Model | keras.layers.Lambda)
     if type(layer).__module__.startswith("keras.") and not is_container:
         options.pop("training", None)
         return _copy(layer, type(layer), layer.weights, *arguments, **options)
     return layer.call(*arguments, **options)
+
+
+def _stock_class(layer: Any) -> Any:
+    return type(layer).__base__ if type(layer) in _SAME_AS_THEIR_BASE else type(layer)
 
 
 def _copy(

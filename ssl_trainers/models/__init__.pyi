@@ -3,6 +3,8 @@ from .backbones.base import Backbone as Backbone
 from .build import backbone as backbone
 from .build import video_backbone as video_backbone
 from .build import video_neck as video_neck
+from .convolution import Conv2D as Conv2D
+from .convolution import GroupedConv as GroupedConv
 from .dinov2_layers import DINOv2Block as DINOv2Block
 from .dinov2_layers import DINOv2Tokens as DINOv2Tokens
 from .gan.inpainting import inpainter as inpainter
@@ -33,9 +35,7 @@ from .heads.variational import feature_decoder as feature_decoder
 from .heads.variational import feature_encoder as feature_encoder
 from .layers import BatchNorm as BatchNorm
 from .layers import DoubleSize as DoubleSize
-from .layers import GroupedConv as GroupedConv
 from .layers import LocalResponseNorm as LocalResponseNorm
-from .layers import SmallMapConv as SmallMapConv
 from .layers import SpectralNorm as SpectralNorm
 from .layers import conv_block as conv_block
 from .layers import dense_layers as dense_layers

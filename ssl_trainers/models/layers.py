@@ -7,10 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
+from ssl_trainers.models.convolution import Conv2D
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
-
-_SMALL_MAP = 16  # cells of the input
 
 
 class BatchNorm(keras.layers.BatchNormalization):
@@ -34,42 +33,6 @@ class BatchNorm(keras.layers.BatchNormalization):
         for moving, observed in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(self.momentum * moving + (1 - self.momentum) * observed)
         return outputs
-
-
-class SmallMapConv(keras.layers.Conv2D):
-    """While it trains on a CPU, a tiny output is one matrix product over gathered windows.
-
-    The gradients of oneDNN's convolution are slow on such maps. The padding must be `same`.
-    """
-
-    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        count, height, width, channels = inputs.shape
-        if not current_tower().trains_on_cpu or height * width > _SMALL_MAP:
-            return super().convolution_op(inputs, kernel)
-        rows, columns = map(_taps, (height, width), self.kernel_size, self.strides)
-        rows, columns = rows[:, None, :, None], columns[None, :, None, :]  # [h, w, 3, 3] together
-        cells = np.arange(count).reshape(-1, 1, 1, 1, 1) * (height * width) + rows * width + columns
-        cells = np.where((rows < 0) | (columns < 0), count * height * width, cells)
-        ending_in_zeros = ops.pad(ops.reshape(inputs, (-1, channels)), ((0, 1), (0, 0)))
-        windows = ops.take(ending_in_zeros, cells.ravel().astype(np.int32), axis=0)
-        matrix = ops.reshape(kernel, (-1, self.filters))
-        outputs = ops.matmul(ops.reshape(windows, (-1, matrix.shape[0])), matrix)
-        return ops.reshape(outputs, (*cells.shape[:3], self.filters))
-
-
-class GroupedConv(keras.layers.Conv2D):
-    """Each group is one convolution, as on a CPU Keras sends grouped ones slowly through XLA."""
-
-    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        pairs = zip(
-            ops.split(inputs, self.groups, axis=-1),
-            ops.split(kernel, self.groups, axis=-1),
-            strict=True,
-        )
-        return ops.concatenate(
-            [ops.conv(part, weights, self.strides, self.padding) for part, weights in pairs],
-            axis=-1,
-        )
 
 
 class SpectralNorm(keras.layers.Layer):
@@ -150,7 +113,7 @@ def conv_block(
     stride: int | tuple[int, ...] = 1,
     *,
     slope: float | None = 0.0,
-    conv: Callable[..., keras.layers.Layer] = keras.layers.Conv2D,
+    conv: Callable[..., keras.layers.Layer] = Conv2D,
     norm: Callable[..., keras.layers.Layer] = BatchNorm,
     before: tuple[keras.layers.Layer, ...] = (),
     **options: Any,
@@ -178,13 +141,6 @@ def dense_layers(units: Sequence[int], initializer: Any = "glorot_uniform") -> l
             keras.layers.ReLU(),
         ]
     return layers
-
-
-def _taps(length: int, size: int, stride: int) -> np.ndarray:
-    """Return the cells [outputs, size] that the windows read along an axis, with −1 for padding."""
-    starts = np.arange(0, length, stride)
-    cells = starts[:, None] + np.arange(size) - max(starts[-1] + size - length, 0) // 2
-    return np.where((cells >= 0) & (cells < length), cells, -1)
 
 
 def _unit(vector: Tensor) -> Tensor:

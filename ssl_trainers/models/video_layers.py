@@ -8,6 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ssl_trainers.models.convolution import convolve
 from ssl_trainers.models.pooling import max_pool
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
@@ -33,7 +34,7 @@ def stacked_conv(clips: Tensor, kernel: Tensor, strides: Sequence[int]) -> Tenso
     flat = ops.reshape(
         ops.transpose(kernel, (1, 2, 0, 3, 4)), (height, width, taps * inputs, outputs)
     )
-    return per_frame(lambda images: ops.conv(images, flat, strides[1:], "same"), stacked)
+    return per_frame(lambda images: convolve(images, flat, strides[1:], "same"), stacked)
 
 
 def frames_per_tap(clips: Tensor, taps: int, stride: int) -> list[Tensor]:

@@ -6,7 +6,8 @@ from PIL import Image
 from ssl_trainers import models
 from ssl_trainers.core.method.variables import initial_value
 from ssl_trainers.models.catalog import Architecture
-from ssl_trainers.models.layers import DoubleSize, GroupedConv, LocalResponseNorm, SpectralNorm
+from ssl_trainers.models.convolution import GroupedConv
+from ssl_trainers.models.layers import DoubleSize, LocalResponseNorm, SpectralNorm
 from ssl_trainers.utils.tower import Tower
 from tests.helpers import numpy, tensor
 

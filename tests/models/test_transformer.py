@@ -1,13 +1,10 @@
 import numpy as np
-import pytest
 from scipy.special import softmax
 
 from ssl_trainers import models
 from ssl_trainers.models.backbones.transformer import usual_patch
 from ssl_trainers.models.catalog import Architecture
-from ssl_trainers.models.layers import SmallMapConv
 from ssl_trainers.models.transformer_layers import TransformerBlock, positions
-from ssl_trainers.utils.tower import Tower
 from tests.helpers import numpy, tensor
 
 
@@ -57,13 +54,3 @@ def test_positions_differ_and_mean_the_same_on_every_grid():
 
 def test_the_usual_patch():
     assert [usual_patch(side) for side in (8, 28, 32, 64, 96, 224)] == [2, 4, 4, 8, 16, 16]
-
-
-@pytest.mark.parametrize("size", [(4, 4), (3, 5), (1, 2)])
-@pytest.mark.parametrize("stride", [1, 2])
-def test_the_product_over_windows_is_the_convolution(size, stride):
-    layer, x = SmallMapConv(6, 3, stride, padding="same"), tensor(draw(3, *size, 5))
-    expected, on_cpu = numpy(layer(x)), Tower()
-    on_cpu.trains_on_cpu = True
-    with on_cpu.entered():
-        np.testing.assert_allclose(numpy(layer(x)), expected, atol=1e-5)

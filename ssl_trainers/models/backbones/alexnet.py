@@ -34,7 +34,7 @@ class AlexNet(Backbone):
     def _stage(self, name: str, *before: Layer) -> Layer:
         filters, kernel, stride, groups = _LAYOUT[name]
         shape = self.scaled(filters), kernel, stride
-        conv = models.GroupedConv if groups > 1 else keras.layers.Conv2D
+        conv = models.GroupedConv if groups > 1 else models.Conv2D
         initializer = keras.initializers.TruncatedNormal(stddev=0.01)
         options = {"groups": groups, "kernel_initializer": initializer}
         if self.config.model == "alexnet":

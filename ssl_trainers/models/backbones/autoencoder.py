@@ -30,7 +30,7 @@ def decoder(code_shape: tuple[int, ...], stride: int, channels: int, width: floa
         )
         for n in range(1, doublings + 1)
     ]
-    to_image = keras.layers.Conv2D(
+    to_image = models.Conv2D(
         channels, 3, padding="same", kernel_initializer=autoencoder_initializer(), name="to_image"
     )
     squash = keras.layers.Activation("tanh", dtype="float32")

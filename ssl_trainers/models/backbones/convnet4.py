@@ -14,6 +14,6 @@ class ConvNet4(Backbone):
 
     def stages(self, channels: int) -> list[Layer]:
         return [
-            models.conv_block(name, self.scaled(filters), 3, stride, conv=models.SmallMapConv)
+            models.conv_block(name, self.scaled(filters), 3, stride)
             for name, (filters, stride) in zip(self.layers, _LAYOUT, strict=True)
         ]

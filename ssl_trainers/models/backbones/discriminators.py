@@ -29,7 +29,7 @@ class _Discriminator(Backbone):
         # engines' slopes differ.
         options["bias_initializer"] = keras.initializers.Constant(-1e-6)
         filters = channels_at(level, self.config.width)
-        return keras.layers.Conv2D(filters, kernel, stride, "same", name="conv", **options)
+        return models.Conv2D(filters, kernel, stride, "same", name="conv", **options)
 
 
 class DCGAN(_Discriminator):

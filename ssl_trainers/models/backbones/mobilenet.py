@@ -23,7 +23,7 @@ class MobileNet(Backbone):
 
     def stages(self, channels: int) -> list[Layer]:
         options = {"padding": "same", "use_bias": False, "name": "conv"}
-        conv = partial(keras.layers.Conv2D, **options)
+        conv = partial(models.Conv2D, **options)
         stages = []
         for name, units in _STAGES.items():
             blocks = [_block("stem", conv(self.scaled(32), 3, 2))] if name == "conv1" else []

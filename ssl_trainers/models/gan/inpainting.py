@@ -2,9 +2,10 @@
 
 import keras
 from keras import ops
-from keras.layers import Conv2D, Conv2DTranspose, LeakyReLU
+from keras.layers import Conv2DTranspose, LeakyReLU
 
 from ssl_trainers.models.backbones.base import scaled
+from ssl_trainers.models.convolution import Conv2D
 from ssl_trainers.models.layers import SpectralNorm, conv_block
 
 _SLOPE = 0.1
