@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from ssl_trainers.core.state.checkpoints import BEST, Checkpoint, CheckpointFolder
 from ssl_trainers.core.state.migrations import with_unstated_settings
@@ -17,6 +17,7 @@ from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.files import PathLike, json_in, write_text
+from ssl_trainers.utils.locks import acquire
 from ssl_trainers.utils.yaml_text import InvalidYaml, dump, load_record
 
 FORMAT_VERSION = 1
@@ -146,13 +147,13 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Lock the folder against other writers. The system unlocks it if the process dies."""
+        """Lock the folder against other writers. The lock ends if the process dies."""
         self.require_run_or_empty()
         is_new = not self.path.exists()
-        lock = FileLock(self.path / ".lock", timeout=0)
+        lock_file = self.path / ".lock"
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
+            lock = acquire(lock_file, wait=False)
         except Timeout:
             raise UserError(
                 f"Another process is writing {self.path}. Stop it, or give another --out."
@@ -160,12 +161,12 @@ class RunFolder:
         except OSError as error:
             raise UserError(f"{self.path} cannot be written: {error.strerror}.") from None
         try:
-            self.checkpoints.remove_leftovers()
-            yield
+            with lock:
+                self.checkpoints.remove_leftovers()
+                yield
         finally:
-            lock.release()
             if is_new and not self.exists():  # the start was refused
-                for leftover in (self.log_file, Path(lock.lock_file)):
+                for leftover in (self.log_file, lock_file):
                     leftover.unlink(missing_ok=True)
                 with suppress(OSError):
                     self.path.rmdir()

@@ -12,13 +12,13 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from ssl_trainers.datasets.cache.eviction import CONTENTS, SCRATCH, CacheUser, limit_in_bytes
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import DISK_FULL, PathLike
 from ssl_trainers.utils.keys import digest
+from ssl_trainers.utils.locks import acquire
 
 _LAYOUT = 2  # raise it when entries, or the pixels that a file decodes to, change
 
@@ -44,7 +44,7 @@ def cached_entry(subject: Iterable[object], stamp: str, build: Callable[[Path], 
         return entry
     limit_in_bytes()  # a mistake in it is refused before the work
     scratch = entry.with_name(SCRATCH)
-    with explaining_cache_errors(), FileLock(entry.parent.with_suffix(".lock")):
+    with explaining_cache_errors(), acquire(entry.parent.with_suffix(".lock")):
         if not _is_whole(entry):  # unless another process built it while we waited
             shutil.rmtree(entry.parent, ignore_errors=True)
             scratch.mkdir(parents=True)

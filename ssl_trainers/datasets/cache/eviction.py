@@ -12,10 +12,11 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import AcquireReturnProxy, FileLock, Timeout
 
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.locks import acquire
 
 CONTENTS, SCRATCH = ".contents", "partial"  # in a whole entry; the name of one that is being built
 ARRAYS = "arrays.npz"  # in entries of data given from Python, which no file could build again
@@ -75,9 +76,9 @@ class CacheUser:
                     f"{limit / 1e9:g} GB by {_LIMIT_VARIABLE}"
                 )
 
-    def _exclusive(self) -> FileLock:
+    def _exclusive(self) -> AcquireReturnProxy:
         self._lists.mkdir(exist_ok=True)
-        return FileLock(self._lists / "all.lock")
+        return acquire(self._lists / "all.lock")
 
     def _subjects_in_use(self) -> set[str]:
         names: set[str] = set()

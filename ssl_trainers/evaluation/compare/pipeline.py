@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.runtime import Runtime
@@ -24,6 +24,7 @@ from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.files import write_json
 from ssl_trainers.utils.keys import content_key
+from ssl_trainers.utils.locks import acquire
 from ssl_trainers.utils.memo import memoised
 
 _MAY_CHANGE = ("mode", "learning_rates", "finetune_steps")
@@ -134,7 +135,7 @@ def _locked(folder: Path, shared: dict[str, Any]) -> Iterator[None]:
         raise UserError(f"{folder} holds {first_few(others)}. Give --out a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(folder / ".lock", timeout=0).acquire()
+        lock = acquire(folder / ".lock", wait=False)
     except Timeout:
         raise UserError(f"Another process is writing {folder}. Give another --out.") from None
     with lock:

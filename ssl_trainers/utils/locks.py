@@ -1,0 +1,32 @@
+"""Locks between processes end with their holder, even where a file system has no `flock`."""
+
+import errno
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import AcquireReturnProxy, FileLock, SoftFileLease, Timeout
+
+from ssl_trainers.utils.console import log
+
+LEASE_SECONDS = 30.0
+_NO_FLOCK = errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP
+
+
+def acquire(path: Path, wait: bool = True) -> AcquireReturnProxy:
+    """Take a lock, for use in a `with` block. Unless asked to `wait`, raise filelock's `Timeout`.
+
+    Without `flock`, as on many Lustre mounts, nobody can tell whether a holder on another node is
+    alive. The holder then renews a lease, which others take over once it has run out.
+    """
+    try:
+        return FileLock(path, fallback_to_soft=False).acquire(-1 if wait else 0)
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+    lease = SoftFileLease(path.with_name(f"{path.name}.lease"), lease_duration=LEASE_SECONDS)
+    if wait:
+        return lease.acquire()
+    with suppress(Timeout):
+        return lease.acquire(0)
+    log.info(f"Waiting {LEASE_SECONDS:g} s to see whether the holder of {path} is alive")
+    return lease.acquire(1.2 * LEASE_SECONDS)
