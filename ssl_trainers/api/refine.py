@@ -46,13 +46,13 @@ class Refining(Compute):
         above=0,
         at_most=1,
     )
-    batch_size: int = setting(32, "poses at a time, over all towers", at_least=1)
+    batch_size: int = setting(32, "poses at a time on each tower", at_least=1)
     towers: int | None = setting(
-        None, "devices that share a batch; by default all GPUs", at_least=1
+        None, "devices that share the poses; by default all GPUs", at_least=1
     )
 
     def hardware(self) -> Hardware:
-        return Hardware(self.gpus, self.towers)
+        return Hardware(self.gpus, self.towers, shares_inference=True)
 
 
 def refine(
@@ -95,8 +95,7 @@ def refine(
         return {"pose": trainer.refined(batch.images, batch.annotations["pose"], options.flip_test)}
 
     loaded = source.load()
-    towers = loaded.engine.local_towers
-    inference = Inference(loaded.engine, loaded.networks, predict, options.batch_size, towers)
+    inference = Inference(loaded.engine, loaded.networks, predict, options.batch_size)
     found = people.crops.outside(inference(loaded.weights, people)["pose"])
     refined = [_result(pose, joints, skeleton) for pose, joints in zip(given, found, strict=True)]
     areas = math.prod(size) * people.crops.scales**2

@@ -1,15 +1,15 @@
 """The training loop and inference use an engine through these abstract classes."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ssl_trainers.engines.cluster import Cluster
+from ssl_trainers.engines.cluster import Cluster, nvidia_cards
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError, WorkerLost
@@ -75,6 +75,7 @@ class Hardware:
     towers: int | None = None  # over all workers
     threads: int | None = None
     deterministic: bool = False
+    shares_inference: bool = False  # among all towers; else it runs on the first
 
 
 class Engine(ABC):
@@ -85,6 +86,8 @@ class Engine(ABC):
     accelerator: str | None = None  # the GPU's or TPU's model, or None on a CPU
     has_bfloat16 = False  # on its accelerator
     has_cpu_bfloat16 = False
+    inference_towers = 1  # of this worker
+    inference_workers = 1  # They must all ask for the same inferences, in the same order.
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -110,6 +113,11 @@ class Engine(ABC):
         """Return every worker's `values`, stacked. All workers must call it at the same point."""
         return values[None] if self.cluster.size == 1 else self._gather(values)
 
+    def all_agree(self, key: str) -> bool:
+        """Tell whether all workers give the same `key`. All must call it at the same point."""
+        keys = self.gather(np.frombuffer(hashlib.sha256(key.encode()).digest(), np.int32))
+        return bool((keys == keys[0]).all())
+
     @contextmanager
     def explaining_failures(self) -> Iterator[None]:
         try:
@@ -122,10 +130,15 @@ class Engine(ABC):
                     "lower --batch-size, --image-size or --width; --data-on-device false frees "
                     "the room of the data set."
                 ) from error
-            if status and status != "INVALID_ARGUMENT" and self.cluster.size > 1:
+            if status == "UNIMPLEMENTED" and "MaxPool gradient" in str(error):
+                raise UserError(
+                    "Keras's max pooling has no deterministic gradient on a GPU. Use "
+                    "ssl_trainers.MaxPool in its place, or leave out --deterministic."
+                ) from error
+            if status not in ("", "INVALID_ARGUMENT", "UNIMPLEMENTED") and self.cluster.size > 1:
                 raise WorkerLost(
                     f"Another worker stopped answering ({status}). Start all workers again with "
-                    "the same command; the run carries on from its last checkpoint."
+                    "the same command; a run carries on from its last checkpoint."
                 ) from error
             raise
 
@@ -152,7 +165,8 @@ class Engine(ABC):
                 f"Give at most {len(available) * workers}."
             )
         self.first_tower = self.cluster.index * self.local_towers
-        if not accelerators and hardware.gpus is None and _nvidia_card_present():
+        self.inference_towers = self.local_towers if hardware.shares_inference else 1
+        if not accelerators and hardware.gpus is None and nvidia_cards():
             extra = "cuda" if self.name == "tensorflow" else "jax-cuda"
             log.warning(
                 f"This machine has an NVIDIA GPU, but {self.name} cannot use it. Install the "
@@ -183,7 +197,3 @@ def pick_gpus(found: Sequence[Any], wanted: tuple[int, ...] | None) -> list[Any]
             "Count from 0, or give --devices cpu."
         )
     return [found[index] for index in wanted]
-
-
-def _nvidia_card_present() -> bool:
-    return any(Path("/dev").glob("nvidia[0-9]*"))

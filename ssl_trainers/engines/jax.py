@@ -1,6 +1,5 @@
 """In the JAX engine, towers are the shards of one `shard_map`, over each array's first axis."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -30,9 +29,12 @@ from ssl_trainers.engines.base import (
 from ssl_trainers.engines.cluster import Cluster
 from ssl_trainers.utils.cores import usable_cores
 from ssl_trainers.utils.deferred import Tensor
+from ssl_trainers.utils.errors import UserError
 
 _AXIS = "tower"
-_DETERMINISM_FLAG = "--xla_gpu_exclude_nondeterministic_ops=true"
+# Excluding nondeterministic operations is not enough: each process would still choose its kernels
+# by timing them, and a resumed run would round differently.
+_DETERMINISTIC = {"xla_gpu_deterministic_ops": True}
 
 
 class JaxEngine(Engine):
@@ -41,8 +43,9 @@ class JaxEngine(Engine):
     def __init__(self, hardware: Hardware, cluster: Cluster) -> None:
         super().__init__(cluster)
         self.threads = usable_cores()  # XLA takes them all
-        if hardware.deterministic:
-            os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISM_FLAG}"
+        self.jit = partial(
+            jax.jit, compiler_options=_DETERMINISTIC if hardware.deterministic else None
+        )
         if hardware.gpus == ():
             jax.config.update("jax_platforms", "cpu")
         with suppress(RuntimeError):  # refused once JAX has started
@@ -51,10 +54,12 @@ class JaxEngine(Engine):
         if cluster.size > 1 and not jax.distributed.is_initialized():
             _join(cluster, hardware.gpus or cluster.gpus)
 
-        found = [device for device in jax.local_devices() if device.platform != "cpu"]
+        devices = _local_devices()  # of the best platform; JAX_PLATFORMS=cuda leaves no CPU
+        found = [device for device in devices if device.platform != "cpu"]
         # Joining a cluster has already hidden the GPUs that were not asked for.
         accelerators = found if cluster.size > 1 else pick_gpus(found, hardware.gpus)
-        self.devices = self._assign(hardware, accelerators, jax.local_devices(backend="cpu"))
+        cpus = [] if accelerators else _local_devices("cpu")
+        self.devices = self._assign(hardware, accelerators, cpus)
         if accelerators:
             self.accelerator = accelerators[0].device_kind
             capability = getattr(accelerators[0], "compute_capability", None)
@@ -70,7 +75,7 @@ class JaxEngine(Engine):
     def inference(
         self, function: Callable[[Tensors, Tensors], Tensors], tower: int = 0
     ) -> Compiled:
-        compiled = jax.jit(function)
+        compiled = self.jit(function)
 
         def infer(weights: Tensors, inputs: Arrays) -> Arrays:
             return jax.device_get(compiled(weights, inputs))
@@ -131,7 +136,7 @@ class _Program(Program):
             out_specs=PartitionSpec(_AXIS),
             check_vma=False,
         )
-        self._call = jax.jit(sharded, donate_argnums=0)
+        self._call = engine.jit(sharded, donate_argnums=0)
 
     def write(self, states: Sequence[Arrays]) -> None:
         self._state = self._distribute(states)
@@ -195,12 +200,22 @@ class _Program(Program):
         return np.array(shard.data)[0, ...]
 
 
+def _local_devices(platform: str | None = None) -> list[Any]:
+    try:
+        return jax.local_devices(backend=platform)
+    except (RuntimeError, AssertionError) as error:  # JAX asserts that some platform has started
+        raise UserError(
+            f"JAX finds no device with JAX_PLATFORMS={jax.config.jax_platforms or ''}. Check that "
+            f"variable and the driver, or start anew with --devices cpu. {error}".strip()
+        ) from None
+
+
 def _join(cluster: Cluster, gpus: tuple[int, ...] | None) -> None:
     jax.config.update("jax_enable_preemption_service", False)  # it would take over SIGTERM
     jax.distributed.initialize(
-        cluster.coordinator,
+        cluster.addresses[0],
         cluster.size,
         cluster.index,
         local_device_ids=gpus,
-        cluster_detection_method="slurm" if cluster.from_slurm else "deactivate",
+        cluster_detection_method="deactivate",
     )

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from ssl_trainers.engines.base import Engine, Hardware
 from ssl_trainers.engines.cluster import Cluster
+from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 
 BACKENDS = ("tensorflow", "jax")
@@ -41,11 +42,21 @@ def prepare(backend: str) -> None:
     # Take GPU memory as it is needed, so that an evaluation can run beside training.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # JAX would still stop at 75% of the memory. It refuses to see both names of this variable.
+    grows = os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] in ("false", "False", "0")
+    if grows and not os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION"):
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.95")  # cuDNN and NCCL need the rest
 
 
 def start_engine(backend: str, hardware: Hardware, cluster: Cluster) -> Engine:
     prepare(backend)
     _keep_freed_memory()
+    if cluster.size > 1:
+        alone = "srun --ntasks 1" if cluster.from_slurm else "no TF_CONFIG"
+        log.info(
+            f"Waiting for all {cluster.size} workers to run this command. To work alone, start it "
+            f"with {alone}."
+        )
     if backend == "jax":
         from ssl_trainers.engines.jax import JaxEngine
 

@@ -44,7 +44,9 @@ class TensorFlowEngine(Engine):
         found = tf.config.list_physical_devices("GPU")
         wanted = cluster.gpus if hardware.gpus is None and found else hardware.gpus
         gpus = pick_gpus(found, wanted)
-        if hardware.towers:
+        # A strategy for several workers takes every visible GPU. A lone process hides none that it
+        # may use, since its next command may want more towers.
+        if hardware.towers and cluster.size > 1:
             gpus = gpus[: max(1, hardware.towers // cluster.size)]
         # TensorFlow refuses these once it has started; what it started with is read back below.
         with suppress(RuntimeError):
@@ -294,19 +296,10 @@ def _mirrored_strategy(devices: tuple[str, ...], on_gpus: bool) -> tf.distribute
 
 @cache
 def _multi_worker_strategy(cluster: Cluster, gpus: int) -> tf.distribute.Strategy:
-    resolvers = tf.distribute.cluster_resolver
-    if cluster.from_slurm:
-        # Only its addresses are wanted, and it yields one per GPU that it believes in.
-        source = resolvers.SlurmClusterResolver(
-            gpus_per_node=cluster.size, gpus_per_task=1, auto_set_gpu=False
-        )
-    else:
-        source = resolvers.TFConfigClusterResolver()
-    spec = source.cluster_spec()
-    resolver = resolvers.SimpleClusterResolver(
-        spec,
-        task_type=source.task_type,
-        task_id=source.task_id,
+    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec({"worker": list(cluster.addresses)}),
+        task_type="worker",
+        task_id=cluster.index,
         num_accelerators={"GPU": gpus},
         rpc_layer="grpc",
     )

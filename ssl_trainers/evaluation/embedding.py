@@ -1,6 +1,7 @@
 """`embed` chooses the views of each image here, encodes them, and writes the file."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from ssl_trainers.core.config.method import Config, as_size
 from ssl_trainers.core.config.own_data import Data, as_source, own_data
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, refuse_unknown, setting
+from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.embeddings import FORMAT_VERSION
@@ -120,10 +122,15 @@ class EmbeddingJob:
         self.views = options.views(size, images.size)
 
     def features(self) -> np.ndarray:
-        return np.concatenate([self.options.combined(vectors) for vectors in self.batches()])
+        loaded = self.source.load(self.source.compute.start_shared())
+        return np.concatenate([self.options.combined(vectors) for vectors in self.batches(loaded)])
 
     def write(self, path: Path) -> None:
         source, images, views = self.source, self.images, self.views
+        loaded = source.load_shared(images.source, self.options, path.absolute())
+        if loaded.engine.inference_workers > 1 and not loaded.engine.cluster.is_chief:
+            deque(self.batches(loaded), maxlen=0)  # Only the chief writes.
+            return
         notes = {"data": images.source, "image_root": self._image_root}
         if isinstance(source.config, MetricSettings) and self.layer in source.trainer.own_layers:
             notes["metric"] = source.config.metric
@@ -138,7 +145,7 @@ class EmbeddingJob:
                 names = (NO_CLASS if n == UNLABELLED else images.classes[n] for n in images.labels)
                 _write_texts(file, "identities", names)
             start = 0
-            for vectors in self.batches():
+            for vectors in self.batches(loaded):
                 require_written()
                 rows = slice(start, start := start + len(vectors[0]))
                 shape = len(images), vectors[0].shape[1]
@@ -148,9 +155,9 @@ class EmbeddingJob:
                         vectors
                     )
 
-    def batches(self) -> Iterator[list[np.ndarray]]:
+    def batches(self, loaded: LoadedRun) -> Iterator[list[np.ndarray]]:
         """Yield the vectors of each view, for a few images at a time."""
-        loaded, is_video = self.source.load(), self.source.takes_videos
+        is_video = self.source.takes_videos
         encoder = replace(loaded.encoder([self.layer]), batch_size=self.options.batch_size)
         streams = [
             encoder.batches(loaded.engine, self.images, None if is_video else view, quiet=n > 0)
@@ -177,7 +184,7 @@ def features_by_extractor(
     extractor = open_extractor(name, compute)
     extractor.require_channels(images.pixels.shape[-1])
     encoder = replace(extractor.encoder, batch_size=Embedding.parse(own).batch_size)
-    return encoder(compute.start(), images)["features"]
+    return encoder(compute.start_shared(), images)["features"]
 
 
 def _stored_size(source: StoredRun, options: Embedding, size: Size) -> Size | None:

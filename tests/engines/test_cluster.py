@@ -1,14 +1,19 @@
 """Workers are real processes on the loopback interface."""
 
 import json
+import os
+import re
 import signal
 import socket
+import subprocess
+import sys
 from contextlib import ExitStack
 
+import h5py
 import numpy as np
 import pytest
 
-from ssl_trainers import UserError, train
+from ssl_trainers import UserError, features, predict, train
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
@@ -19,7 +24,16 @@ from ssl_trainers.core.training.step import TrainingStep
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.engines.cluster import Cluster, find_cluster
 from ssl_trainers.testing.conformance import require_same_update
-from tests.helpers import assert_same_bits, finish, metrics, saved_beyond, start, state, wait_until
+from tests.helpers import (
+    ROOT,
+    assert_same_bits,
+    finish,
+    metrics,
+    saved_beyond,
+    start,
+    state,
+    wait_until,
+)
 from tests.toys import Line, LineConfig
 
 
@@ -33,7 +47,7 @@ def tf_configs():
 
 def slurm_step():
     shared = {
-        "SLURM_JOB_ID": "77",
+        "SLURM_JOB_ID": str(os.getpid()),  # It decides the ports.
         "SLURM_NTASKS": "2",
         "SLURM_STEP_NUM_TASKS": "2",
         "SLURM_STEP_NUM_NODES": "1",
@@ -124,20 +138,103 @@ def test_the_chief_comes_first(monkeypatch):
     cluster = {"worker": ["b:1", "c:1"], "chief": ["a:1"]}
     config = {"cluster": cluster, "task": {"type": "worker", "index": 0}}
     monkeypatch.setenv("TF_CONFIG", json.dumps(config))
-    assert find_cluster() == Cluster(3, 1, "a:1")
+    assert find_cluster() == Cluster(("a:1", "b:1", "c:1"), 1)
     monkeypatch.setenv("TF_CONFIG", "{'cluster'")
     with pytest.raises(UserError, match="TF_CONFIG"):
         find_cluster()
 
 
-@pytest.mark.parametrize(
-    ("nodes", "visible", "gpus"), [("2", "4,5", (0, 1)), ("1", "4,5", (1,)), ("1", "5", (0,))]
-)
-def test_slurm_tasks_share_out_the_gpus(monkeypatch, nodes, visible, gpus):
-    environment = slurm_step()[1] | {"SLURM_STEP_NUM_NODES": nodes, "CUDA_VISIBLE_DEVICES": visible}
-    for name, value in environment.items():
+def task_with(monkeypatch, **changes):
+    for name, value in (slurm_step()[1] | changes).items():
         monkeypatch.setenv(name, value)
-    assert find_cluster() == Cluster(2, 1, gpus=gpus)
+    return find_cluster()
+
+
+@pytest.mark.parametrize(
+    ("visible", "changes", "gpus"),
+    [
+        ("4,5", {"SLURM_STEP_NODELIST": "a,b", "SLURM_STEP_TASKS_PER_NODE": "1(x2)"}, None),
+        ("4,5", {}, (1,)),
+        ("5", {}, (0,)),
+        ("0,1,2,3", {}, (2, 3)),
+        ("0,1", {"SLURM_GPUS_PER_TASK": "2"}, None),
+    ],
+)
+def test_slurm_tasks_share_out_the_gpus(monkeypatch, visible, changes, gpus):
+    assert task_with(monkeypatch, CUDA_VISIBLE_DEVICES=visible, **changes).gpus == gpus
+
+
+def test_a_task_gets_the_address_of_its_own_node(monkeypatch):
+    """These names are only parsed. The rank is that of a cyclic distribution."""
+    step = {"STEP_NODELIST": "gpu[9-10],a[1,3]-[08]x", "STEP_TASKS_PER_NODE": "2(x2),1,1"}
+    step |= {"STEP_NUM_TASKS": "6", "NODEID": "1", "LOCALID": "0", "PROCID": "1"}
+    cluster = task_with(monkeypatch, **{f"SLURM_{name}": value for name, value in step.items()})
+    hosts, ports = zip(*(address.split(":") for address in cluster.addresses), strict=True)
+    assert hosts == ("gpu9", "gpu9", "gpu10", "gpu10", "a1-08x", "a3-08x")
+    assert [int(port) - int(ports[0]) for port in ports] == [0, 1, 0, 1, 0, 0]
+    assert cluster.index == 2
+    with pytest.raises(UserError, match="describe no job step"):
+        task_with(monkeypatch, SLURM_STEP_NODELIST="gpu[1-3]")
+
+
+def test_steps_on_one_node_use_other_ports(monkeypatch):
+    first, second = (task_with(monkeypatch, SLURM_JOB_ID="7", SLURM_STEP_ID=n) for n in "01")
+    assert not set(first.addresses) & set(second.addresses)
+
+
+@pytest.mark.parametrize(
+    ("terminal", "task", "size"),
+    [(True, "getppid", 1), (True, "getpid", 2), (False, "getppid", 2)],
+    ids=["typed in srun --pty bash", "started by srun --pty", "by an srun typed in that shell"],
+)
+def test_an_interactive_shell_is_one_worker(terminal, task, size):
+    program = f"""
+import fcntl, os, termios
+from ssl_trainers.engines.cluster import find_cluster
+if {terminal}:
+    fcntl.ioctl(os.openpty()[1], termios.TIOCSCTTY)
+os.environ["SLURM_TASK_PID"] = str(os.{task}())
+os.write(1, b"%d" % find_cluster().size)
+os._exit(0)
+"""
+    environment = os.environ | slurm_step()[0] | {"SLURM_PTY_PORT": "1"}
+    options = {"env": environment, "cwd": ROOT, "start_new_session": True}
+    done = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, **options)
+    assert int(done.stdout) == size
+
+
+@pytest.mark.slow
+def test_slurm_tasks_share_embed_and_predict_unless_their_commands_differ(backend, data, tmp_path):
+    """The engine of this process is the reference, so another agrees only within rounding."""
+    run, val = tmp_path / "run", data / "val"
+    train("supervised", data / "train", run, width=0.125, batch_size=8, steps=2)
+    counting = """
+import atexit
+from ssl_trainers.datasets.image_set import ImageSet
+read, take = [], ImageSet.take
+ImageSet.take = lambda images, rows: read.extend(rows) or take(images, rows)
+atexit.register(lambda: print("read", len(read)))
+"""
+
+    def images_read(command, outs, *flags):
+        given = command, run, "--data", val, "--backend", backend, "--devices", "cpu", *flags
+        tasks = [
+            start(*given, "--out", tmp_path / out, prelude=counting, **environment)
+            for out, environment in zip(outs, slurm_step(), strict=True)
+        ]
+        return [int(re.search(r"read (\d+)", finish(task))[1]) for task in tasks]
+
+    views = {"flip_augment": True, "aggregator": "mean", "batch_size": 8}
+    flags = "--flip-augment", "--aggregator=mean", "--batch-size=8"
+    assert images_read("embed", ["shared.h5"] * 2, *flags) == [2 * 13, 2 * 8]
+    with h5py.File(tmp_path / "shared.h5") as file:
+        tolerance = 0 if backend == "tensorflow" else 1e-5
+        np.testing.assert_allclose(file["emb"], features(run, val, **views), 0, tolerance)
+    if backend == "tensorflow":
+        assert images_read("predict", ["shared.csv"] * 2) == [21, 0]
+        assert images_read("predict", ["0.csv", "1.csv"]) == [21, 21]
+        expected = predict(run, val, tmp_path / "one.csv").read_text()
+        assert [path.read_text() for path in tmp_path.glob("*.csv")] == [expected] * 4
 
 
 def test_a_batch_script_alone_is_one_worker(monkeypatch):

@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -9,9 +12,10 @@ from ssl_trainers import UserError, embed, resume, train
 from ssl_trainers.core.config.runtime import Compute, Runtime
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.engines import base
+from ssl_trainers.engines.startup import prepare
 from ssl_trainers.engines.tensorflow import TensorFlowEngine
 from ssl_trainers.testing.conformance import require_same_update
-from tests.helpers import finish, metrics, start, state
+from tests.helpers import ROOT, finish, metrics, start, state
 
 WITHOUT_TENSORFLOW = "sys.modules['tensorflow'] = None"
 TINY = {"width": 0.25, "batch_size": 8, "steps": 4, "checkpoint_every": 2}
@@ -104,7 +108,7 @@ def test_bfloat16_on_jax_follows_float32(pretrained, data, tmp_path):
 def test_an_unusable_gpu_is_pointed_out(monkeypatch, messages, engine):
     if engine.accelerator:
         pytest.skip("this machine's GPU is usable")
-    monkeypatch.setattr(base, "_nvidia_card_present", lambda: True)
+    monkeypatch.setattr(base, "nvidia_cards", lambda: 1)
     Compute(devices="cpu").start()
     assert not messages.text
     Compute().start()
@@ -125,3 +129,32 @@ def test_running_out_of_memory_becomes_advice(engine):
 
     with pytest.raises(UserError, match="--accumulate"), engine.explaining_failures():
         tf.fill((2**20, 2**20, 2**10), 1.0)
+
+
+@pytest.mark.parametrize(
+    ("given", "fraction"),
+    [({}, "0.95"), ({"MEM_FRACTION": "0.5"}, None), ({"PREALLOCATE": "true"}, None)],
+)
+def test_jax_may_grow_to_most_of_the_memory_unless_told_otherwise(monkeypatch, given, fraction):
+    monkeypatch.setattr(os, "environ", {f"XLA_PYTHON_CLIENT_{k}": v for k, v in given.items()})
+    prepare("jax")
+    assert os.environ.get("XLA_CLIENT_MEM_FRACTION") == fraction
+
+
+@pytest.mark.slow
+def test_jax_starts_without_its_cpu_platform_and_names_a_missing_one(pretrained, data, tmp_path):
+    """A CPU device poses as the GPU that JAX_PLATFORMS=cuda would leave as the only one."""
+    pytest.importorskip("jax", reason="needs the jax extra")
+    program = """
+import jax, types
+from ssl_trainers.core.config.runtime import Compute
+gpu = types.SimpleNamespace(platform="gpu", device_kind="card", compute_capability="9.0", id=0)
+cpus = jax.devices()
+jax.local_devices = lambda backend=None: {None: [gpu]}[backend]
+jax.devices, jax.config.update = lambda _: cpus, lambda *_: None
+assert Compute(backend="jax").start().has_bfloat16
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT)
+    command = "embed", pretrained, "--data", data / "val", "--out", tmp_path / "a.h5"
+    output = finish(start(*command, "--backend", "jax", JAX_PLATFORMS="rocm"), 2)
+    assert "no device with JAX_PLATFORMS=rocm" in output

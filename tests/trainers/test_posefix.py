@@ -6,8 +6,9 @@ import pytest
 
 from benchmarks.figures import write_scenes
 from ssl_trainers import UserError, embed, evaluate, refine, resume, train
+from ssl_trainers.api.refine import Refining
 from ssl_trainers.cli.main import main
-from ssl_trainers.core.config.runtime import Compute, Runtime
+from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.method.inference import Inference
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.datasets.image_set import DataInfo
@@ -99,7 +100,7 @@ def test_the_flip_test_is_symmetric_and_towers_change_nothing(run, scenes):
     alone = Inference(loaded.engine, loaded.networks, both_ways, 8)(loaded.weights, people)
     np.testing.assert_allclose(alone["own"], alone["other"], atol=1e-3)
 
-    shared = Inference(Runtime(towers=2).start(), loaded.networks, both_ways, 3, towers=2)
+    shared = Inference(Refining(towers=2).start(), loaded.networks, both_ways, 2)
     untouched = people.annotations["poses"].copy()
     for count in range(1, 6):
         found = shared(loaded.weights, people.subset(np.arange(count)))["own"]

@@ -1,6 +1,7 @@
 """These settings say where and how a run executes. They may change whenever it is resumed."""
 
 import re
+from dataclasses import replace
 from typing import Literal
 
 from ssl_trainers.core.config.settings import Settings, setting
@@ -39,6 +40,11 @@ class Compute(Settings):
 
     def start(self, cluster: Cluster | None = None) -> Engine:
         return start_engine(choose_backend(self.backend), self.hardware(), cluster or Cluster())
+
+    def start_shared(self, cluster: Cluster | None = None) -> Engine:
+        """Start an engine that shares inference among all the devices of this process."""
+        hardware = replace(self.hardware(), towers=None, shares_inference=True)
+        return start_engine(choose_backend(self.backend), hardware, cluster or Cluster())
 
     def precision_on(self, engine: Engine, data: DataInfo) -> str:
         """Features and predictions must not depend on the device that computed them."""

@@ -17,6 +17,7 @@ from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.datasets.cache.features import cached_features
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
+from ssl_trainers.engines.sharing import dealt_out
 from ssl_trainers.preprocess.views import View
 from ssl_trainers.utils.console import with_progress
 from ssl_trainers.utils.deferred import Tensor, ops
@@ -28,6 +29,7 @@ from ssl_trainers.utils.plug_ins import is_dotted
 Network = Callable[[Tensors, Tensor], Mapping[str, Tensor]]
 _FEWEST_CACHED_WEIGHTS = 5e6  # Smaller networks are about as fast as the disk.
 _CACHED_AT_ONCE = 64  # images; a kill loses no more, and a progress bar moves often
+_MOST_CACHED_AT_ONCE = 16_384  # SQLite limits the parameters of a query.
 
 
 @dataclass(frozen=True)
@@ -61,14 +63,17 @@ class Encoder:
         arithmetic = [self.cache_key, engine.name, engine.accelerator]
         key = content_key(arithmetic=arithmetic, weights=self.checksum, view=view)
 
-        def of_chunk(positions: np.ndarray) -> Arrays:
-            chunk = images.subset(positions)
-            return cached_features(key, chunk, lambda new: function(self.weights, new, view, True))
+        encode = function.on_one_tower(self.weights, view)
 
-        chunks = np.split(
-            np.arange(len(images)), range(_CACHED_AT_ONCE, len(images), _CACHED_AT_ONCE)
-        )
-        return map(of_chunk, chunks if quiet else with_progress(chunks, "Encoding", len(chunks)))
+        def of_chunk(positions: np.ndarray, tower: int) -> Arrays:
+            return cached_features(key, images.subset(positions), lambda new: encode(new, tower))
+
+        # A chunk holds whole batches, as a short batch costs as much as a full one.
+        size = function.batch_size * math.ceil(_CACHED_AT_ONCE / function.batch_size)
+        size = min(size, _MOST_CACHED_AT_ONCE)
+        chunks = np.split(np.arange(len(images)), range(size, len(images), size))
+        results = dealt_out(engine, of_chunk, chunks)
+        return results if quiet else iter(with_progress(results, "Encoding", len(chunks)))
 
     @cached_property
     def checksum(self) -> str:

@@ -1,8 +1,9 @@
 """Inference runs networks once over each image or video of a set, in order, changing no state."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.datasets.tiled_set import TiledSet
 from ssl_trainers.datasets.video.video_set import VideoSet
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
+from ssl_trainers.engines.sharing import dealt_out
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.preprocess.views import View
 from ssl_trainers.utils.console import with_progress
@@ -20,13 +22,15 @@ from ssl_trainers.utils.deferred import Tensor, ops
 
 _PIXELS_PER_BATCH = 128 * 32 * 32
 _ACCELERATOR_FACTOR = 16
+Placed = Callable[[int], Callable[[Arrays], Arrays]]  # the function with its weights, by tower
+_TRACING = threading.Lock()  # Towers share the Keras layers, so they trace in turn.
 
 
 class BatchedFunction:
     """`function` maps weights and a batch to tensors with a row per example.
 
     It compiles once per shape. `pixels`, those that it works on per example, size the batches,
-    which are shared out among the first `towers` devices.
+    which are dealt out to the engine's towers for inference.
     """
 
     def __init__(
@@ -35,21 +39,21 @@ class BatchedFunction:
         function: Callable[[Tensors, Batch], Mapping[str, Tensor]],
         pixels: int,
         batch_size: int | None = None,
-        towers: int = 1,
     ) -> None:
         def apply(weights: Tensors, inputs: Tensors) -> Tensors:
             images = to_unit_range(inputs["images"], inputs["white"])
             random, annotations = Random(inputs["keys"]), with_prefix(ANNOTATIONS, inputs)
-            outputs = function(
-                weights, Batch(images, inputs["labels"], random, annotations=annotations)
-            )
+            batch = Batch(images, inputs["labels"], random, annotations=annotations)
+            with _TRACING:
+                outputs = function(weights, batch)
             return {name: ops.cast(values, "float32") for name, values in outputs.items()}
 
         self._engine = engine
-        self._compiled = [engine.inference(apply, tower) for tower in range(towers)]
+        self._compiled = [
+            engine.inference(apply, tower) for tower in range(engine.inference_towers)
+        ]
         self._budget = _PIXELS_PER_BATCH * (_ACCELERATOR_FACTOR if engine.accelerator else 1)
-        wanted = batch_size or towers * max(4, self._budget // pixels)
-        self._batch_size = towers * math.ceil(wanted / towers)
+        self.batch_size = batch_size or max(4, self._budget // pixels)
 
     def batches(
         self, weights: Arrays, images: ImageSet, view: View | None = None, quiet: bool = False
@@ -58,12 +62,35 @@ class BatchedFunction:
         if isinstance(images, TiledSet):
             tiles = self.batches(weights, images.each_tile(), view, quiet)
             return _means(tiles, images.tile_counts)
-        infer = _shared_out([compiled(weights) for compiled in self._compiled])
+        starts, work = self._work(self._placed(weights), images, view)
+        results = dealt_out(self._engine, work, starts)
+        return (
+            results if quiet else iter(with_progress(results, "Running the network", len(starts)))
+        )
+
+    def on_one_tower(self, weights: Arrays, view: View | None) -> Callable[[ImageSet, int], Arrays]:
+        """Return a function of a few images and a tower, for callers that deal out the work."""
+        placed = self._placed(weights)
+
+        def run(images: ImageSet, tower: int) -> Arrays:
+            starts, work = self._work(placed, images, view)
+            return joined_batches((work(start, tower) for start in starts), len(images))
+
+        return run
+
+    def _placed(self, weights: Arrays) -> Placed:
+        return cache(lambda tower: self._compiled[tower](weights))
+
+    def _work(
+        self, placed: Placed, images: ImageSet, view: View | None
+    ) -> tuple[range, Callable[[int, int], Arrays]]:
+        """Return where the batches start, and a function of such a start and a tower."""
         keys = generator(0, Purpose.EVALUATION, 1).integers(
             2**32, size=len(images), dtype=np.uint32
         )
 
         def run(
+            tower: int,
             pixels: np.ndarray,
             labels: np.ndarray,
             keys: np.ndarray,
@@ -80,28 +107,27 @@ class BatchedFunction:
                 **{ANNOTATIONS + name: values[filling] for name, values in annotations.items()},
             }
             with self._engine.explaining_failures():
-                return {name: values[: len(pixels)] for name, values in infer(inputs).items()}
+                outputs = placed(tower)(inputs)
+            return {name: values[: len(pixels)] for name, values in outputs.items()}
 
-        def of_images(start: int) -> Arrays:
-            rows = np.arange(start, min(start + self._batch_size, len(images)))
+        def of_images(start: int, tower: int) -> Arrays:
+            rows = np.arange(start, min(start + self.batch_size, len(images)))
             annotations = images.annotations_at(rows)
-            return run(
-                images.take(rows), images.labels[rows], keys[rows], self._batch_size, **annotations
-            )
+            pixels, labels = images.take(rows), images.labels[rows]
+            return run(tower, pixels, labels, keys[rows], self.batch_size, **annotations)
 
-        def of_video(position: int) -> Arrays:
+        def of_video(position: int, tower: int) -> Arrays:
             assert isinstance(images, VideoSet)
             clips, labels = images.test_clips(position)
             own_keys = keys[position] + np.arange(len(clips), dtype=np.uint32)
             size = max(1, self._budget // math.prod(images.example_shape[:-1]))
             spans = (slice(start, start + size) for start in range(0, len(clips), size))
-            parts = [run(clips[span], labels[span], own_keys[span], size) for span in spans]
+            parts = [run(tower, clips[span], labels[span], own_keys[span], size) for span in spans]
             return {k: np.concatenate([p[k] for p in parts]).mean(axis=0)[None] for k in parts[0]}
 
-        is_video = isinstance(images, VideoSet)
-        starts = range(0, len(images), 1 if is_video else self._batch_size)
-        shown = starts if quiet else with_progress(starts, "Running the network", len(starts))
-        return map(of_video if is_video else of_images, shown)
+        if isinstance(images, VideoSet):
+            return range(len(images)), of_video
+        return range(0, len(images), self.batch_size), of_images
 
     def __call__(
         self, weights: Arrays, images: ImageSet, view: View | None = None, quiet: bool = False
@@ -118,14 +144,13 @@ class Inference(BatchedFunction):
         networks: Networks,
         function: Callable[[Batch], Mapping[str, Tensor]],
         batch_size: int | None = None,
-        towers: int = 1,
     ) -> None:
         def bound(weights: Tensors, batch: Batch) -> Mapping[str, Tensor]:
             with networks.bound_to(weights):
                 return function(batch)
 
         data = networks.trainer.data
-        super().__init__(engine, bound, data.height * data.width, batch_size, towers)
+        super().__init__(engine, bound, data.height * data.width, batch_size)
 
 
 def joined_batches(batches: Iterator[Arrays], count: int) -> Arrays:
@@ -159,23 +184,3 @@ def _means(batches: Iterator[Arrays], counts: np.ndarray) -> Iterator[Arrays]:
             means[name] = (sums[: len(done)].T / counts[done]).T.astype(np.float32)
         if len(done):
             yield means
-
-
-def _shared_out(towers: Sequence[Callable[[Arrays], Arrays]]) -> Callable[[Arrays], Arrays]:
-    """Each tower takes a contiguous share of the rows, whose number they must divide."""
-    if len(towers) == 1:
-        return towers[0]
-    is_traced = False
-
-    def infer(inputs: Arrays) -> Arrays:
-        nonlocal is_traced
-
-        def share(tower: int) -> Arrays:
-            own = {k: np.split(v, len(towers))[tower] if v.ndim else v for k, v in inputs.items()}
-            return towers[tower](own)
-
-        with ThreadPoolExecutor(len(towers) if is_traced else 1) as pool:  # tracing takes turns
-            parts, is_traced = list(pool.map(share, range(len(towers)))), True
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-    return infer

@@ -15,6 +15,7 @@ from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import Record, Sources
 from ssl_trainers.core.state.warm_start import warm_start
 from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.engines.base import Engine
 from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.runs.stored import StoredRun
@@ -62,8 +63,8 @@ class ImportedRun(StoredRun):
         self.record = Record(name, self.config.as_dict(), {}, data, info, 0)
         self.trainer = _BackboneAlone(self.config, info)
 
-    def load(self) -> LoadedRun:
-        engine = self.compute.start()
+    def load(self, engine: Engine | None = None) -> LoadedRun:
+        engine = engine or self.compute.start()
         log.info(f"{self.name}; {engine.description}")
         networks = Networks(self.trainer, self.compute.precision_on(engine, self.record.data))
         with quietly():

@@ -1,6 +1,7 @@
 """A run opened for reading. It may still be training."""
 
 import os
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,8 @@ from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.engines.base import Engine
+from ssl_trainers.engines.cluster import slurm_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.evaluators.protocols import Classifies, ClassifiesCrops, Generates
 from ssl_trainers.models.catalog import FEATURES
@@ -24,6 +27,7 @@ from ssl_trainers.trainers.registry import stored_method
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike
+from ssl_trainers.utils.keys import content_key
 
 
 class StoredRun:
@@ -125,13 +129,28 @@ class StoredRun:
         self.config = self.config.with_reading_of(images.reading)  # later sets are read alike
         return images
 
-    def load(self) -> LoadedRun:
-        engine = self.compute.start()
+    def load_shared(self, *request: object) -> LoadedRun:
+        """Load the run on all devices, and share its inference among the tasks of a Slurm step.
+
+        `request` names the data, the options and the output. If tasks differ in it, or in the run,
+        each works alone.
+        """
+        engine = self.compute.start_shared(slurm_cluster() if self._can_join else None)
+        run = self.name, self.step, self.config, self.compute.precision
+        if engine.all_agree(content_key(run=run, request=request, towers=engine.local_towers)):
+            engine.inference_workers = engine.cluster.size
+        return self.load(engine)
+
+    def load(self, engine: Engine | None = None) -> LoadedRun:
+        engine = engine or self.compute.start()
         log.info(f"Step {self.step:,} of {self.folder.path}; {engine.description}")
         networks = Networks(self.trainer, self.compute.precision_on(engine, self.record.data))
         return LoadedRun(engine, networks).at(self.checkpoint)
 
     def _choose_engine(self, compute: Compute, preferred: str | None) -> None:
+        # Workers meet before a framework starts. A program that trains and then lets only its
+        # chief embed must not wait for the others either.
+        self._can_join = "keras" not in sys.modules
         backend = choose_backend(compute.backend, preferred)
         self.compute = compute.replace(backend=backend)
         prepare(backend)  # a user's method may import Keras
