@@ -51,7 +51,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         name = _command_parser().parse_args(arguments[:1] or ["--help"]).command
         command = importlib.import_module(f"ssl_trainers.cli.{name}")
-        with explaining_full_disk("The result"):
+        from ssl_trainers.utils.console import activity  # Rich would slow `--help` down.
+
+        with explaining_full_disk("The result"), activity(f"Running {name}"):
             command.run(Parser(f"ssl-trainers {name}", description=COMMANDS[name]), arguments[1:])
     except UserError as error:
         return _fail(error, 2)

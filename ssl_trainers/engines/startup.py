@@ -5,12 +5,11 @@ import importlib.util
 import os
 import platform
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 
 from ssl_trainers.engines.base import Engine, Hardware
 from ssl_trainers.engines.cluster import Cluster
-from ssl_trainers.utils.console import log
+from ssl_trainers.utils.console import activity, console_alone, log
 from ssl_trainers.utils.errors import UserError
 
 BACKENDS = ("tensorflow", "jax")
@@ -57,13 +56,14 @@ def start_engine(backend: str, hardware: Hardware, cluster: Cluster) -> Engine:
             f"Waiting for all {cluster.size} workers to run this command. To work alone, start it "
             f"with {alone}."
         )
-    if backend == "jax":
-        from ssl_trainers.engines.jax import JaxEngine
+    with activity(f"Starting {backend}"):
+        if backend == "jax":
+            from ssl_trainers.engines.jax import JaxEngine
 
-        return JaxEngine(hardware, cluster)
-    with silenced_stderr():
-        from ssl_trainers.engines.tensorflow import TensorFlowEngine
-    return TensorFlowEngine(hardware, cluster)
+            return JaxEngine(hardware, cluster)
+        with silenced_stderr():
+            from ssl_trainers.engines.tensorflow import TensorFlowEngine
+        return TensorFlowEngine(hardware, cluster)
 
 
 def _installed(package: str) -> bool:
@@ -78,18 +78,8 @@ def _keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
-@contextmanager
-def silenced_stderr() -> Iterator[None]:
+def silenced_stderr() -> AbstractContextManager[None]:
     """Hide the notices that TensorFlow's import prints before it has read its log level."""
     if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3":
-        yield
-        return
-    sys.stderr.flush()
-    original = os.dup(2)
-    try:
-        with open(os.devnull, "w") as sink:
-            os.dup2(sink.fileno(), 2)
-        yield
-    finally:
-        os.dup2(original, 2)
-        os.close(original)
+        return nullcontext()
+    return console_alone()

@@ -1,19 +1,15 @@
 """Training shows its progress as a bar in a terminal, and as lines in a pipe and train.log."""
 
 import logging
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from datetime import timedelta
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rich import progress
 from rich.console import RenderableType
 from rich.text import Text
 
-from ssl_trainers.utils.console import console, has_live_display, log
-
-_SECONDS_BETWEEN_LINES = 10
+from ssl_trainers.utils.console import activity, console, duration, has_live_display, log
 
 
 class _BarWithLosses(progress.Progress):
@@ -31,7 +27,8 @@ class ProgressDisplay:
         self._total = total
         self._live = visible and has_live_display()
         self._prints_lines = visible and not self._live
-        self._last_line_time: float | None = None
+        self._figures: str | None = None  # of the last report
+        self._opened = ExitStack()
         self._bar = _BarWithLosses(
             progress.MofNCompleteColumn(),
             progress.BarColumn(bar_width=20),
@@ -43,16 +40,18 @@ class ProgressDisplay:
         self._task = self._bar.add_task("compiling", total=total, completed=step)
 
     def __enter__(self) -> "ProgressDisplay":
+        shown = activity("Compiling the training step", is_hidden=not self._prints_lines)
+        self._activity = self._opened.enter_context(shown)
         if self._live:
-            self._bar.start()
+            self._opened.enter_context(self._bar)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._bar.stop()
+        self._opened.close()
 
     def advance_to(self, step: int) -> None:
         self._bar.update(self._task, completed=step)
+        self._activity.text = f"step {step}/{self._total}{self._figures or ''}"
 
     def report(
         self,
@@ -61,21 +60,18 @@ class ProgressDisplay:
         examples_per_second: float,
         step_seconds: float,
     ) -> None:
-        left = timedelta(seconds=round((self._total - step) * step_seconds))
+        left = duration((self._total - step) * step_seconds)
         losses_text = "  ".join(f"{name} {value:.4g}" for name, value in losses.items())
         pace = f"  {examples_per_second:,.0f} examples/s  {step_seconds:.3f} s/step  {left} left"
-        is_first = self._last_line_time is None
+        is_first = self._figures is None
         if is_first and step < self._total:  # the first timing includes the compilation
             pace = ""
         self._bar.losses = losses_text
         self._bar.update(self._task, description=pace.strip())
-        now = time.monotonic()
-        is_due = self._last_line_time is None or now > self._last_line_time + _SECONDS_BETWEEN_LINES
-        if is_due:
-            self._last_line_time = now
-        is_printed = self._prints_lines and (is_due or step == self._total)
+        self._figures = f"  {losses_text}{pace}"
+        is_printed = self._prints_lines and (is_first or step == self._total)
         level = logging.INFO if is_printed else logging.DEBUG
-        log.log(level, f"step {step}/{self._total}  {losses_text}{pace}")
+        log.log(level, f"step {step}/{self._total}{self._figures}")
 
 
 class _LogFile(logging.FileHandler):

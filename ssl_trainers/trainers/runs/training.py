@@ -16,14 +16,14 @@ from ssl_trainers.evaluators.base import Training, named_evaluators
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.runs import launch
 from ssl_trainers.trainers.runs.launch import Plan
-from ssl_trainers.utils.console import log, quietly
+from ssl_trainers.utils.console import log, silently
 from ssl_trainers.utils.files import write_json
 
 
 def execute_plan(plan: Plan) -> dict[str, Any]:
     """Return the run's results.json. Workers other than the chief return nothing."""
     is_chief = plan.cluster.is_chief
-    with launch.writing(plan), nullcontext() if is_chief else quietly():
+    with launch.writing(plan), nullcontext() if is_chief else silently():
         plan = launch.reconcile_with_run(plan)
         opened, images = open_as_first_trained(plan.run, partial(_open_training_set, plan))
         trainer = launch.make_trainer(plan, images)
