@@ -11,6 +11,7 @@ from ssl_trainers.core.method.batch import Montage
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
 from ssl_trainers.metrics.geometry import spread, unit_rows
+from ssl_trainers.utils.cores import one_thread
 from ssl_trainers.utils.figures import figure_pixels, shortened
 from ssl_trainers.utils.files import atomic_path, write_png, write_text
 
@@ -83,7 +84,8 @@ def _tsne(features: np.ndarray) -> np.ndarray:
     from sklearn.manifold import TSNE  # slow to import
 
     tsne = TSNE(perplexity=min(30, len(features) / 4), max_iter=400, random_state=0)
-    return tsne.fit_transform(features)
+    with one_thread():
+        return tsne.fit_transform(features)
 
 
 def _plot(points: np.ndarray, images: ImageSet, thumbnails: np.ndarray) -> Montage:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ssl_trainers.datasets.sampling.draws import Purpose, generator
+from ssl_trainers.utils.cores import one_thread
 
 MOST_KEPT = 10_000  # rows of features, for KID, precision and recall
 _KID_SUBSETS, _KID_SUBSET_SIZE = 100, 1000
@@ -48,9 +49,12 @@ def summarise(batches: Iterable[dict[str, np.ndarray]], count: int) -> Statistic
 
 
 def frechet_distance(first: Statistics, second: Statistics) -> float:
-    values, vectors = np.linalg.eigh(first.covariance)
+    with one_thread():
+        values, vectors = np.linalg.eigh(first.covariance)
     root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
-    shared = np.sqrt(np.linalg.eigvalsh(root @ second.covariance @ root).clip(0)).sum()
+    product = root @ second.covariance @ root
+    with one_thread():
+        shared = np.sqrt(np.linalg.eigvalsh(product).clip(0)).sum()
     spread = np.trace(first.covariance) + np.trace(second.covariance) - 2 * shared
     return max(0.0, float(np.sum(np.square(first.mean - second.mean)) + spread))
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ssl_trainers.utils.cores import one_thread
+
 
 def unit_rows(features: np.ndarray) -> np.ndarray:
     return features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)
@@ -11,7 +13,8 @@ def effective_rank(features: np.ndarray) -> float:
     """Return RankMe (Garrido et al., 2023): e to the entropy of the singular values."""
     exact = features.astype(np.float64)
     gram = exact.T @ exact if exact.shape[1] < len(exact) else exact @ exact.T
-    singular = np.sqrt(np.linalg.eigvalsh(gram).clip(0))
+    with one_thread():
+        singular = np.sqrt(np.linalg.eigvalsh(gram).clip(0))
     shares = singular[singular > 0] / singular.sum()
     return float(np.exp(-np.sum(shares * np.log(shares))))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ssl_trainers.metrics.excluders import Excluder
 from ssl_trainers.metrics.geometry import unit_rows
+from ssl_trainers.utils.cores import one_thread
 
 MetricName = Literal["euclidean", "sqeuclidean", "cityblock", "cosine"]
 RECALL_AT = (1, 2, 4, 8, 16)
@@ -104,7 +105,8 @@ def cluster_agreement(vectors: np.ndarray, identities: np.ndarray, metric: Metri
     vectors = vectors.astype(np.float64)  # k-means++ would convert them again for every centre
     vectors = unit_rows(vectors) if metric == "cosine" else vectors
     clusters = min(len(np.unique(identities)), len(np.unique(vectors, axis=0)))
-    found = KMeans(clusters, n_init=1, random_state=0).fit_predict(vectors)
+    with one_thread():
+        found = KMeans(clusters, n_init=1, random_state=0).fit_predict(vectors)
     return float(normalized_mutual_info_score(identities, found))
 
 

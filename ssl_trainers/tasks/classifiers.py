@@ -11,6 +11,9 @@ from ssl_trainers.losses.classification import balancing_weights
 from ssl_trainers.metrics.geometry import unit_rows
 from ssl_trainers.tasks.base import Predictor
 from ssl_trainers.tasks.linear import Linear
+from ssl_trainers.tasks.logistic import MANY_CLASSES, minimise
+from ssl_trainers.utils.console import activity
+from ssl_trainers.utils.cores import one_thread
 
 # From features, labels and settings to a predictor for each setting.
 Fitter = Callable[[np.ndarray, np.ndarray, Sequence[float]], Iterator[Predictor]]
@@ -145,47 +148,21 @@ def logistic_regression(
     # by its curvature. Features are so correlated that this saves most of the iterations.
     variances, axes = np.ones(x.shape[1]), None
     if x.shape[1] <= min(len(x), _MOST_DECORRELATED):
-        variances, axes = np.linalg.eigh(x.T @ x / len(x))
+        covariance = x.T @ x / len(x)
+        with one_thread():
+            variances, axes = np.linalg.eigh(covariance)
         x = x @ axes
 
-    solution = np.zeros((x.shape[1] + 1, labels.max() + 1))
+    solution = np.zeros((x.shape[1] + 1, labels.max() + 1), np.float32)
     emphasis = example_weights(labels, balanced)
-    for penalty in penalties:
-        solution = _minimise(x, labels, emphasis, penalty, variances.clip(0), solution)
+    # A fit that stops early is good only from a near start, so it takes the path that was tuned on.
+    lead_in = [p for p in PENALTIES if p > penalties[0] and solution.shape[1] > MANY_CLASSES]
+    for penalty in (*lead_in, *penalties):
+        with activity(f"Fitting the linear probe with a penalty of {penalty:g}"):
+            solution = minimise(x, labels, emphasis, penalty, variances.clip(0), solution)
+        if penalty in lead_in:
+            continue
         weights = solution[:-1] if axes is None else axes @ solution[:-1]
-        yield LogisticRegression(shift, gain, weights.astype(np.float32), solution[-1])
-
-
-def _minimise(
-    x: np.ndarray,
-    labels: np.ndarray,
-    emphasis: np.ndarray,
-    penalty: float,
-    variances: np.ndarray,
-    start: np.ndarray,
-) -> np.ndarray:
-    """Run L-BFGS on mean CE + (λ/2)·Σw². The last row of the solution holds the biases."""
-    from scipy.optimize import minimize
-    from scipy.special import log_softmax
-
-    count, classes = len(x), start.shape[1]
-    scales = np.append(variances / classes + penalty, 1 / classes)[:, None] ** -0.5
-    examples = np.arange(count)
-
-    def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-        solution = scaled.reshape(start.shape) * scales
-        weights, single = solution[:-1], solution.astype(np.float32)
-        log_p = log_softmax(single[:-1].T @ x.T + single[-1:].T, axis=0)  # [classes, N]
-        errors = np.exp(log_p)
-        errors[labels, examples] -= 1
-        errors *= emphasis
-        entropy = -(emphasis * log_p[labels, examples]).mean(dtype=np.float64)
-        loss = entropy + penalty / 2 * np.sum(weights**2)
-        gradient = np.vstack([(errors @ x).T / count + penalty * weights, errors.mean(axis=1)])
-        return loss, (gradient * scales).ravel()
-
-    options = {"maxiter": 300, "ftol": 1e-6, "gtol": 1e-5}
-    found = minimize(
-        objective, (start / scales).ravel(), jac=True, method="L-BFGS-B", options=options
-    )
-    return found.x.reshape(start.shape) * scales
+        yield LogisticRegression(
+            shift, gain, weights.astype(np.float32), solution[-1].astype(float)
+        )

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import ThreadpoolController
 
 from ssl_trainers.metrics import classification as scores
-from ssl_trainers.tasks import classifiers
+from ssl_trainers.tasks import classifiers, logistic
 
 rng = np.random.default_rng(0)
 LABELS = np.arange(90) % 3
@@ -90,3 +91,33 @@ def test_scores_per_class():
     found = scores.classification_scores(scores.ClassificationScores.of(labels, predictions), "abc")
     assert (found["accuracy"], found["per_class_accuracy"]) == (0.75, {"a": 0.5, "c": 1})
     assert found["untested_classes"] == ["b"]
+
+
+def test_the_probe_takes_blocks_of_rows_on_one_blas_thread_each(monkeypatch):
+    def weights():
+        return next(classifiers.logistic_regression(FEATURES, LABELS, [1e-2])).weights
+
+    def watched(*arguments, cross_entropy=logistic._cross_entropy):
+        threads.update(pool["num_threads"] for pool in blas.info())
+        return cross_entropy(*arguments)
+
+    whole, threads, blas = weights(), set(), ThreadpoolController().select(user_api="blas")
+    monkeypatch.setattr(logistic, "_cross_entropy", watched)
+    monkeypatch.setattr(logistic, "_ROWS_AT_ONCE", 16)
+    monkeypatch.setattr(logistic, "_LEAST_WORK", 1)
+    in_blocks = weights()
+    assert threads <= {1}
+    np.testing.assert_allclose(in_blocks, whole, atol=1e-2)
+    monkeypatch.setattr(logistic, "usable_cores", lambda: 5)
+    np.testing.assert_array_equal(weights(), in_blocks)
+
+
+def test_with_many_classes_the_kept_fit_is_the_one_that_was_tuned():
+    random, labels = np.random.default_rng(0), np.arange(900) % 300
+    features = np.float32(random.normal(size=(300, 32))[labels] + random.normal(size=(900, 32)) / 2)
+    *_, tuned = classifiers.logistic_regression(features[:600], labels[:600], classifiers.PENALTIES)
+    (kept,) = classifiers.logistic_regression(
+        features[:600], labels[:600], classifiers.PENALTIES[-1:]
+    )
+    np.testing.assert_array_equal(kept.weights, tuned.weights)
+    assert (kept(features[600:]).argmax(axis=1) == labels[600:]).mean() > 0.9

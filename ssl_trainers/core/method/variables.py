@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ssl_trainers.datasets.sampling.draws import Purpose, generator
+from ssl_trainers.utils.cores import one_thread
 from ssl_trainers.utils.deferred import keras
 
 _TRUNCATED_DEVIATION = 0.87962566103423978  # of a standard normal cut off at ±2
@@ -58,7 +59,8 @@ def initial_value(name: str, variable: Any, layer: Any, seed: int) -> np.ndarray
     elif isinstance(initializer, kinds.RandomUniform):
         values = random.uniform(initializer.minval, initializer.maxval, shape)
     elif isinstance(initializer, kinds.Orthogonal):
-        left, _, right = np.linalg.svd(random.normal(size=shape).reshape(-1, shape[-1]), False)
+        with one_thread():
+            left, _, right = np.linalg.svd(random.normal(size=shape).reshape(-1, shape[-1]), False)
         values = initializer.gain * (left @ right).reshape(shape)
     else:
         values = keras.ops.convert_to_numpy(variable.value)
