@@ -43,7 +43,7 @@ _REMEDIES: dict[int | None, str] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if arguments is None:  # the process is ours
+    if owns_process := arguments is None:
         collect_garbage_rarely()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):  # file names may not fit the terminal's encoding
@@ -51,8 +51,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         name = _command_parser().parse_args(arguments[:1] or ["--help"]).command
         command = importlib.import_module(f"ssl_trainers.cli.{name}")
-        from ssl_trainers.utils.console import activity  # Rich would slow `--help` down.
+        # At the top, these would slow `--help` down.
+        from ssl_trainers.engines.startup import spare_optional_imports
+        from ssl_trainers.utils.console import activity
 
+        if owns_process:
+            spare_optional_imports()
         with explaining_full_disk("The result"), activity(f"Running {name}"):
             command.run(Parser(f"ssl-trainers {name}", description=COMMANDS[name]), arguments[1:])
     except UserError as error:

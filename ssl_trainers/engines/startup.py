@@ -5,7 +5,8 @@ import importlib.util
 import os
 import platform
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ssl_trainers.engines.base import Engine, Hardware
 from ssl_trainers.engines.cluster import Cluster
@@ -14,6 +15,7 @@ from ssl_trainers.utils.errors import UserError
 
 BACKENDS = ("tensorflow", "jax")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_spared_packages: set[str] = set()
 
 
 def choose_backend(requested: str | None, preferred: str | None = None) -> str:
@@ -61,9 +63,29 @@ def start_engine(backend: str, hardware: Hardware, cluster: Cluster) -> Engine:
             from ssl_trainers.engines.jax import JaxEngine
 
             return JaxEngine(hardware, cluster)
-        with silenced_stderr():
+        with silenced_stderr(), _hidden(_spared_packages):
             from ssl_trainers.engines.tensorflow import TensorFlowEngine
         return TensorFlowEngine(hardware, cluster)
+
+
+def spare_optional_imports() -> None:
+    """Start TensorFlow without the packages that it and Keras import for features we do not use.
+
+    It saves a fifth of the start, but disables `keras.wrappers`, so it is for our own process only.
+    """
+    _spared_packages.update(("sklearn", "jax", "matplotlib", "pandas", "IPython"))
+
+
+@contextmanager
+def _hidden(packages: set[str]) -> Iterator[None]:
+    """Make the import of each of the `packages` fail, unless it has already happened."""
+    absent = packages - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
 
 
 def _installed(package: str) -> bool:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ssl_trainers.core.config.method import Config
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.method.batch import Batch, Outcome
@@ -67,10 +69,9 @@ class ImportedRun(StoredRun):
         engine = engine or self.compute.start()
         log.info(f"{self.name}; {engine.description}")
         networks = Networks(self.trainer, self.compute.precision_on(engine, self.record.data))
-        with quietly():
-            return LoadedRun(
-                engine, networks, warm_start(networks.initial_weights(0), self.trainer)
-            )
+        blank = {name: np.zeros(v.shape, v.dtype) for name, v in networks.variables.items()}
+        with quietly():  # The imported weights replace every variable.
+            return LoadedRun(engine, networks, warm_start(blank, self.trainer))
 
 
 def open_run_or_weights(
