@@ -1,4 +1,4 @@
-"""A 3×3×3 convolution on the CPU beside its 2D forms, at motion4's layers and an unstrided one.
+"""A 3×3×3 convolution on the CPU beside its other forms, at motion4's layers and an unstrided one.
 
 python benchmarks/video_convolution.py [--backend jax]
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.utils.deferred import ops
+from ssl_trainers.utils.tower import Tower
 
 LAYERS = [  # frames, side, channels in and out, strides
     (16, 32, 4, 16, (1, 2, 2)),
@@ -29,6 +30,7 @@ engine = Compute(backend=parser.parse_args().backend, devices="cpu").start()
 
 
 def forms() -> dict[str, Callable[..., Any]]:
+    from ssl_trainers.models.convolution import convolve
     from ssl_trainers.models.video_layers import frames_per_tap, per_frame, stacked_conv
 
     def summed(clips: Any, kernel: Any, strides: Any) -> Any:
@@ -37,8 +39,15 @@ def forms() -> dict[str, Callable[..., Any]]:
             for tap, frames in enumerate(frames_per_tap(clips, 3, strides[0]))
         )
 
+    def padded(*inputs: Any) -> Any:
+        tower = Tower()
+        tower.trains_on_cpu = True
+        with tower.entered():
+            return convolve(*inputs, "same")
+
     return {
         "3D": lambda *inputs: ops.conv(*inputs, "same"),
+        "padded": padded,
         "stacked": stacked_conv,
         "summed": summed,
     }

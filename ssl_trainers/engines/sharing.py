@@ -18,9 +18,6 @@ def dealt_out(
 ) -> Iterator[Arrays]:
     """Yield `work(item, local tower)` for all `items` in order, on every worker that takes part."""
     towers, workers = engine.inference_towers, engine.inference_workers
-    if towers == workers == 1 and not engine.accelerator:
-        yield from (work(item, 0) for item in items)
-        return
     first = engine.first_tower if workers > 1 else 0
     # Each tower has a second thread, which reads its next batch while the device is busy.
     with ThreadPoolExecutor(2 * towers, thread_name_prefix="inference") as pool:

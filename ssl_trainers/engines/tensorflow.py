@@ -81,7 +81,11 @@ class TensorFlowEngine(Engine):
     def inference(
         self, function: Callable[[Tensors, Tensors], Tensors], tower: int = 0
     ) -> Compiled:
-        compiled = tf.function(function, autograph=False, jit_compile=self.xla)
+        def traced(weights: Tensors, inputs: Tensors) -> Tensors:
+            with _Tower(1, self.xla, trains=False).entered():
+                return function(weights, inputs)
+
+        compiled = tf.function(traced, autograph=False, jit_compile=self.xla)
         device = self.devices[tower]
 
         def infer(weights: Tensors, inputs: Arrays) -> Arrays:
@@ -110,10 +114,12 @@ class TensorFlowEngine(Engine):
 
 
 class _Tower(TrainingTower):
-    def __init__(self, count: int, xla: bool) -> None:
+    def __init__(self, count: int, xla: bool, trains: bool = True) -> None:
         self.count = count
-        self.trains_under_xla = xla
-        self.trains_on_cpu = not xla
+        self._xla = xla
+        self.trains_under_xla = trains and xla
+        self.trains_on_cpu = trains and not xla
+        self.infers_on_cpu = not trains and not xla
         if count > 1:
             self.index = tf.distribute.get_replica_context().replica_id_in_sync_group
 
@@ -126,7 +132,7 @@ class _Tower(TrainingTower):
         self, x: Tensor, scale: Tensor, offset: Tensor, epsilon: float, across_towers: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
         # XLA fuses the plain form by itself; the kernel knows only its own tower.
-        if self.trains_under_xla or x.shape.rank < 4 or (across_towers and self.count > 1):
+        if self._xla or x.shape.rank < 4 or (across_towers and self.count > 1):
             return super().batch_norm(x, scale, offset, epsilon, across_towers)
         is_clips = x.shape.rank > 4
         images = tf.reshape(x, (-1, *x.shape[-3:])) if is_clips else x

@@ -7,6 +7,7 @@ from .convolution import Conv2D as Conv2D
 from .convolution import GroupedConv as GroupedConv
 from .dinov2_layers import DINOv2Block as DINOv2Block
 from .dinov2_layers import DINOv2Tokens as DINOv2Tokens
+from .doubling import DoubleSize as DoubleSize
 from .gan.inpainting import inpainter as inpainter
 from .gan.inpainting import patch_discriminator as patch_discriminator
 from .gan.networks import generator as generator
@@ -34,7 +35,7 @@ from .heads.variational import AttributeClassifier as AttributeClassifier
 from .heads.variational import feature_decoder as feature_decoder
 from .heads.variational import feature_encoder as feature_encoder
 from .layers import BatchNorm as BatchNorm
-from .layers import DoubleSize as DoubleSize
+from .layers import ConvBlock as ConvBlock
 from .layers import LocalResponseNorm as LocalResponseNorm
 from .layers import SpectralNorm as SpectralNorm
 from .layers import conv_block as conv_block

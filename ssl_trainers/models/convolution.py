@@ -1,5 +1,6 @@
 """These convolutions equal those of Keras, but avoid the shapes on which a CPU is slow."""
 
+import math
 from collections.abc import Sequence
 
 import keras
@@ -10,6 +11,7 @@ from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
 
 _SMALL_MAP = 16  # cells of the input
+_LARGEST_DIRECT_PATCH = 2  # pixels; larger windows that do not overlap are faster as a product
 
 
 class Conv2D(keras.layers.Conv2D):
@@ -34,41 +36,45 @@ class GroupedConv(keras.layers.Conv2D):
         )
 
 
-def convolve(images: Tensor, kernel: Tensor, strides: Sequence[int], padding: str) -> Tensor:
-    """Convolve `images` [B, H, W, C]. On a CPU, a small map takes a matrix product instead.
+def convolve(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str) -> Tensor:
+    """Convolve images [B, H, W, C] or clips [B, T, H, W, C] in the way that suits the device."""
+    tower = current_tower()
+    if not tower.is_on_cpu or None in tuple(maps.shape):
+        return ops.conv(maps, kernel, strides, padding)
+    (count, *sides, _), (*window, _, filters) = maps.shape, kernel.shape
+    taps = [_taps(*axis, padding) for axis in zip(sides, window, strides, strict=True)]
+    # oneDNN rearranges the kernel in each call, which outweighs the work on few outputs.
+    has_few_outputs = count * math.prod(map(len, taps)) <= filters
+    is_patches = window[-1] == strides[-1] > _LARGEST_DIRECT_PATCH
+    if math.prod(sides) <= _SMALL_MAP or has_few_outputs or is_patches:
+        return _product_over_windows(maps, kernel, taps)
+    # oneDNN's gradient may be 50 times slower if it has to pad time, or a side below the kernel's.
+    if tower.trains_on_cpu and (len(sides) > 2 or any(np.less(sides, window))):
+        ends = [
+            (-cells[0, 0], max(cells[-1, -1] + 1 - n, 0))
+            for cells, n in zip(taps, sides, strict=True)
+        ]
+        maps, padding = ops.pad(maps, np.array([(0, 0), *ends, (0, 0)]).tolist()), "valid"
+    return ops.conv(maps, kernel, strides, padding)
 
-    oneDNN rearranges the kernel in each call, which outweighs the work if there are fewer outputs
-    than filters. With AVX2, its gradient is 50 times slower on a map smaller than the kernel.
-    """
-    if current_tower().trains_on_cpu:
-        count, height, width, _ = images.shape
-        rows = _taps(height, kernel.shape[0], strides[0], padding)
-        columns = _taps(width, kernel.shape[1], strides[1], padding)
-        is_small = (
-            height * width <= _SMALL_MAP or height < rows.shape[1] or width < columns.shape[1]
-        )
-        if is_small or count * len(rows) * len(columns) <= kernel.shape[-1]:
-            return _product_over_windows(images, kernel, rows, columns)
-    return ops.conv(images, kernel, strides, padding)
 
-
-def _product_over_windows(
-    images: Tensor, kernel: Tensor, rows: np.ndarray, columns: np.ndarray
-) -> Tensor:
+def _product_over_windows(maps: Tensor, kernel: Tensor, taps: Sequence[np.ndarray]) -> Tensor:
     """Multiply each window by the kernel, without the taps that meet nothing but padding."""
-    count, height, width, channels = images.shape
-    filters, padding = kernel.shape[-1], count * height * width
-    rows, columns = rows[:, None, :, None], columns[None, :, None, :]  # [h, w, 3, 3] together
-    cells = np.arange(count).reshape(-1, 1, 1, 1, 1) * (height * width) + rows * width + columns
-    shape = *cells.shape[:3], filters
-    cells = np.where((rows < 0) | (columns < 0), padding, cells).reshape(-1, cells[0, 0, 0].size)
-    is_used = (cells < padding).any(axis=0)
-    kernel = _take(ops.reshape(kernel, (len(is_used), -1)), np.flatnonzero(is_used))
-    cells, flat = cells[:, is_used], ops.reshape(images, (-1, channels))
-    if (cells == padding).any():
-        flat = ops.pad(flat, ((0, 1), (0, 0)))
+    count, *sides, channels = maps.shape
+    # Each output lists the rows of `flat` that it reads. The row `outside` is padding.
+    flat, outside = ops.reshape(maps, (-1, channels)), count * math.prod(sides)
+    cells = np.arange(count)[:, None]
+    for own, side in zip(taps, sides, strict=True):
+        earlier, later = cells[:, None, :, None], own[None, :, None, :]
+        cells = np.where((earlier < 0) | (later < 0) | (later >= side), -1, earlier * side + later)
+        cells = cells.reshape(len(earlier) * len(own), -1)
+    is_used = (cells >= 0).any(axis=0)
+    if ((cells := cells[:, is_used]) < 0).any():
+        flat, cells = ops.pad(flat, ((0, 1), (0, 0))), np.where(cells < 0, outside, cells)
     windows = ops.reshape(_take(flat, cells.ravel()), (len(cells), -1))
-    return ops.reshape(ops.matmul(windows, ops.reshape(kernel, (-1, filters))), shape)
+    used = _take(ops.reshape(kernel, (len(is_used), -1)), np.flatnonzero(is_used))
+    outputs = ops.matmul(windows, ops.reshape(used, (-1, kernel.shape[-1])))
+    return ops.reshape(outputs, (count, *map(len, taps), -1))
 
 
 def _take(matrix: Tensor, rows: np.ndarray) -> Tensor:
@@ -77,7 +83,6 @@ def _take(matrix: Tensor, rows: np.ndarray) -> Tensor:
 
 
 def _taps(length: int, size: int, stride: int, padding: str) -> np.ndarray:
-    """Return the cells [outputs, size] that the windows read along an axis, with −1 for padding."""
+    """Return the cells [outputs, size] that the windows read along an axis, or beyond its ends."""
     starts = np.arange(0, length if padding == "same" else length - size + 1, stride)
-    cells = starts[:, None] + np.arange(size) - max(starts[-1] + size - length, 0) // 2
-    return np.where((cells >= 0) & (cells < length), cells, -1)
+    return starts[:, None] + np.arange(size) - max(starts[-1] + size - length, 0) // 2

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ssl_trainers.models.convolution import Conv2D
 from ssl_trainers.models.transformer_layers import attention
 from ssl_trainers.utils.deferred import Tensor
 
@@ -19,7 +20,7 @@ class DINOv2Tokens(keras.layers.Layer):
 
     def __init__(self, channels: int, patch: int, cells: int, **options: Any) -> None:
         super().__init__(**options)
-        self.conv = keras.layers.Conv2D(channels, patch, patch, name="conv")
+        self.conv = Conv2D(channels, patch, patch, name="conv")
         self.token_initializer = self.positions_initializer = keras.initializers.TruncatedNormal(
             stddev=0.02
         )
@@ -50,6 +51,7 @@ class DINOv2Block(keras.layers.Layer):
 
     def __init__(self, channels: int, is_last: bool, **options: Any) -> None:
         super().__init__(**options)
+        self.is_last = is_last
         self.heads = math.gcd(channels, max(1, channels // _HEAD_CHANNELS))
         self.norms = [
             keras.layers.LayerNormalization(epsilon=1e-6, name=f"norm{number}")
@@ -70,16 +72,14 @@ class DINOv2Block(keras.layers.Layer):
 
     def call(self, token: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
         _, height, width, channels = grid.shape
-        count = 1 + height * width
-        parts = ops.expand_dims(token, 1), ops.reshape(grid, (-1, count - 1, channels))
-        x = ops.reshape(ops.concatenate(parts, axis=1), (-1, channels))
-        x = x + self.merge(self._attend(self.norms[0](x), count)) * self.scales[0].value
-        hidden = self.expand(self.norms[1](x))
-        gelu = hidden * (0.5 + 0.5 * ops.erf(hidden * 0.5**0.5))
-        x = x + self.contract(gelu) * self.scales[1].value
-        for norm in self.norms[2:]:
-            x = norm(x)
-        first, rest = ops.split(ops.reshape(x, (-1, count, channels)), [1], axis=1)
+        parts = [ops.expand_dims(token, 1), ops.reshape(grid, (-1, height * width, channels))]
+        x = ops.concatenate(parts, axis=1)
+        normed = self.norms[0](ops.reshape(x, (-1, channels)))
+        k, v = (self._by_head(layer(normed), x.shape[1]) for layer in (self.key, self.value))
+        if self.is_last:  # Apart, the grid costs nothing if only the token is asked for.
+            first, rest = (self._updated(part, None, k, v) for part in parts)
+        else:
+            first, rest = ops.split(self._updated(x, normed, k, v), [1], axis=1)
         return ops.reshape(first, (-1, channels)), ops.reshape(rest, (-1, height, width, channels))
 
     def compute_output_shape(
@@ -87,13 +87,21 @@ class DINOv2Block(keras.layers.Layer):
     ) -> tuple[Any, ...]:
         return token_shape, grid_shape
 
-    def _attend(self, x: Tensor, count: int) -> Tensor:
-        d = x.shape[-1] // self.heads
-        q, k, v = (
-            ops.transpose(ops.reshape(layer(x), (-1, count, self.heads, d)), (0, 2, 1, 3))
-            for layer in (self.query, self.key, self.value)
-        )
-        return ops.reshape(attention(q, k, v), (-1, x.shape[-1]))
+    def _updated(self, tokens: Tensor, normed: Tensor | None, k: Tensor, v: Tensor) -> Tensor:
+        """Take `tokens` [B, count, D] through the block. They attend to all the keys `k`."""
+        _, count, channels = tokens.shape
+        x = ops.reshape(tokens, (-1, channels))
+        q = self._by_head(self.query(self.norms[0](x) if normed is None else normed), count)
+        x = x + self.merge(ops.reshape(attention(q, k, v), (-1, channels))) * self.scales[0].value
+        hidden = self.expand(self.norms[1](x))
+        # oneDNN knows GELU in this form, and fuses it. ONNX lacks the erfc that `ops.gelu` uses.
+        gelu = (hidden * 0.5) * (ops.erf(hidden * 0.5**0.5) + 1.0)
+        x = x + self.contract(gelu) * self.scales[1].value
+        return ops.reshape(self.norms[2](x) if self.is_last else x, (-1, count, channels))
+
+    def _by_head(self, x: Tensor, count: int) -> Tensor:
+        shape = -1, count, self.heads, x.shape[-1] // self.heads
+        return ops.transpose(ops.reshape(x, shape), (0, 2, 1, 3))
 
 
 def _bicubic(length: int, cells: int) -> np.ndarray:

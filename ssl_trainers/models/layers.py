@@ -1,5 +1,6 @@
 """These layers replace those of Keras that are slow, tied to one engine or another algorithm."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from ssl_trainers.models.convolution import Conv2D
+from ssl_trainers.models.doubling import DoubleSize, convolve_doubled
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
 
@@ -21,18 +23,52 @@ class BatchNorm(keras.layers.BatchNormalization):
         super().__init__(momentum=momentum, epsilon=epsilon, **options)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        scale = self.gamma.value if self.scale else ops.ones(inputs.shape[-1:])
-        offset = self.beta.value if self.center else ops.zeros(inputs.shape[-1:])
         if not (training and self.trainable):
-            gain = scale * ops.rsqrt(self.moving_variance + self.epsilon)
-            outputs = ops.cast(inputs, "float32") * gain + (offset - self.moving_mean * gain)
-            return ops.cast(outputs, inputs.dtype)
+            gain, bias = self.gain_and_bias()
+            return ops.cast(ops.cast(inputs, "float32") * gain + bias, inputs.dtype)
         outputs, mean, variance = current_tower().batch_norm(
-            inputs, scale, offset, self.epsilon, self.spans_towers
+            inputs, *self._scale_and_offset(), self.epsilon, self.spans_towers
         )
         for moving, observed in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(self.momentum * moving + (1 - self.momentum) * observed)
         return outputs
+
+    def gain_and_bias(self) -> tuple[Tensor, Tensor]:
+        """Return the linear map of each channel that the stored statistics give."""
+        scale, offset = self._scale_and_offset()
+        gain = scale * ops.rsqrt(self.moving_variance + self.epsilon)
+        return gain, offset - self.moving_mean * gain
+
+    def _scale_and_offset(self) -> tuple[Tensor, Tensor]:
+        shape = self.moving_mean.shape
+        scale = self.gamma.value if self.scale else ops.ones(shape)
+        return scale, self.beta.value if self.center else ops.zeros(shape)
+
+
+class ConvBlock(keras.Sequential):
+    """A block holds a layer `conv` and its `norm`. On a CPU, it joins neighbouring layers.
+
+    In inference, the batch norm is folded into the kernel, and oneDNN then adds the bias, a
+    shortcut and the activation while it convolves.
+    """
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Tensor:
+        tower = current_tower()
+        if not tower.is_on_cpu:
+            return super().call(inputs, training=training, mask=mask)
+        conv, norm = self.get_layer("conv"), self.get_layer("norm")
+        x, layers = inputs, list(self.layers)
+        is_fixed = isinstance(norm, BatchNorm) and not (training and norm.trainable)
+        while layers:
+            layer = layers.pop(0)
+            if isinstance(layer, DoubleSize) and layers[0] is conv and _gains_by_joining(conv, x):
+                dtype = layers.pop(0).compute_dtype
+                x = convolve_doubled(ops.cast(x, dtype), ops.cast(conv.kernel, dtype))
+            elif layer is conv and is_fixed and tower.infers_on_cpu and _gains_by_folding(conv, x):
+                x = _folded(conv, *layers.pop(0).gain_and_bias(), ops.cast(x, conv.compute_dtype))
+            else:
+                x = layer(x, training=training)
+        return x
 
 
 class SpectralNorm(keras.layers.Layer):
@@ -92,20 +128,6 @@ class LocalResponseNorm(keras.layers.Layer):
         return input_shape
 
 
-class DoubleSize(keras.layers.Layer):
-    """The layer doubles bilinearly. On some devices, XLA has no gradient for TensorFlow's own."""
-
-    def call(self, inputs: Tensor) -> Tensor:
-        _, height, width, channels = inputs.shape
-        x = _doubled_along_1(ops.reshape(inputs, (-1, width, channels)))
-        x = _doubled_along_1(ops.reshape(x, (-1, height, 2 * width * channels)))
-        return ops.reshape(x, (-1, 2 * height, 2 * width, channels))
-
-    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        count, height, width, channels = input_shape
-        return count, 2 * height, 2 * width, channels
-
-
 def conv_block(
     name: str,
     filters: int,
@@ -127,7 +149,7 @@ def conv_block(
     ]
     if slope is not None:
         layers.append(keras.layers.LeakyReLU(slope) if slope else keras.layers.ReLU())
-    return keras.Sequential(layers, name=name)
+    return ConvBlock(layers, name=name)
 
 
 def dense_layers(units: Sequence[int], initializer: Any = "glorot_uniform") -> list[keras.Layer]:
@@ -143,12 +165,30 @@ def dense_layers(units: Sequence[int], initializer: Any = "glorot_uniform") -> l
     return layers
 
 
+def _gains_by_joining(conv: keras.Layer, inputs: Tensor) -> bool:
+    """Say whether `convolve_doubled` can serve, and would take at most two thirds of the work."""
+    is_usual = (conv.kernel_size, conv.strides, conv.padding) == ((3, 3), (1, 1), "same")
+    return type(conv) is Conv2D and is_usual and 2 * max(inputs.shape[1:3]) <= inputs.shape[3]
+
+
+def _gains_by_folding(conv: keras.Layer, inputs: Tensor) -> bool:
+    """Folding scales the kernel in place of the outputs, so it should have fewer values."""
+    if not isinstance(conv, keras.layers.Conv2D | keras.layers.DepthwiseConv2D):
+        return False
+    cells = math.prod(size or 1 for size in inputs.shape[:-1]) / math.prod(conv.strides)
+    return cells > math.prod(conv.kernel.shape[:-1])
+
+
+def _folded(conv: keras.Layer, gain: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+    is_depthwise = isinstance(conv, keras.layers.DepthwiseConv2D)
+    gain = ops.reshape(gain, conv.kernel.shape[2:]) if is_depthwise else gain
+    kernel = ops.cast(ops.cast(conv.kernel, "float32") * gain, x.dtype)
+    if is_depthwise:
+        x = ops.depthwise_conv(x, kernel, conv.strides, conv.padding)
+    else:
+        x = conv.convolution_op(x, kernel)
+    return ops.add(x, ops.cast(bias, x.dtype))
+
+
 def _unit(vector: Tensor) -> Tensor:
     return vector / (ops.sqrt(ops.sum(ops.square(vector))) + 1e-12)
-
-
-def _doubled_along_1(x: Tensor) -> Tensor:
-    previous = ops.concatenate([x[:, :1], x[:, :-1]], axis=1)
-    following = ops.concatenate([x[:, 1:], x[:, -1:]], axis=1)
-    pairs = ops.concatenate([0.75 * x + 0.25 * previous, 0.75 * x + 0.25 * following], axis=2)
-    return ops.reshape(pairs, (-1, 2 * x.shape[1], x.shape[2]))

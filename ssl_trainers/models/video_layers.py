@@ -19,12 +19,13 @@ _LEAST_VARIANCE = 1e-4  # about one grey level
 
 
 class Conv3D(keras.layers.Conv3D):
-    """While it trains on a CPU, the layer runs as a 2D convolution. Its padding must be `same`."""
+    """XLA trains it on a CPU as a 2D convolution. Its padding must be `same`."""
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        if current_tower().trains_on_cpu:
+        tower = current_tower()
+        if tower.trains_on_cpu and tower.trains_under_xla:
             return stacked_conv(inputs, kernel, self.strides)
-        return super().convolution_op(inputs, kernel)
+        return convolve(inputs, kernel, self.strides, self.padding)
 
 
 def stacked_conv(clips: Tensor, kernel: Tensor, strides: Sequence[int]) -> Tensor:

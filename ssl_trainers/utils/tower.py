@@ -13,7 +13,13 @@ class Tower:
     count = 1
     index: Tensor = 0  # among all towers of all workers
     trains_on_cpu = False
+    infers_on_cpu = False  # in a compiled function without gradients, not in an export
     trains_under_xla = False
+
+    @property
+    def is_on_cpu(self) -> bool:
+        """Layers may then take forms that suit a CPU."""
+        return self.trains_on_cpu or self.infers_on_cpu
 
     def mean(self, values: Tensor) -> Tensor:
         """Return the mean of `values` over all towers. It is differentiable."""

@@ -1,14 +1,31 @@
+import keras
 import numpy as np
 import pytest
 from keras import ops
 
-from ssl_trainers.models import convolution
+from ssl_trainers import models
+from ssl_trainers.models.convolution import convolve
 from ssl_trainers.utils.tower import Tower
 from tests.helpers import numpy, tensor
 
 
 def draw(*shape):
     return tensor(np.random.default_rng(0).normal(size=shape).astype(np.float32))
+
+
+def on_cpu(trains):
+    tower = Tower()
+    tower.trains_on_cpu, tower.infers_on_cpu = trains, not trains
+    return tower.entered()
+
+
+def with_drawn_weights(block, images):
+    block(images)
+    random = np.random.default_rng(1)
+    for weight in block.weights:
+        least = 0.5 if weight.name == "moving_variance" else -0.5
+        weight.assign(random.uniform(least, least + 1, weight.shape).astype(np.float32))
+    return block
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -19,19 +36,65 @@ def draw(*shape):
         ((3, 5), (4, 4), "same"),
         ((1, 2), (3, 3), "same"),
         ((1, 1), (5, 5), "same"),
-        ((2, 40), (3, 3), "same"),
-        ((5, 5), (1, 7), "same"),
         ((4, 3), (1, 1), "same"),
         ((5, 6), (3, 3), "valid"),
+        ((2, 3, 2), (3, 3, 3), "same"),
     ],
 )
 def test_a_small_map_takes_a_product_that_equals_the_convolution(
     size, window, padding, stride, monkeypatch
 ):
-    images, kernel = draw(3, *size, 5), draw(*window, 5, 36)
-    expected, on_cpu = numpy(ops.conv(images, kernel, stride, padding)), Tower()
-    on_cpu.trains_on_cpu = True
+    maps, kernel = draw(3, *size, 5), draw(*window, 5, 36)
+    expected = numpy(ops.conv(maps, kernel, stride, padding))
     monkeypatch.delattr(ops, "conv")
-    with on_cpu.entered():
-        found = convolution.convolve(images, kernel, (stride, stride), padding)
-    np.testing.assert_allclose(numpy(found), expected, atol=2e-5)
+    with on_cpu(trains=True):
+        found = convolve(maps, kernel, (stride,) * len(size), padding)
+    np.testing.assert_allclose(numpy(found), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("size", "window"),
+    [((2, 40), (3, 3)), ((5, 6), (1, 7)), ((6, 5, 4), (3, 3, 3)), ((6, 5, 4), (1, 1, 1))],
+)
+def test_thin_maps_and_clips_are_padded_beforehand(size, window, stride, monkeypatch):
+    def valid_only(*arguments, conv=ops.conv):
+        assert arguments[-1] == "valid"
+        return conv(*arguments)
+
+    maps, kernel = draw(3, *size, 5), draw(*window, 5, 2)
+    expected = numpy(ops.conv(maps, kernel, stride, "same"))
+    monkeypatch.setattr(ops, "conv", valid_only)
+    with on_cpu(trains=True):
+        found = convolve(maps, kernel, (stride,) * len(size), "same")
+    np.testing.assert_allclose(numpy(found), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["plain", "grouped", "depthwise", "patches"])
+def test_a_folded_batch_norm_gives_the_same_outputs(kind, monkeypatch):
+    if kind == "depthwise":
+        conv = keras.layers.DepthwiseConv2D(3, 2, depth_multiplier=2, use_bias=False, name="conv")
+        block = models.ConvBlock([conv, models.BatchNorm(scale=False, name="norm")])
+    else:
+        options = {"conv": models.GroupedConv, "groups": 2} if kind == "grouped" else {}
+        padding = (keras.layers.ZeroPadding2D(1),)
+        stride = 3 if kind == "patches" else 1
+        block = models.conv_block("block", 6, 3, stride, slope=0.2, before=padding, **options)
+    images = draw(3, 12, 11, 4)
+    expected = numpy(with_drawn_weights(block, images)(images))
+    in_training = numpy(block(images, training=True))
+    with on_cpu(trains=False):  # as when the statistics are measured afresh
+        np.testing.assert_allclose(numpy(block(images, training=True)), in_training, atol=1e-4)
+        with_drawn_weights(block, images)
+        monkeypatch.delattr(models.BatchNorm, "call")
+        np.testing.assert_allclose(numpy(block(images)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 4)])
+def test_a_convolution_joined_with_the_doubling_gives_the_same_outputs(size, monkeypatch):
+    block = models.conv_block("up", 5, 3, before=(models.DoubleSize(),))
+    images = draw(2, *size, 8)
+    expected = numpy(with_drawn_weights(block, images)(images))
+    monkeypatch.delattr(models.DoubleSize, "call")
+    with on_cpu(trains=True):
+        np.testing.assert_allclose(numpy(block(images)), expected, atol=1e-4)

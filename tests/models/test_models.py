@@ -7,7 +7,8 @@ from ssl_trainers import models
 from ssl_trainers.core.method.variables import initial_value
 from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.models.convolution import GroupedConv
-from ssl_trainers.models.layers import DoubleSize, LocalResponseNorm, SpectralNorm
+from ssl_trainers.models.doubling import DoubleSize
+from ssl_trainers.models.layers import LocalResponseNorm, SpectralNorm
 from ssl_trainers.utils.tower import Tower
 from tests.helpers import numpy, tensor
 

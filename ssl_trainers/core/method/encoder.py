@@ -28,7 +28,7 @@ from ssl_trainers.utils.plug_ins import is_dotted
 # A network maps weights and images [B, H, W, C] from -1 to 1 to named vectors [B, D].
 Network = Callable[[Tensors, Tensor], Mapping[str, Tensor]]
 _FEWEST_CACHED_WEIGHTS = 5e6  # Smaller networks are about as fast as the disk.
-_CACHED_AT_ONCE = 64  # images; a kill loses no more, and a progress bar moves often
+_CACHED_AT_ONCE = 16  # images; a kill loses no more, and a progress bar moves often
 _MOST_CACHED_AT_ONCE = 16_384  # SQLite limits the parameters of a query.
 
 

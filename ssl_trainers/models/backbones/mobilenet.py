@@ -50,4 +50,4 @@ class MobileNet(Backbone):
 
 def _block(name: str, conv: Layer) -> Layer:
     layers = [conv, models.BatchNorm(momentum=0.9, name="norm"), keras.layers.ReLU(max_value=6)]
-    return keras.Sequential(layers, name=name)
+    return models.ConvBlock(layers, name=name)
