@@ -9,13 +9,20 @@ import keras
 import numpy as np
 from keras import ops
 
-from ssl_trainers.models.convolution import Conv2D, GroupedConv
+from ssl_trainers.models.convolution import Conv2D, DepthwiseConv2D, GroupedConv
 from ssl_trainers.models.layers import BatchNorm, SpectralNorm
 from ssl_trainers.models.pooling import MaxPool
 from ssl_trainers.models.video_layers import Conv3D, MaxPool3D
 from ssl_trainers.utils.deferred import Tensor
 
-_SAME_AS_THEIR_BASE = (BatchNorm, Conv2D, Conv3D, MaxPool, MaxPool3D)  # outside training
+_SAME_AS_THEIR_BASE = (
+    BatchNorm,
+    Conv2D,
+    DepthwiseConv2D,
+    Conv3D,
+    MaxPool,
+    MaxPool3D,
+)  # outside training
 _OF_TRAINING = ("_initializer", "_regularizer", "_constraint")  # they may name a user's code
 _KERAS_OWN = keras.Layer.__call__, keras.Operation.symbolic_call
 

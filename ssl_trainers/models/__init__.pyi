@@ -4,6 +4,7 @@ from .build import backbone as backbone
 from .build import video_backbone as video_backbone
 from .build import video_neck as video_neck
 from .convolution import Conv2D as Conv2D
+from .convolution import DepthwiseConv2D as DepthwiseConv2D
 from .convolution import GroupedConv as GroupedConv
 from .dinov2_layers import DINOv2Block as DINOv2Block
 from .dinov2_layers import DINOv2Tokens as DINOv2Tokens

@@ -10,7 +10,7 @@ from keras import ops
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
 
-_SMALL_MAP = 16  # cells of the input
+_SMALL_MAP = 8  # cells of the output
 _LARGEST_DIRECT_PATCH = 2  # pixels; larger windows that do not overlap are faster as a product
 
 
@@ -19,6 +19,17 @@ class Conv2D(keras.layers.Conv2D):
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         return convolve(inputs, kernel, self.strides, self.padding)
+
+
+class DepthwiseConv2D(keras.layers.DepthwiseConv2D):
+    """The layer takes no bias, activation or dilation."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self.convolution_op(inputs, self.kernel)
+
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        inputs, padding = _padded_beforehand(inputs, self.kernel_size, self.strides, self.padding)
+        return ops.depthwise_conv(inputs, kernel, self.strides, padding)
 
 
 class GroupedConv(keras.layers.Conv2D):
@@ -44,18 +55,26 @@ def convolve(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str)
     (count, *sides, _), (*window, _, filters) = maps.shape, kernel.shape
     taps = [_taps(*axis, padding) for axis in zip(sides, window, strides, strict=True)]
     # oneDNN rearranges the kernel in each call, which outweighs the work on few outputs.
-    has_few_outputs = count * math.prod(map(len, taps)) <= filters
+    cells = math.prod(map(len, taps))
     is_patches = window[-1] == strides[-1] > _LARGEST_DIRECT_PATCH
-    if math.prod(sides) <= _SMALL_MAP or has_few_outputs or is_patches:
+    if cells <= _SMALL_MAP or count * cells <= filters or is_patches:
         return _product_over_windows(maps, kernel, taps)
-    # oneDNN's gradient may be 50 times slower if it has to pad time, or a side below the kernel's.
-    if tower.trains_on_cpu and (len(sides) > 2 or any(np.less(sides, window))):
-        ends = [
-            (-cells[0, 0], max(cells[-1, -1] + 1 - n, 0))
-            for cells, n in zip(taps, sides, strict=True)
-        ]
-        maps, padding = ops.pad(maps, np.array([(0, 0), *ends, (0, 0)]).tolist()), "valid"
+    maps, padding = _padded_beforehand(maps, window, strides, padding)
     return ops.conv(maps, kernel, strides, padding)
+
+
+def _padded_beforehand(
+    maps: Tensor, window: Sequence[int], strides: Sequence[int], padding: str
+) -> tuple[Tensor, str]:
+    """oneDNN's gradient may be 50 times slower if it must pad time, or a side below the window."""
+    sides = maps.shape[1:-1]
+    if not current_tower().trains_on_cpu or (len(sides) == 2 and not np.less(sides, window).any()):
+        return maps, padding
+    ends = []
+    for side, size, stride in zip(sides, window, strides, strict=True):
+        taps = _taps(side, size, stride, padding)
+        ends.append((-int(taps[0, 0]), max(int(taps[-1, -1]) + 1 - side, 0)))
+    return ops.pad(maps, [(0, 0), *ends, (0, 0)]), "valid"
 
 
 def _product_over_windows(maps: Tensor, kernel: Tensor, taps: Sequence[np.ndarray]) -> Tensor:

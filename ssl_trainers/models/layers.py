@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ssl_trainers.models.convolution import Conv2D
+from ssl_trainers.models.convolution import Conv2D, DepthwiseConv2D
 from ssl_trainers.models.doubling import DoubleSize, convolve_doubled
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
@@ -173,21 +173,16 @@ def _gains_by_joining(conv: keras.Layer, inputs: Tensor) -> bool:
 
 def _gains_by_folding(conv: keras.Layer, inputs: Tensor) -> bool:
     """Folding scales the kernel in place of the outputs, so it should have fewer values."""
-    if not isinstance(conv, keras.layers.Conv2D | keras.layers.DepthwiseConv2D):
+    if not isinstance(conv, keras.layers.Conv2D | DepthwiseConv2D):
         return False
     cells = math.prod(size or 1 for size in inputs.shape[:-1]) / math.prod(conv.strides)
     return cells > math.prod(conv.kernel.shape[:-1])
 
 
 def _folded(conv: keras.Layer, gain: Tensor, bias: Tensor, x: Tensor) -> Tensor:
-    is_depthwise = isinstance(conv, keras.layers.DepthwiseConv2D)
-    gain = ops.reshape(gain, conv.kernel.shape[2:]) if is_depthwise else gain
+    gain = ops.reshape(gain, conv.kernel.shape[2:]) if isinstance(conv, DepthwiseConv2D) else gain
     kernel = ops.cast(ops.cast(conv.kernel, "float32") * gain, x.dtype)
-    if is_depthwise:
-        x = ops.depthwise_conv(x, kernel, conv.strides, conv.padding)
-    else:
-        x = conv.convolution_op(x, kernel)
-    return ops.add(x, ops.cast(bias, x.dtype))
+    return ops.add(conv.convolution_op(x, kernel), ops.cast(bias, x.dtype))
 
 
 def _unit(vector: Tensor) -> Tensor:

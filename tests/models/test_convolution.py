@@ -44,7 +44,7 @@ def with_drawn_weights(block, images):
 def test_a_small_map_takes_a_product_that_equals_the_convolution(
     size, window, padding, stride, monkeypatch
 ):
-    maps, kernel = draw(3, *size, 5), draw(*window, 5, 36)
+    maps, kernel = draw(3, *size, 5), draw(*window, 5, 48)
     expected = numpy(ops.conv(maps, kernel, stride, padding))
     monkeypatch.delattr(ops, "conv")
     with on_cpu(trains=True):
@@ -70,10 +70,19 @@ def test_thin_maps_and_clips_are_padded_beforehand(size, window, stride, monkeyp
     np.testing.assert_allclose(numpy(found), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_depthwise_convolution_of_a_small_map_equals_that_of_keras(stride):
+    layer, maps = models.DepthwiseConv2D(3, stride, "same", use_bias=False), draw(3, 2, 4, 5)
+    with on_cpu(trains=True):
+        found = numpy(layer(maps))
+    expected = keras.layers.DepthwiseConv2D.call(layer, maps)
+    np.testing.assert_allclose(found, numpy(expected), atol=1e-5)
+
+
 @pytest.mark.parametrize("kind", ["plain", "grouped", "depthwise", "patches"])
 def test_a_folded_batch_norm_gives_the_same_outputs(kind, monkeypatch):
     if kind == "depthwise":
-        conv = keras.layers.DepthwiseConv2D(3, 2, depth_multiplier=2, use_bias=False, name="conv")
+        conv = models.DepthwiseConv2D(3, 2, depth_multiplier=2, use_bias=False, name="conv")
         block = models.ConvBlock([conv, models.BatchNorm(scale=False, name="norm")])
     else:
         options = {"conv": models.GroupedConv, "groups": 2} if kind == "grouped" else {}

@@ -29,7 +29,7 @@ class MobileNet(Backbone):
             blocks = [_block("stem", conv(self.scaled(32), 3, 2))] if name == "conv1" else []
             for unit, filters in enumerate(units, 1):
                 stride = 2 if name != "conv1" and unit == 1 else 1
-                depthwise = keras.layers.DepthwiseConv2D(3, stride, **options)
+                depthwise = models.DepthwiseConv2D(3, stride, **options)
                 # A run looks up the initializer under the name of the variable.
                 depthwise.kernel_initializer = depthwise.depthwise_initializer
                 blocks.append(_block(f"depthwise{unit}", depthwise))
