@@ -178,6 +178,8 @@ def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) 
         settings["init"] = None  # its steps see only the features
     if method == "posefix":
         data = write_scenes(data.with_name("scenes"), 200, seed=0)
+    if ON_A_GPU[method] is TWO_VIEWS:
+        settings["model"] = "convnet4"  # their default has no twin in PyTorch
     settings |= ON_A_GPU[method] if engine.accelerator else {}
     loop, idle = train_watched(method, data, out, minutes=seconds / 60, **settings)
     ours = pace(out, after_step=max(10, 2 * loop.feed.steps_per_call)).step_seconds

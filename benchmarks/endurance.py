@@ -23,6 +23,7 @@ parser.add_argument("--killed-steps", type=int, default=4000)
 parser.add_argument("--kills", type=int, default=20)
 args = parser.parse_args()
 TINY = ["--data", args.train, "--width", 0.125, "--batch-size", 4, "--threads", 1]
+TINY += ["--model", "convnet4"]
 
 
 def start(*arguments: object) -> subprocess.Popen[bytes]:

@@ -27,7 +27,13 @@ parser.add_argument("--steps", type=int, default=600)
 parser.add_argument("--beneath", nargs="+", default=["dark", "levels", "photograph"])
 args = parser.parse_args()
 # No mirror: it would turn one diagonal into the other.
-SETTINGS = {"steps": args.steps, "mirror": False, "width": 0.5, "monitor_images": 0}
+SETTINGS = {
+    "steps": args.steps,
+    "model": "convnet4",
+    "mirror": False,
+    "width": 0.5,
+    "monitor_images": 0,
+}
 photographs, random = open_images(args.photographs, (SIDE, SIDE)), np.random.default_rng(0)
 
 

@@ -21,7 +21,7 @@ parser.add_argument(
 )
 args = parser.parse_args()
 
-train(args.method, args.train, ours := args.out / args.method, steps=args.steps)
+train(args.method, args.train, ours := args.out / args.method, model="convnet4", steps=args.steps)
 lines, folders = [], []
 for start in (ours, *args.weights):
     for count in args.labels:

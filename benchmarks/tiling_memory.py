@@ -40,7 +40,8 @@ if __name__ == "__main__":
             writer = multiprocessing.Process(target=write_scene, args=(data / name, side))
             writer.start()
             writer.join()
-            run, small = Path(scratch, "run"), ["--steps", 50, "--width", 0.5]
+            run = Path(scratch, "run")
+            small = ["--steps", 50, "--model", "convnet4", "--width", 0.5]
             for command in (
                 ["inspect", data],
                 ["train", "simclr", "--data", data, "--out", run, *small],

@@ -166,3 +166,10 @@ def test_the_same_command_carries_on_a_run_whose_defaults_have_changed(tmp_path)
     ssl_trainers.train("bilevel", folder / "data.npz", folder / "bilevel", **given)
     config = StoredRun(folder / "bilevel", Compute(), None).config
     assert (config.optimizer, config.decay_kind, config.loss_power) == ("momentum", "gradient", 0)
+
+
+def test_the_same_command_carries_on_a_run_whose_default_backbone_has_changed(tmp_path):
+    folder = shutil.copytree(STORED / "format-1", tmp_path / "stored")
+    given = {"width": 0.0625, "batch_size": 4, "views": 2, "projector": [8, 4], "prototypes": 4}
+    ssl_trainers.train("dino", folder / "data.npz", folder / "dino", steps=1, **given)
+    assert StoredRun(folder / "dino", Compute(), None).config.model == "convnet4"

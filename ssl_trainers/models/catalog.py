@@ -8,6 +8,7 @@ from ssl_trainers.models.backbones.autoencoder import Encoder5
 from ssl_trainers.models.backbones.base import FEATURES as FEATURES
 from ssl_trainers.models.backbones.base import Backbone, BackboneConfig
 from ssl_trainers.models.backbones.convnet4 import ConvNet4
+from ssl_trainers.models.backbones.dctnet import DCTNet
 from ssl_trainers.models.backbones.dinov2 import DINOv2
 from ssl_trainers.models.backbones.discriminators import DCGAN, SNGAN
 from ssl_trainers.models.backbones.inception import InceptionV3
@@ -21,6 +22,7 @@ from ssl_trainers.utils.plug_ins import import_callable, is_dotted
 
 FAMILIES: tuple[type[Backbone], ...] = (
     ConvNet4,
+    DCTNet,
     AlexNet,
     ResNet,
     ResNet20,

@@ -11,6 +11,7 @@ _IF_UNSTATED_ON_VIDEOS = {"decay_filter": ["*"]}
 _IF_UNSTATED_IN_WSCI = {"epsilon_hat": False}
 _IF_UNSTATED_IN_BILEVEL = {"loss_power": 0.0}
 _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    **{method: {"model": "convnet4"} for method in ("simclr", "vicreg", "byol", "dino")},
     "bilevel": {
         "batch_size": 64,
         "groups": 8,
@@ -18,7 +19,7 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
         "learning_rate": 0.1,
         "weight_decay": 5e-4,
         "decay_kind": "gradient",
-    }
+    },
 }
 
 ConfigT = TypeVar("ConfigT", bound=Settings)

@@ -10,12 +10,14 @@ from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.losses.joint_embedding import byol_loss
+from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.models.heads.projection import projection_head
 from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, JointEmbeddingConfig
 from ssl_trainers.utils.deferred import ops
 
 
 class BYOLConfig(JointEmbeddingConfig):
+    model: BackboneName = "dctnet"
     learning_rate: float = 2e-2
     weight_decay: float = 2e-3
     projector: tuple[int, ...] = (256, 64)

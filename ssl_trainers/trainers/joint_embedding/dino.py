@@ -11,6 +11,7 @@ from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.losses.joint_embedding import dino_loss
+from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, JointEmbeddingConfig
 from ssl_trainers.utils.deferred import ops
 
@@ -20,6 +21,7 @@ _LEAST_LOCAL_AREA = 1 / 5  # of the largest
 
 
 class DINOConfig(JointEmbeddingConfig):
+    model: BackboneName = "dctnet"
     learning_rate: float = 2e-2
     weight_decay: float = 2e-3
     projector: tuple[int, ...] = (256, 64)

@@ -4,11 +4,13 @@ Representations", ICML 2020.
 
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.losses.joint_embedding import nt_xent_loss
+from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, JointEmbeddingConfig
 from ssl_trainers.utils.deferred import Tensor
 
 
 class SimCLRConfig(JointEmbeddingConfig):
+    model: BackboneName = "dctnet"
     batch_size: int = 128
     learning_rate: float = 2e-2
     temperature: float = setting(0.2, "τ, which divides the cosines", above=0)

@@ -4,11 +4,13 @@ Self-Supervised Learning", ICLR 2022: L = λ·s + μ·v + ν·c.
 
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.losses.joint_embedding import vicreg_terms
+from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, JointEmbeddingConfig
 from ssl_trainers.utils.deferred import Tensor
 
 
 class VICRegConfig(JointEmbeddingConfig):
+    model: BackboneName = "dctnet"
     projector: tuple[int, ...] = (256, 512)
     invariance_weight: float = setting(10.0, "λ, which pulls the views together", at_least=0)
     variance_weight: float = setting(25.0, "μ, which keeps each dimension varied", at_least=0)

@@ -1,0 +1,48 @@
+"""The fixed first layer of `dctnet` whitens, and stays as it is."""
+
+import keras
+import numpy as np
+import pytest
+
+from ssl_trainers import export, features, models, train
+from ssl_trainers.models.backbones.dctnet import dct_filters
+from ssl_trainers.models.catalog import Architecture
+from tests.helpers import SAMPLE, numpy, state, stripes, tensor
+
+
+@pytest.mark.parametrize(("channels", "count"), [(1, 36), (3, 48), (13, 48)])
+def test_the_filters_are_orthonormal_and_see_the_level_of_every_channel(channels, count):
+    filters = dct_filters(6, channels, 48)
+    matrix = filters.reshape(-1, count)
+    np.testing.assert_allclose(matrix.T @ matrix, np.eye(count), atol=1e-5)
+    assert np.linalg.matrix_rank(filters.sum(axis=(0, 1)), tol=1e-3) == channels
+
+
+def test_the_filters_decorrelate_real_patches():
+    patches = np.load(SAMPLE / "train.npz")["images"][:1000, 11:17, 11:17].reshape(1000, 36)
+
+    def correlation(columns):
+        return np.abs(np.corrcoef(columns.T)[np.triu_indices(36, 1)]).mean()
+
+    assert correlation(patches @ dct_filters(6, 1, 36).reshape(36, 36)) < correlation(patches) / 5
+
+
+def test_a_flat_image_of_odd_sides_has_no_edge_at_its_border():
+    maps = models.backbone(Architecture("dctnet", 0.25), 5)(tensor(np.ones((1, 9, 17, 5), "f4")))
+    first, last = numpy(maps["conv1"]), numpy(maps["conv4"])
+    assert (first.shape[1:3], last.shape[1:3]) == ((5, 9), (2, 3))
+    assert np.ptp(first, axis=(1, 2)).max() < 1e-4 < first.max()
+    rms = np.sqrt(np.mean(last**2, axis=(1, 2)))
+    np.testing.assert_allclose(numpy(maps["features"]), rms, atol=1.1e-3)
+
+
+def test_training_leaves_the_filters_and_the_export_gives_the_same_features(tmp_path):
+    images, run = stripes(8, seed=0)[0], tmp_path / "run"
+    train("vicreg", images, run, width=0.125, steps=2, batch_size=4, monitor_images=0)
+    first, last = state(run, 0), state(run, 2)
+    moved = {name for name in first if not np.array_equal(first[name], last[name])}
+    assert "backbone/conv2/conv/kernel" in moved
+    assert "backbone/conv1/conv/kernel" in first.keys() - moved
+    export(run, out=tmp_path / "net.keras")
+    exported = keras.saving.load_model(tmp_path / "net.keras")(images.astype(np.float32))
+    np.testing.assert_allclose(numpy(exported), features(run, images), atol=1e-4)
