@@ -11,7 +11,8 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.evaluation.fit.encoders import TrainedBranch
 
-_ENCODING_SHARE, _MOST_ENCODING_SHARE = 0.5, 0.75  # of the time; the second if labels need it
+_ENCODING_SHARE, _MOST_ENCODING_SHARE = 0.5, 1.0  # of the time; the second if labels need it
+_SIZES = (1.0, 0.875, 0.75, 0.625, 0.5)  # Eighths of 224 px are whole numbers of DINOv2's patches.
 _MOST_IMAGES = 4000  # labelled and pooled; the graph compares each with all the others
 _TIMED_IMAGES = 16
 # Learning takes about a second for so many images times classes, on two cores.
@@ -37,9 +38,9 @@ class Clock:
 def plan_encoding(
     engine: Engine, encoders: Sequence[TrainedBranch], labelled: ImageSet, needed: int, clock: Clock
 ) -> dict[str, Any]:
-    """Decide how much of the pool to encode beside `needed` images, and whether at half size.
+    """Decide how much of the pool to encode beside `needed` images, and at what share of its side.
 
-    A smaller pool at full size is the better buy, so sides are halved only for the labels' sake.
+    A smaller pool at full size is the better buy, so sides shrink only for the labels' sake.
     """
     sample, seconds = labelled.subset(np.arange(_TIMED_IMAGES) % len(labelled)), 1e-6
     for one in encoders:
@@ -48,7 +49,8 @@ def plan_encoding(
         start = time.perf_counter()
         uncached(engine, sample, quiet=True)
         seconds += (time.perf_counter() - start) / _TIMED_IMAGES
-    is_halved = needed * seconds > _MOST_ENCODING_SHARE * clock.total
-    affordable = _ENCODING_SHARE * clock.total / (seconds / 4 if is_halved else seconds)
+    fitting = (s for s in _SIZES if needed * seconds * s**2 <= _MOST_ENCODING_SHARE * clock.total)
+    size = next(fitting, _SIZES[-1])
+    affordable = _ENCODING_SHARE * clock.total / (seconds * size**2)
     pool = min(affordable - needed, _MOST_IMAGES - len(labelled))
-    return {"is_halved": is_halved, "pool": max(0, int(pool))}
+    return {"size": size, "pool": max(0, int(pool))}

@@ -67,6 +67,10 @@ class TrainedBranch:
     def changed(self, **fields: Any) -> Self:
         return replace(self, branch=replace(self.branch, **fields))
 
+    def shrunk(self, size: float) -> Self:
+        """Downloaded weights take smaller images. A run keeps the side that it was trained at."""
+        return self if self.settings else self.changed(side=round(self.branch.side * size))
+
     @cached_property
     def encoder(self) -> Encoder:
         backbone = self.branch.build(_SCOPE)

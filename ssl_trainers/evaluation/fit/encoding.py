@@ -48,11 +48,11 @@ def encode(given: list[TrainedBranch], sets: FitSets, runtime: Runtime, clock: C
     folder = workspace(images, seconds=clock.total, branches=costs, device=engine.description)
     needed = len(labelled) + len(sets.validation or ())
     plan = memoised(
-        folder / ".plan.json", lambda: plan_encoding(engine, given, labelled, needed, clock)
+        folder / ".sizes.json", lambda: plan_encoding(engine, given, labelled, needed, clock)
     )
-    if plan["is_halved"]:
-        log.info("There are many labels for this time, so downloaded encoders see half-size images")
-        given = [one if one.settings else one.changed(side=one.branch.side // 2) for one in given]
+    if (size := plan["size"]) < 1:
+        log.info(f"There are many labels for this time, so images shrink to {size:.0%} of the side")
+        given = [one.shrunk(size) for one in given]
     encoded = Encoded(sets, sets.pool_sample(plan["pool"]))
     for number, one in enumerate(given, 1):
         encoded.add(engine, f"encoder{number:02d}", one)

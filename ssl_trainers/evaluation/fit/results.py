@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.labels.folds import Fold
@@ -28,7 +29,7 @@ def score_ingredients(encoded: Encoded, folds: list[Fold], ensemble: Ensemble) -
         layers = first.branch.layers
         block = f"encoder01/{FEATURES if FEATURES in layers else layers[-1]}"
         x, y = encoded.blocks[block][: len(labelled)], labelled.labels
-        predictions[f"a plain probe on {first.branch.origin}"] = (
+        predictions[f"a plain probe on {first.branch.origin} at {first.branch.side} px"] = (
             [_plain_probe(x[train], y[train])(x[held_out]) for train, held_out in folds],
             _plain_probe(x, y)(unseen[block]) if validation else y[:0],
         )
@@ -54,6 +55,9 @@ def score_ingredients(encoded: Encoded, folds: list[Fold], ensemble: Ensemble) -
                 "validation_accuracy": figures["validation"]["accuracy"] if validation else None,
             }
         )
+    if validation:  # Calibrated probabilities are as sure as they are right.
+        probabilities = softmax(ensemble.blend().logits(scores), axis=1)
+        figures["validation"]["mean_probability"] = float(probabilities.max(axis=1).mean())
     return figures | {"ingredients": table}  # The last ingredient completes the model.
 
 
