@@ -1,14 +1,15 @@
 """In the TensorFlow engine, towers are the replicas of a `tf.distribute` strategy."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from ssl_trainers.engines.base import (
     LOGICAL_CPUS,
@@ -89,7 +90,7 @@ class TensorFlowEngine(Engine):
         device = self.devices[tower]
 
         def infer(weights: Tensors, inputs: Arrays) -> Arrays:
-            with tf.device(device):
+            with tf.device(device), _without_temporary_variables():
                 return _fetch(compiled(weights, _place(inputs, device)))
 
         return lambda weights: partial(infer, _place(weights, device))
@@ -111,6 +112,23 @@ class TensorFlowEngine(Engine):
     def _status(self, error: Exception) -> str:
         is_runtime_error = isinstance(error, tf.errors.OpError)
         return _STATUS_NAMES.get(error.error_code, "UNKNOWN") if is_runtime_error else ""  # type: ignore[attr-defined]
+
+
+@contextmanager
+def _without_temporary_variables() -> Iterator[None]:
+    """Turn off the memory optimizer for this thread's calls, for which no public option exists.
+
+    It would add large tensors up in a variable, which two calls of one function cannot share.
+    """
+    eager = context.context()
+    earlier, config = eager.function_call_options, eager.config
+    rewriting = config.graph_options.rewrite_options
+    rewriting.memory_optimization, config.allow_soft_placement = rewriting.NO_MEM_OPT, True
+    eager.function_call_options = context.FunctionCallOptions(config_proto=config)
+    try:
+        yield
+    finally:
+        eager.function_call_options = earlier
 
 
 class _Tower(TrainingTower):

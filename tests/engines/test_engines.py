@@ -3,15 +3,18 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import reduce
 
 import h5py
 import numpy as np
 import pytest
+from keras import ops
 
 from ssl_trainers import UserError, embed, resume, train
 from ssl_trainers.core.config.runtime import Compute, Runtime
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.engines import base
+from ssl_trainers.engines.sharing import dealt_out
 from ssl_trainers.engines.startup import prepare
 from ssl_trainers.engines.tensorflow import TensorFlowEngine
 from ssl_trainers.testing.conformance import require_same_update
@@ -158,3 +161,13 @@ assert Compute(backend="jax").start().has_bfloat16
     command = "embed", pretrained, "--data", data / "val", "--out", tmp_path / "a.h5"
     output = finish(start(*command, "--backend", "jax", JAX_PLATFORMS="rocm"), 2)
     assert "no device with JAX_PLATFORMS=rocm" in output
+
+
+def test_inference_adds_up_large_tensors_in_two_threads_at_once(engine):
+    def summed(_, inputs):
+        terms = [ops.cumsum(inputs["x"] + n, axis=0) for n in range(6)]
+        return {"y": ops.max(reduce(ops.add, terms))}
+
+    infer, x = engine.inference(summed)({}), np.zeros((4, 2_500_000), np.float32)
+    found = dealt_out(engine, lambda *_: infer({"x": x}), range(4))
+    assert [one["y"] for one in found] == [60] * 4
