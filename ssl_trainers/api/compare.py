@@ -15,6 +15,7 @@ from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.evaluation.compare.candidates import Comparison
 from ssl_trainers.evaluation.compare.pipeline import compared, methods_to_train
+from ssl_trainers.tasks.registry import with_inferred_task
 from ssl_trainers.trainers.registry import Method
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike, absolute
@@ -50,6 +51,8 @@ def compare(
     folder = results_folder(out, "compare", [data, val_data, labelled_data, test_data, image_root])
     paths = [as_source(one, reading) for one in (data, val_data, labelled_data, test_data)]
     sources = Sources(paths[0], paths[1], absolute(image_root), paths[2])
+    labelled = sources.labelled_data or sources.data
+    comparison = Comparison.parse(with_inferred_task(own, sources.val_data or labelled))
     with compared(
         trained, given, sources, paths[3], folder, comparison, reading, runtime
     ) as results:

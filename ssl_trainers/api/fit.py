@@ -11,9 +11,10 @@ from ssl_trainers.core.config.settings import divide
 from ssl_trainers.core.logs.progress import logging_to
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.engines.startup import choose_backend, prepare
-from ssl_trainers.evaluation.fit.model import METHOD
+from ssl_trainers.evaluation.fit.model import METHODS
 from ssl_trainers.evaluation.fit.pipeline import fit_model
 from ssl_trainers.evaluation.fit.settings import FitSettings
+from ssl_trainers.tasks.registry import with_inferred_task
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike, absolute
 
@@ -27,22 +28,24 @@ def fit(
     image_root: PathLike | None = None,
     **settings: Unpack[FitKeywords],
 ) -> dict[str, Any]:
-    """Make the best classifier that the labels of `data` allow, and store it as the run `out`.
+    """Make the best model that the labels of `data` allow, and store it as the run `out`.
 
     It also learns from `unlabelled_data`, and from the rows of `data` that have no label.
-    `val_data` is only scored. Returns `out`/results.json, with the expected `accuracy`.
+    `val_data` is only scored. Returns `out`/results.json, with the expected `accuracy`, or the
+    `metric` of another task.
     """
     own, reading, compute = divide(settings, FitSettings, ImageSettings, Compute)
     options, run, config = FitSettings.parse(own), RunFolder(out), Config.parse(reading)
     runtime = Runtime.parse(compute | {"towers": 1})
     runtime = runtime.replace(backend=choose_backend(runtime.backend))
     prepare(choose_backend(runtime.backend))  # A user's data set may import Keras.
-    if run.exists() and (method := run.read().method) != METHOD:
+    if run.exists() and (method := run.read().method) not in METHODS:
         raise UserError(f"{run.path} is a run of {method}. Give --out another folder.")
     labelled, unlabelled, validation = (
         None if one is None else str(own_data(as_source(one, reading), config))
         for one in (data, unlabelled_data, val_data)
     )
     sources = Sources(str(labelled), validation, absolute(image_root))
+    options = FitSettings.parse(with_inferred_task(own, sources.data))
     with run.locked(), logging_to(run.log_file):
         return fit_model(run, sources, unlabelled, options, reading, runtime)

@@ -8,7 +8,7 @@ from ssl_trainers.core.config.method import Config, as_size
 from ssl_trainers.core.config.own_data import Data, as_source, own_data
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.state.output_guard import results_folder
-from ssl_trainers.datasets.loading.images import large_pictures_allowed
+from ssl_trainers.datasets.decode.pictures import large_pictures_allowed
 from ssl_trainers.datasets.video.sources import is_video_source
 from ssl_trainers.report.data_summary import data_montage, summarise_images, summarise_videos
 from ssl_trainers.utils.errors import UserError

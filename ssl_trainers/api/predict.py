@@ -1,5 +1,6 @@
 """`predict` applies a supervised run to new files."""
 
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
@@ -10,13 +11,12 @@ from ssl_trainers.core.config.keywords import PredictKeywords
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import Settings, divide, setting
-from ssl_trainers.core.state.output_guard import results_file
+from ssl_trainers.core.state.earlier_outputs import write_prediction_table
 from ssl_trainers.evaluators.classification import predict_all
 from ssl_trainers.evaluators.protocols import DetectsNovelty
 from ssl_trainers.tasks.registry import with_flags
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.files import PathLike
-from ssl_trainers.utils.tables import write_csv
 
 
 class Predicting(Settings):
@@ -36,7 +36,8 @@ def predict(
 ) -> Path:
     """Write the CSV file `out`, with the `path`, `class` and `probability` of each file.
 
-    A run of another task writes that task's columns. Returns the file's path.
+    For tags and numbers, it has a column for each target. For masks, `out` is a folder that gets
+    a PNG file for each image. Returns `out`.
     """
     own, reading, compute = divide(settings, Predicting, ImageSettings, Compute)
     options = Predicting.parse(own)
@@ -45,7 +46,7 @@ def predict(
     task = with_flags(source.task, options)
     if options.ten_crop:
         source.require_ten_crop()
-    path = results_file(out, "predict", [run, data, checkpoint, image_root])
+    path = task.claim_output(out, [run, data, checkpoint, image_root])
     images = source.open_data(as_source(data, vars(source.config)), image_root)
     images = images.each_tile() if options.per_tile else images
     loaded, trained_on = source.load_shared(images.source, options, path), source.record.data
@@ -53,8 +54,8 @@ def predict(
         found = loaded.apply(source.trainer.probabilities_and_familiarity, images)
         columns = task.columns(found["probabilities"], trained_on)
         marks = np.where(found["familiarity"] < 0, "yes", "no").tolist()
-        write_csv(path, {"path": images.paths, **columns, "unfamiliar": marks})
+        write_prediction_table(path, {"path": images.paths, **columns, "unfamiliar": marks})
     else:
-        predictions = predict_all(loaded, images, options.ten_crop)
-        task.write_predictions(path, images, predictions, trained_on)
+        model = partial(predict_all, loaded, ten_crop=options.ten_crop)
+        task.write_predictions(path, model, images, trained_on)
     return path

@@ -14,6 +14,7 @@ from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.evaluation.transfer.pipeline import run_transfer
 from ssl_trainers.evaluation.transfer.protocol import Starts, TransferProtocol
 from ssl_trainers.report.plots.neighbours import plot_neighbours
+from ssl_trainers.tasks.registry import with_inferred_task
 from ssl_trainers.trainers.runs.imported import open_run_or_weights
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike, absolute
@@ -35,7 +36,7 @@ def transfer(
     `run` may be a name on Hugging Face. Without `val_data`, `data` is cross-validated.
     `settings` are the flags of `ssl-trainers transfer`, such as `mode` and `labels_per_class`.
     `out` becomes a run for `predict` and `export`. Returns the content of its results.json, with
-    `accuracy` and, unless `baseline` is false, `baseline_accuracy`.
+    the task's metric, such as `accuracy`, and unless `baseline` is false its `baseline_` twin.
     """
     if out is None:
         raise UserError("transfer needs a folder for its results. Give it as out.")
@@ -46,6 +47,7 @@ def transfer(
     folder = Path(out) if protocol.mode == "finetune" else results_folder(out, "transfer", inputs)
     paths = [as_source(one, reading) for one in (data, val_data, test_data)]
     sources = Sources(paths[0], paths[1], absolute(image_root))
+    protocol = TransferProtocol.parse(with_inferred_task(own, sources.data))
     size = as_size(protocol.image_size)
     source = open_run_or_weights(run, Compute.parse(compute), checkpoint, sources, reading, size)
     return run_transfer(source, protocol, sources, paths[2], folder, baseline, plot_neighbours)

@@ -10,6 +10,7 @@ from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.evaluation.compare.candidates import Comparison
 from ssl_trainers.evaluation.compare.ranking import remarks
+from ssl_trainers.metrics.scores import further_metrics
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
@@ -37,16 +38,18 @@ def run(parser: Parser, arguments: list[str]) -> None:
 
 def print_ranking(results: dict[str, Any]) -> None:
     print(results["protocol"])
-    entries = results["ranking"]
+    entries, metric = results["ranking"], results["metric"]
     longest = max(len(entry["method"]) for entry in entries)
     for entry in entries:
-        if entry["accuracy"] is None:
+        if entry[metric] is None:
             figure = f"effective rank {entry['effective_rank']:6.1f}"
         else:
-            figure = "{:.3f} ({:.3f} to {:.3f})".format(
-                entry["accuracy"], *entry["accuracy_interval"]
+            figure = "{} {:.3f} ({:.3f} to {:.3f})".format(
+                metric, entry[metric], *entry[f"{metric}_interval"]
             )
-            figure += "  balanced {balanced_accuracy:.3f}  F1 {macro_f1:.3f}".format(**entry)
+            figure += "".join(
+                f"  {title} {entry[k]:.3f}" for k, title in further_metrics(entry, metric).items()
+            )
         print(
             f"  {entry['method']:{longest}}  {entry['model']:9} {figure}  {remarks(entry)}".rstrip()
         )

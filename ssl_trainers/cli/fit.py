@@ -19,23 +19,23 @@ def run(parser: Parser, arguments: list[str]) -> None:
     add_settings(parser, FitSettings, ImageSettings, Compute)
     given = parser.given(arguments)
     results = fit(**given)
-    _print_ingredients(results)
+    _print_ingredients(results, metric := results["metric"])
     for title, figures in (("Expected", results), ("Validation", results.get("validation"))):
-        if figures and figures["accuracy"] is not None:
-            low, high = figures["accuracy_interval"]
-            print(f"{title} accuracy: {figures['accuracy']:.3f} (95%: {low:.3f} to {high:.3f})")
+        if figures and figures[metric] is not None:
+            low, high = figures[f"{metric}_interval"]
+            print(f"{title} {metric}: {figures[metric]:.3f} (95%: {low:.3f} to {high:.3f})")
     for warning in results["warnings"]:
         print(f"warning: {warning}")
     print(f"The model is in {given['out']}, for predict, evaluate, embed, report and export.")
 
 
-def _print_ingredients(results: dict[str, Any]) -> None:
+def _print_ingredients(results: dict[str, Any], metric: str) -> None:
     steps = results["ingredients"]
-    columns = {"held-out labels": "accuracy", "--val-data": "validation_accuracy"}
+    columns = {"held-out labels": metric, "--val-data": f"validation_{metric}"}
     if not (columns := {title: key for title, key in columns.items() if steps[0][key] is not None}):
         return
     titles = [("+ " if number else "") + step["ingredient"] for number, step in enumerate(steps)]
     width = max(map(len, titles))
-    print(f"{'Accuracy of':{width + 2}}" + "".join(f"{title:>17}" for title in columns))
+    print(f"{f'The {metric} of':{width + 2}}" + "".join(f"{title:>17}" for title in columns))
     for title, step in zip(titles, steps, strict=True):
         print(f"  {title:{width}}" + "".join(f"{step[key]:17.3f}" for key in columns.values()))

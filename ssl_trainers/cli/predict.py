@@ -10,7 +10,7 @@ from ssl_trainers.core.config.runtime import Compute
 def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_stored_run()
     parser.require("--data", "DATA", f"the images to predict for: {DATA_HELP}")
-    parser.require("--out", "FILE.csv", "the table of paths, classes and probabilities")
+    parser.require("--out", "FILE.csv", "the table of paths and predictions; for masks, a folder")
     parser.add_image_root()
     add_settings(parser, Predicting, ImageSettings, Compute)
     print(f"Wrote {predict(**parser.given(arguments))}")

@@ -10,6 +10,7 @@ from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.state.earlier_outputs import holds_probe
 from ssl_trainers.evaluation.transfer.protocol import Starts, TransferProtocol
+from ssl_trainers.metrics.scores import further_metrics
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
@@ -48,8 +49,7 @@ def _print_starts(results: dict[str, Any]) -> None:
         layer = f"  from {results[f'{prefix}layer']}" if several_layers else ""
         others = "".join(
             f"  {name} {results[prefix + key]:.3f}"
-            for name, key in (("balanced", "balanced_accuracy"), ("macro-F1", "macro_f1"))
-            if key in results
+            for key, name in further_metrics(results, metric).items()
         )
         print(f"  {title:13} {metric:8} {value:.3f} ({low:.3f} to {high:.3f}){others}{layer}")
     if "gain" in results:

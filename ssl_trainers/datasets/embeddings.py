@@ -18,8 +18,10 @@ from ssl_trainers.datasets.decode.tiling import resized
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.images import is_npz, native_shape, open_images
 from ssl_trainers.datasets.sources.dispatch import list_source
-from ssl_trainers.datasets.sources.listing import Listing, is_image_name
+from ssl_trainers.datasets.sources.file_names import is_image_name
+from ssl_trainers.datasets.sources.listing import Listing
 from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, manifest_rows
+from ssl_trainers.datasets.sources.table import read_table
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.files import PathLike
 
@@ -47,7 +49,7 @@ class Embeddings:
         """Return a copy with the manifest's paths and identities. Its images need not exist."""
         if not Path(manifest).is_file():
             raise UserError(f"{manifest} is not a file. Name the CSV manifest of {self.file}.")
-        paths, identities = manifest_rows(Path(manifest), is_image_name)
+        paths, identities = manifest_rows(read_table(Path(manifest), is_image_name))
         if len(paths) != len(self.vectors) or (self.paths or paths) != paths:
             raise UserError(
                 f"The {len(paths):,} rows of {manifest} are not the {len(self.vectors):,} of "

@@ -1,15 +1,16 @@
 """An ImageSet is a data set of decoded images of one shape, wherever their pixels are kept."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from ssl_trainers.datasets.decode.display import Display
 from ssl_trainers.datasets.decode.levels import normalised
 from ssl_trainers.datasets.decode.options import PICTURES, Fit, ReadOptions
+from ssl_trainers.datasets.sources.listing import Listing
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.keys import digest
@@ -30,6 +31,14 @@ class Pixels(Protocol):
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
 
 
+class Originals(NamedTuple):
+    """These are a set's images at their own sizes, by stored row."""
+
+    read: Callable[[int], np.ndarray]  # [H, W, C], with values as in the set's `pixels`
+    sizes: np.ndarray  # [stored, 2]
+    masks: Callable[[int], np.ndarray] | None = None  # uint8 [H, W], once a task has found them
+
+
 @dataclass(frozen=True)
 class DataInfo:
     """A run remembers this much of its data, which is enough to build its networks again."""
@@ -45,6 +54,7 @@ class DataInfo:
     fit: Fit = "scale"
     white: float = 255.0  # in a picture as it is decoded
     levels: tuple[float, ...] = ()  # if the pixels are measurements: see `ReadOptions`
+    target_info: dict[str, Any] = field(default_factory=dict, hash=False)  # see `ImageSet`
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,10 @@ class ImageSet:
     reading: ReadOptions = PICTURES
     shown: tuple[int, ...] = ()  # the positions of the channels that montages show
     groups: np.ndarray | None = None  # [stored]: names, such as those of patients
+    # What a task remembers of its targets, as values for JSON: their names, their scale, ...
+    target_info: dict[str, Any] = field(default_factory=dict)
+    listing: Listing | None = None  # of the stored rows, if they are files
+    originals: Originals | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -108,13 +122,14 @@ class ImageSet:
         if TARGETS in self.annotations:
             content.update(self.annotations[TARGETS][self.rows].astype("<f4").tobytes())
         _, height, width, channels = self.pixels.shape
-        fingerprint = digest([content.hexdigest(), *self.classes])
+        fingerprint = digest([content.hexdigest(), *self.classes, *self.target_info.items()])
         return DataInfo(
             *(len(self), height, width, channels, self.classes, fingerprint),
             class_counts=tuple(self.class_counts.tolist()),
             fit=self.reading.fit or "scale",
             white=self.white,
             levels=self.reading.levels,
+            target_info=self.target_info,
         )
 
     def take(self, positions: np.ndarray) -> np.ndarray:
@@ -124,6 +139,25 @@ class ImageSet:
     def raw(self, positions: np.ndarray) -> np.ndarray:
         """Return the images as they were decoded, before measurements are normalised."""
         return np.asarray(self.pixels[self.rows[positions]])
+
+    @property
+    def original_sizes(self) -> np.ndarray:
+        assert self.originals
+        return self.originals.sizes[self.rows]
+
+    def original(self, position: int) -> np.ndarray:
+        """Return an image [H, W, C] at its own size, with values as `raw` gives them."""
+        assert self.originals
+        return self.originals.read(self.rows[position])
+
+    def mask(self, position: int) -> np.ndarray:
+        """Return an image's class numbers [H, W], once a task has found its mask."""
+        assert self.originals
+        assert self.originals.masks
+        return self.originals.masks(self.rows[position])
+
+    def with_masks(self, masks: Callable[[int], np.ndarray] | None) -> Self:
+        return replace(self, originals=self.originals and self.originals._replace(masks=masks))
 
     def pictures(self, positions: np.ndarray) -> np.ndarray:
         """Return the images as uint8 RGB, for showing."""
@@ -158,13 +192,19 @@ class ImageSet:
     def subset(self, positions: np.ndarray) -> Self:
         return replace(self, rows=self.rows[positions], labels=self.labels[positions])
 
+    def like(self, pixels: np.ndarray) -> "ImageSet":
+        """Return a set of these `pixels` [N, H, W, C], which have the scale that `raw` gives."""
+        rows, names = np.arange(len(pixels)), [""] * len(pixels)
+        labels = np.full(len(pixels), UNLABELLED, np.int32)
+        return ImageSet(self.source, pixels, names, rows, rows, labels, (), reading=self.reading)
+
     def labelled(self) -> Self:
         """Return the images that have a class, for training a classifier."""
         if len(self.classes) < 2:
             raise UserError(
                 f"{self.source} has {'one class' if self.classes else 'no labels'}, and a "
                 "classifier needs two classes. Put each class in a folder of its own, or give a "
-                "manifest with a 'label' column."
+                "manifest with a 'label' column. For other targets, give --task."
             )
         return self.labelled_like(self.classes)
 

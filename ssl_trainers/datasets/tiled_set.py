@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.decode.masks import resized_mask
+from ssl_trainers.datasets.image_set import ImageSet, Originals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +44,24 @@ class TiledSet(ImageSet):
             labels=np.repeat(self.labels, counts),
             annotations={name: values[files] for name, values in self.annotations.items()},
             groups=None,
+            listing=None,
+            originals=self._tiles_as_originals(files),
         )
+
+    def _tiles_as_originals(self, files: np.ndarray) -> Originals | None:
+        """Cut the masks as their images were cut. Tiles come in order, so one mask is kept."""
+        if not (self.originals and self.originals.masks):
+            return None
+        of_file, (height, width) = lru_cache(1)(self.originals.masks), self.size
+
+        def mask(tile: int) -> np.ndarray:
+            whole, (top, left) = of_file(files[tile]), self.corners[tile]
+            if len(whole) < height or whole.shape[1] < width:  # so its image was scaled
+                return resized_mask(whole, self.size)
+            return whole[top : top + height, left : left + width]
+
+        sizes = np.broadcast_to(self.size, (len(files), 2))
+        return Originals(lambda tile: self.pixels[np.array([tile])][0], sizes, mask)
 
     def _tiles(self, positions: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         return np.asarray(self.pixels[np.asarray(self.starts[self.rows[positions]] + numbers)])

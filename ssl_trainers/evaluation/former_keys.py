@@ -8,6 +8,7 @@ import dataclasses
 from typing import Any
 
 from ssl_trainers.core.config.method import Config
+from ssl_trainers.trainers.supervised.base import LabelsConfig
 from ssl_trainers.trainers.supervised.supervised import SupervisedConfig
 from ssl_trainers.utils.keys import digest
 
@@ -46,8 +47,10 @@ class FormerRepr:
 
     def __repr__(self) -> str:
         others = {*Config.fields(), *_ADDED_SINCE}
+        if isinstance(self._value, LabelsConfig):
+            others.add("labels")
         if isinstance(self._value, SupervisedConfig):  # Another config may have its own `task`.
-            others.add("task")
+            others |= {"task", "target"}
         own = [f.name for f in dataclasses.fields(self._value) if f.name not in others]
         names = _FIELDS.get(self._name, " ".join([_CONFIG, *own])).split()
         return f"{self._name}({', '.join(f'{n}={getattr(self._value, n)!r}' for n in names)})"

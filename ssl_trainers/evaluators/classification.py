@@ -1,6 +1,7 @@
 """This evaluator measures classifiers, and the networks that other tasks train."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ssl_trainers.evaluators.probes.splits import scores_on, warn_of_untested
 from ssl_trainers.evaluators.protocols import ClassifiesCrops, ClassifiesFeatures
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.views import USUAL_CROP, View, fixed_views
+from ssl_trainers.tasks.base import Tested
 from ssl_trainers.tasks.registry import task_of
 from ssl_trainers.utils.deferred import ops
 from ssl_trainers.utils.files import write_json
@@ -27,18 +29,20 @@ class Classification(Evaluator):
 
     def evaluate(self, run: LoadedRun, images: ImageSet) -> dict[str, float]:
         task = task_of(run.trainer)
-        return dict(task.metrics(task.targets(images), task.decode(predict_all(run, images))))
+        predictions = task.test(partial(predict_all, run), images, run.trainer.data)
+        return dict(task.metrics(task.targets(images), predictions))
 
     def report(self, run: LoadedRun, images: ImageSet, request: Request) -> dict[str, Any]:
         task, group_by = task_of(run.trainer), getattr(run.trainer.config, "group_by", None)
-        predictions = task.decode(predict_all(run, images, request.ten_crop))
-        scores = scores_on(images, predictions, group_by, task)
-        results = task.summary(scores, run.trainer.data)
+        model = partial(predict_all, run, ten_crop=request.ten_crop)
+        scores = scores_on(images, task.test(model, images, run.trainer.data), group_by, task)
+        results = task.summary(scores, tested := images.info())
         warn_of_untested([images])
         # With these keys the file is known as evaluate's own, so a failing plot loses nothing.
         saved = results | {"test_images": len(images), "checkpoint_step": run.step}
         write_json(request.out / "results.json", saved)
-        task.plot(request.out / "confusion", {task.metric: scores}, run.trainer.data)
+        title = task.metric if task.has_classes else "predicted"
+        task.plot(request.out / task.plot_name, {title: Tested(scores, [(images, model)])}, tested)
         return results
 
 

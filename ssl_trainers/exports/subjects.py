@@ -38,7 +38,9 @@ def classifier(run: StoredRun) -> Subject:
 
     task = run.task
     names = {"classes" if task.has_classes else "targets": list(task.names(run.record.data))}
-    return _of_images(run, probabilities, task.output_name, run.input_size(None), names)
+    info = run.record.data.target_info
+    notes = names | {key: info[key] for key in ("thresholds", "colours", "window") if key in info}
+    return _of_images(run, probabilities, task.output_name, run.input_size(None), notes)
 
 
 def generator(run: StoredRun) -> Subject:
@@ -80,8 +82,10 @@ def _ranges(run: StoredRun) -> tuple[np.ndarray, np.ndarray]:
 
 def _reading(run: StoredRun) -> dict[str, Any]:
     lows, spans = _ranges(run)
+    fit = run.record.data.fit
+    is_stretched = run.config.stretch or (run.task.opening.get("uncropped") and fit == "scale")
     return {
         "pixel_ranges": np.stack([lows, lows + spans], axis=1).tolist(),
         "image_channels": list(run.config.image_channels) or None,
-        "image_fit": "stretch" if run.config.stretch else run.record.data.fit,
+        "image_fit": "stretch" if is_stretched else fit,
     }

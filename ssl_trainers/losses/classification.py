@@ -1,6 +1,6 @@
 """These functions give the losses and the accuracy of classifiers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -28,6 +28,15 @@ def sigmoid_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     """Return the mean over all values. The `targets` have the shape of `logits`."""
     logits = ops.cast(logits, "float32")
     return ops.mean(ops.softplus(logits) - targets * logits)
+
+
+def mean_where_known(loss: Callable[[Tensor], Tensor], targets: Tensor) -> Tensor:
+    """Return the mean of `loss(targets)`, in which a target of NaN counts as no loss.
+
+    The divisor is the number of all targets, so the mean over towers is that of the whole batch.
+    """
+    is_known = ops.logical_not(ops.isnan(targets))
+    return ops.mean(ops.cast(is_known, "float32") * loss(ops.where(is_known, targets, 0.0)))
 
 
 def correct(logits: Tensor, labels: Tensor) -> Tensor:

@@ -17,6 +17,9 @@ _UNSEEN_FOR_A_FIGURE, _UNSEEN_FOR_A_GAIN = 2, 1
 # correlated. Near chance, simulated accuracies vary nearly twice as much as binomial ones.
 _VARIANCE_OF_FOLDS = 2.0
 
+Limits = tuple[float, float]  # the least and the greatest value that a metric can have
+UNLIMITED: Limits = (-math.inf, math.inf)
+
 
 @dataclass(frozen=True)
 class Jackknife:
@@ -80,21 +83,26 @@ class Bootstrap:
 
     by_repeat: np.ndarray
     resampled: np.ndarray  # [resamples]: of the mean over repeats
+    units: int
     is_cross_validated: bool = False
+    limits: Limits = UNLIMITED
 
     def interval(self) -> list[float]:
-        """Return the percentile interval, widened for the folds and the seeds."""
+        """Return the percentile interval, widened for few units, the folds and the seeds."""
         value, seeds = float(self.by_repeat.mean()), _margin_of_seeds(self.by_repeat)
         defined = self.resampled[np.isfinite(self.resampled)]  # R² is not, on equal targets.
         low, high = np.quantile(defined if len(defined) else [np.nan], [_TAIL, 1 - _TAIL])
         scale = math.sqrt(_VARIANCE_OF_FOLDS) if self.is_cross_validated else 1.0
+        # This is the expanded interval of Hesterberg (The American Statistician, 2015).
+        scale *= _student(self.units) / _Z * math.sqrt(self.units / max(self.units - 1, 1))
         below, above = (math.hypot(scale * max(m, 0), seeds) for m in (value - low, high - value))
-        return [value - below, value + above]
+        return [max(value - below, self.limits[0]), min(value + above, self.limits[1])]
 
     def gain_over(self, other: "Bootstrap") -> tuple[float, list[float]]:
         """Return the difference on the same resamples, and its interval."""
         differences = self.by_repeat - other.by_repeat
-        gain = Bootstrap(differences, self.resampled - other.resampled, self.is_cross_validated)
+        resampled = self.resampled - other.resampled
+        gain = Bootstrap(differences, resampled, self.units, self.is_cross_validated)
         return float(differences.mean()), gain.interval()
 
 

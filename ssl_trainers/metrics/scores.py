@@ -11,10 +11,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ssl_trainers.metrics.intervals import Bootstrap
+from ssl_trainers.metrics.intervals import UNLIMITED, Bootstrap, Limits
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]  # the fields of `Scores`
-_RESAMPLES = 1000
+_TITLES = {
+    "balanced_accuracy": "balanced",
+    "macro_f1": "macro-F1",
+    "micro_f1": "micro-F1",
+    "auroc": "AUROC",
+    "mae": "MAE",
+    "rmse": "RMSE",
+    "spearman": "Spearman",
+    "mean_dice": "Dice",
+    "pixel_accuracy": "pixel accuracy",
+}
+_MOST_RESAMPLES, _FEWEST_RESAMPLES = 1000, 200
+_RESAMPLED_VALUES = 2e7  # Larger sets get fewer resamples; their intervals are narrow anyway.
 
 
 @dataclass(frozen=True)
@@ -70,6 +82,7 @@ class BootstrapScores(Scores):
     """These scores suit any `metrics`, a function of the targets and the predictions."""
 
     metrics: Callable[[np.ndarray, np.ndarray], Mapping[str, float]] = field(kw_only=True)
+    limits: Mapping[str, Limits] = field(default_factory=dict, kw_only=True)  # by metric
 
     @cached_property
     def estimates(self) -> dict[str, Bootstrap]:
@@ -82,13 +95,33 @@ class BootstrapScores(Scores):
         # The seed is fixed, so that two models are compared on the same resamples.
         random, units = np.random.default_rng(0), self.units.max() + 1
         whole = measured(np.ones(units, int))
-        draws = (random.integers(units, size=units) for _ in range(_RESAMPLES))
+        count = np.clip(
+            _RESAMPLED_VALUES // self.predictions.size, _FEWEST_RESAMPLES, _MOST_RESAMPLES
+        )
+        draws = (random.integers(units, size=units) for _ in range(int(count)))
         resampled = [measured(np.bincount(draw, minlength=units)) for draw in draws]
         return {
             name: Bootstrap(
                 np.array([repeat[name] for repeat in whole], float),
                 np.array([np.mean([repeat[name] for repeat in one]) for one in resampled]),
+                units,
                 self.is_cross_validated,
+                self.limits.get(name, UNLIMITED),
             )
             for name in whole[0]
         }
+
+
+def metrics_in(results: Mapping[str, Any]) -> list[str]:
+    """Return the keys of the figures that have an interval, without gains and baselines."""
+    keys = (
+        key.removesuffix("_interval")
+        for key in results
+        if key.endswith("_interval") and results[key]
+    )
+    return [key for key in keys if not key.startswith("baseline_") and not key.endswith("gain")]
+
+
+def further_metrics(results: Mapping[str, Any], headline: str) -> dict[str, str]:
+    """Map the keys of the other figures to short titles."""
+    return {key: _TITLES.get(key, key) for key in metrics_in(results) if key != headline}

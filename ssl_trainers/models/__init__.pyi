@@ -23,6 +23,8 @@ from .heads.embedding import Fusion as Fusion
 from .heads.embedding import branch_head as branch_head
 from .heads.embedding import embedding_head as embedding_head
 from .heads.joined import JoinedHead as JoinedHead
+from .heads.masks import PixelHead as PixelHead
+from .heads.masks import mask_decoder as mask_decoder
 from .heads.pixel_decoder import PixelDecoder as PixelDecoder
 from .heads.pose import pose_head as pose_head
 from .heads.probes import linear_head as linear_head

@@ -37,13 +37,18 @@ def random_crop(images: Tensor, random: Random, size: int | Size) -> Tensor:
 
 def inception_crop(images: Tensor, random: Random, min_area: float, size: Size) -> Tensor:
     """Resize a box of `min_area` to all of the image's area, bilinearly or bicubically."""
+    corners, extents, cubic = inception_box(random, min_area, images.shape[1:3])
+    return ops.clip(crop_and_resize(images, corners, extents, size, cubic), -1.0, 1.0)
+
+
+def inception_box(random: Random, min_area: float, size: Size) -> tuple[Tensor, Tensor, Tensor]:
+    """Draw the corners and extents [B, 2] of `inception_crop`, and which crops are bicubic."""
     area = random.uniform((), min_area, 1.0)
     aspect = ops.exp(random.uniform((), *map(math.log, _ASPECT_RANGE)))
     aspect = ops.minimum(ops.maximum(aspect, area), 1 / area)  # so that the box fits
-    whole = np.array(images.shape[1:3], np.float32)
+    whole = np.array(size, np.float32)
     extents = ops.sqrt(ops.stack([area / aspect, area * aspect], axis=1)) * whole
-    corners = random.uniform((2,)) * (whole - extents)
-    return ops.clip(crop_and_resize(images, corners, extents, size, random.coin()), -1.0, 1.0)
+    return random.uniform((2,)) * (whole - extents), extents, random.coin()
 
 
 def inception_jitter(images: Tensor, random: Random) -> Tensor:

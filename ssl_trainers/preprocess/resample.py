@@ -33,20 +33,34 @@ def crop_and_resize(
     """
     matrices = []
     for axis, length in enumerate(size):
-        centres = (np.arange(length, dtype=np.float32) + 0.5) / length
-        positions = _column(corners, axis) + _column(extents, axis) * centres - 0.5
+        positions = _box_positions(corners, extents, axis, length)
         matrices.append(interpolation(positions, images.shape[axis + 1], cubic))
     return separable(images, *matrices)
 
 
-def smooth_resize(images: Tensor, size: Size) -> Tensor:
-    """Resize bilinearly as Pillow does, without its rounding: the filter widens when it shrinks."""
+def crop_nearest(maps: Tensor, corners: Tensor, extents: Tensor, size: Size) -> Tensor:
+    """Do what `crop_and_resize` does by nearest neighbour, so that no new value arises."""
     matrices = []
-    for old, new in zip(images.shape[1:3], size, strict=True):
-        distance = np.abs((np.arange(new)[:, None] + 0.5) * (old / new) - (np.arange(old) + 0.5))
-        weights = np.maximum(0, 1 - distance / max(1, old / new))
-        matrices.append((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
-    return separable(images, *matrices)
+    for axis, old in enumerate(maps.shape[1:3]):
+        positions = _box_positions(corners, extents, axis, size[axis])
+        matrices.append(ops.one_hot(ops.cast(ops.clip(positions + 0.5, 0, old - 1), "int32"), old))
+    return separable(maps, *matrices)
+
+
+def _box_positions(corners: Tensor, extents: Tensor, axis: int, length: int) -> Tensor:
+    centres = (np.arange(length, dtype=np.float32) + 0.5) / length
+    return _column(corners, axis) + _column(extents, axis) * centres - 0.5
+
+
+def smooth_resize(images: Tensor, size: Size) -> Tensor:
+    return separable(images, *map(resize_matrix, images.shape[1:3], size))
+
+
+def resize_matrix(old: int, new: int) -> np.ndarray:
+    """Return [new, old], which resizes bilinearly as Pillow does: it smooths when it shrinks."""
+    distance = np.abs((np.arange(new)[:, None] + 0.5) * (old / new) - (np.arange(old) + 0.5))
+    weights = np.maximum(0, 1 - distance / max(1, old / new))
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
 def crop(images: Tensor, corners: Tensor, size: Size) -> Tensor:

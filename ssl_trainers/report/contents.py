@@ -22,6 +22,11 @@ def estimate(results: Mapping[str, Any], key: str) -> Estimate:
     return results[key], low, high
 
 
+def metric_of(results: Mapping[str, Any]) -> str:
+    """Return the key of the headline figure. The first release knew only one."""
+    return results.get("metric", "accuracy")
+
+
 @dataclass(frozen=True)
 class Run:
     name: str
@@ -48,9 +53,17 @@ class Ranking(NamedTuple):
 class Contents:
     rankings: list[Ranking] = field(default_factory=list)
     transfers: dict[str, dict[str, Any]] = field(default_factory=dict)
-    task_transfers: dict[str, dict[str, Any]] = field(default_factory=dict)  # not of classes
+    errors: dict[str, Path] = field(default_factory=dict)  # the plots of transfers that have one
     runs: list[Run] = field(default_factory=list)
     fits: list[tuple[Run, dict[str, Any]]] = field(default_factory=list)  # with their results
+
+    @property
+    def transfers_by_metric(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """Transfers of one task share a table and a plot."""
+        grouped: dict[str, dict[str, dict[str, Any]]] = {}
+        for name, results in self.transfers.items():
+            grouped.setdefault(metric_of(results), {})[name] = results
+        return grouped
 
 
 def gather(folders: Sequence[Path]) -> Contents:
@@ -72,11 +85,12 @@ def gather(folders: Sequence[Path]) -> Contents:
             contents.fits.append((_read_run(folder, name), results))
             continue
         if is_transfer := command_of(results) == "transfer":
-            has_classes = "per_class_accuracy" in results
-            table = contents.transfers if has_classes else contents.task_transfers
-            table[name] = results
+            contents.transfers[name] = results
             if "test" in results:
-                table[f"{name}, test set"] = results | {"warnings": []} | results["test"]
+                tested = results | {"warnings": []} | results["test"]
+                contents.transfers[f"{name}, test set"] = tested
+            if metric_of(results) != "accuracy" and (plot := folder / "errors.png").is_file():
+                contents.errors[name] = plot
         # Beside the results of a probe, a config.yaml describes no training.
         is_probe = is_transfer and results["protocol"]["mode"] != "finetune"
         if RunFolder(folder).exists() and not is_probe:

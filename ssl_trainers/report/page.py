@@ -5,7 +5,8 @@ from importlib import resources
 from typing import Any
 
 from ssl_trainers.evaluation.compare.ranking import remarks
-from ssl_trainers.report.contents import Contents, Run
+from ssl_trainers.metrics.scores import further_metrics
+from ssl_trainers.report.contents import Contents, Run, metric_of
 from ssl_trainers.report.plots.selection import Plots
 from ssl_trainers.utils.figures import rendered
 
@@ -13,6 +14,8 @@ _CAPTIONS = {
     "features-neighbours": "each row: an image, then its nearest neighbours by features",
     "features-tsne": "t-SNE of the features",
     "worst-mistakes": "the worst mistakes on held-out labels; some may be wrong labels",
+    "held-out-errors": "the errors on held-out labels",
+    "imgs-masks": "the worst images of a training batch, their masks, and the predictions",
     "least-certain": "the least certain images of the pool, which are worth labelling",
     "weights-conv_1": "the first layer's filters",
 }
@@ -32,6 +35,8 @@ def render_page(contents: Contents, plots: Plots) -> str:
         common=common,
         captions=_CAPTIONS,
         remarks=remarks,
+        metric_of=metric_of,
+        further_metrics=further_metrics,
         address=_data_url,
     )
     return page.encode(errors="replace").decode()  # file names need not be valid text

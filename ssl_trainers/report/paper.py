@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ssl_trainers.evaluation.compare.ranking import remarks
-from ssl_trainers.metrics.classification import MEASURES
+from ssl_trainers.metrics.scores import metrics_in
 from ssl_trainers.report.contents import Contents, estimate
 from ssl_trainers.report.plots.selection import Plots
 from ssl_trainers.utils.figures import save_figure
@@ -14,6 +14,7 @@ from ssl_trainers.utils.files import json_in, write_json
 from ssl_trainers.utils.tables import write_csv, write_latex
 
 Row = dict[str, Any]  # a tuple is a value with the ends of its interval
+_BY_CLASS = ("per_class_accuracy", "per_tag_average_precision", "per_class_iou")
 _NOT_IN_LATEX = ("effective_rank", "seconds", "remarks")  # they would not fit a page
 
 
@@ -32,7 +33,9 @@ def write_paper(folder: Path, contents: Contents, plots: Plots) -> None:
     for title, rows in _tables(contents):
         columns = _columns(rows)
         write_csv(place(title, ".csv"), _columns([dict(_split_intervals(row)) for row in rows]))
-        dropped = _NOT_IN_LATEX if "accuracy" in columns else ()
+        dropped = (
+            _NOT_IN_LATEX if any(isinstance(cells[0], tuple) for cells in columns.values()) else ()
+        )
         shown = {k.replace("_", " "): cells for k, cells in columns.items() if k not in dropped}
         write_latex(place(title, ".tex"), shown)
     curves = {f"curves {name}": figure for name, figure in plots.curves.items()}
@@ -53,12 +56,14 @@ def _tables(contents: Contents) -> Iterator[tuple[str, list[Row]]]:
             for entry in results["ranking"]
         ]
         yield f"ranking {'test' * is_test if is_alone else title}", rows
-    if contents.transfers:
+    for metric, transfers in contents.transfers_by_metric.items():
+        suffix = "" if metric == "accuracy" else f" {metric}"
         yield (
-            "transfers",
-            [row for item in contents.transfers.items() for row in _transfer_rows(*item)],
+            f"transfers{suffix}",
+            [row for item in transfers.items() for row in _transfer_rows(*item)],
         )
-        yield "classes", [row for item in contents.transfers.items() for row in _class_rows(*item)]
+        if rows := [row for item in transfers.items() for row in _class_rows(*item)]:
+            yield f"classes{suffix}", rows
 
 
 def _transfer_rows(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
@@ -70,14 +75,14 @@ def _transfer_rows(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
 
 
 def _class_rows(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
-    for label, accuracy in results["per_class_accuracy"].items():
-        baseline = results.get("baseline_per_class_accuracy", {}).get(label)
-        yield {"transfer": name, "class": label, "pretrained": accuracy, "random": baseline}
+    for key in filter(results.__contains__, _BY_CLASS):
+        for label, figure in results[key].items():
+            baseline = results.get(f"baseline_{key}", {}).get(label)
+            yield {"transfer": name, "class": label, "pretrained": figure, "random": baseline}
 
 
 def _measures(results: Mapping[str, Any], prefix: str = "") -> Row:
-    known = (name for name in MEASURES if results.get(prefix + name) is not None)
-    return {name: estimate(results, prefix + name) for name in known}
+    return {name: estimate(results, prefix + name) for name in metrics_in(results)}
 
 
 def _split_intervals(row: Row) -> Iterator[tuple[str, Any]]:

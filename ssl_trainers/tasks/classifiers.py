@@ -9,8 +9,7 @@ import numpy as np
 from ssl_trainers.datasets.labels.folds import FOLDS, stratified_folds
 from ssl_trainers.losses.classification import balancing_weights
 from ssl_trainers.metrics.geometry import unit_rows
-from ssl_trainers.tasks.base import Predictor
-from ssl_trainers.tasks.linear import Linear
+from ssl_trainers.tasks.linear import Linear, Predictor
 from ssl_trainers.tasks.logistic import MANY_CLASSES, minimise
 from ssl_trainers.utils.console import activity
 from ssl_trainers.utils.cores import one_thread
@@ -46,15 +45,19 @@ class NearestNeighbours:
     count: int
 
     def __call__(self, queries: np.ndarray) -> np.ndarray:
-        votes = np.zeros((len(queries), self.labels.max() + 1))
+        votes, start = np.zeros((len(queries), self.labels.max() + 1)), 0
+        for nearest, weights in self.nearest(queries):
+            rows = np.arange(start, start := start + len(nearest))[:, None]
+            np.add.at(votes, (rows, self.labels[nearest]), weights * self.weights[nearest])
+        return votes / votes.sum(axis=1, keepdims=True)
+
+    def nearest(self, queries: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the neighbours and their weights, each [queries, count], for a chunk at a time."""
         chunk = max(1, _SIMILARITIES_AT_ONCE // len(self.gallery))
         for start in range(0, len(queries), chunk):
             similarity = unit_rows(queries[start : start + chunk]) @ self.gallery.T
             nearest = self._nearest(similarity)
-            weights = np.exp(np.take_along_axis(similarity, nearest, axis=1) / TEMPERATURE)
-            rows = start + np.arange(len(nearest))[:, None]
-            np.add.at(votes, (rows, self.labels[nearest]), weights * self.weights[nearest])
-        return votes / votes.sum(axis=1, keepdims=True)
+            yield nearest, np.exp(np.take_along_axis(similarity, nearest, axis=1) / TEMPERATURE)
 
     def _nearest(self, similarity: np.ndarray) -> np.ndarray:
         """Of examples that tie for the last place, the first wins, as in a network's top-k."""
@@ -131,10 +134,8 @@ def nearest_neighbours(
         yield NearestNeighbours(gallery, labels, weights, min(int(count), len(gallery)))
 
 
-def logistic_regression(
-    features: np.ndarray, labels: np.ndarray, penalties: Sequence[float], balanced: bool = False
-) -> Iterator[Predictor]:
-    """Fit to standardised features, once per penalty. Each fit starts from the one before."""
+def standardiser(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each feature's shift and gain, as float32."""
     mean = features.mean(axis=0, dtype=np.float64)
     deviation = features.std(axis=0, dtype=np.float64)
     shift = mean.astype(np.float32)
@@ -142,7 +143,14 @@ def logistic_regression(
     # Among few labels, a feature that is seldom active would seem to be a sharp one.
     usual = np.sum(deviation**2) / max(varies.sum(), 1)
     deviation = np.sqrt(deviation**2 + usual * _PRIOR_EXAMPLES / len(features))
-    gain = (varies / np.where(varies, deviation, 1)).astype(np.float32)
+    return shift, (varies / np.where(varies, deviation, 1)).astype(np.float32)
+
+
+def logistic_regression(
+    features: np.ndarray, labels: np.ndarray, penalties: Sequence[float], balanced: bool = False
+) -> Iterator[Predictor]:
+    """Fit to standardised features, once per penalty. Each fit starts from the one before."""
+    shift, gain = standardiser(features)
     x = (features - shift) * gain
     # Turning the features changes neither the loss nor the penalty, but lets each axis be scaled
     # by its curvature. Features are so correlated that this saves most of the iterations.

@@ -1,21 +1,30 @@
 """The weights of a linear model, and how to read them off a function that only predicts."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from ssl_trainers.tasks.base import Predictor
-
+Predictor = Callable[[np.ndarray], np.ndarray]  # from features [N, D] to predictions [N, outputs]
 _ROWS_AT_ONCE = 256
 _TOLERANCE = 1e-3  # as a share of each output's range
 
 
-class Linear(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Linear:
     """It predicts activation(features @ kernel + bias)."""
 
     kernel: np.ndarray  # [D, outputs]
     bias: np.ndarray  # [outputs]
     activation: str  # by its name in Keras
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        from scipy.special import expit, softmax
+
+        logits = features @ self.kernel + self.bias
+        if self.activation == "softmax":
+            return softmax(logits, axis=1)
+        return expit(logits) if self.activation == "sigmoid" else logits
 
 
 def as_linear(predict: Predictor, features: np.ndarray) -> Linear | None:

@@ -69,6 +69,11 @@ class Trainer(BaseTrainer[ConfigT]):
         inherited: dict[str, Any] = {name: stored.get(name) for name in names}
         return {**inherited, **Architecture(**inherited).family.fine_tuning}
 
+    @classmethod
+    def with_settings_from_data(cls, given: Mapping[str, Any], source: str) -> dict[str, Any]:
+        """Add what follows from the training data's layout, such as the task, to those `given`."""
+        return dict(given)
+
     def evaluators(self) -> list[Evaluator]:
         """List the ways in which a run is measured, during training and by `evaluate`."""
         return [OwnMeasure(), FeatureQuality()]

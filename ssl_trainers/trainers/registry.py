@@ -17,7 +17,7 @@ from ssl_trainers.trainers.pretext.mae import MAE
 from ssl_trainers.trainers.pretext.rotation import Rotation
 from ssl_trainers.trainers.pretext.spot_artifacts import SpotArtifacts
 from ssl_trainers.trainers.supervised.bilevel import Bilevel
-from ssl_trainers.trainers.supervised.fitted import Fitted
+from ssl_trainers.trainers.supervised.fitted import Fitted, FittedSegmenter
 from ssl_trainers.trainers.supervised.linear_probe import LinearProbe
 from ssl_trainers.trainers.supervised.probe import ImageProbe
 from ssl_trainers.trainers.supervised.supervised import Supervised
@@ -55,6 +55,8 @@ _unlisted: dict[str, Method] = {"linear-probe": LinearProbe}
 # Runs that are written whole and are never trained, each with the command that writes it.
 FITTED: dict[str, tuple[Method, str]] = {
     "fit": (Fitted, "fit"),
+    "pixel-fit": (FittedSegmenter, "fit"),
+    "pixel-probe": (FittedSegmenter, "transfer"),
     "probe": (ImageProbe, "transfer"),
     "video-probe": (VideoProbe, "transfer"),
     "augmented-probe": (LinearProbe, "transfer"),

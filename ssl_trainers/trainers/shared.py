@@ -6,8 +6,14 @@ from ssl_trainers import models
 from ssl_trainers.core.config.method import Config, architecture
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.optimization.schedules import Schedule, ScheduleName, drops, staircase
-from ssl_trainers.preprocess.augment import inception_crop, inception_jitter, random_mirror
+from ssl_trainers.preprocess.augment import (
+    inception_box,
+    inception_crop,
+    inception_jitter,
+    random_mirror,
+)
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.preprocess.resample import crop_nearest
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError
@@ -23,10 +29,18 @@ class AugmentedConfig(Config):
     def augment(self, images: Tensor, random: Random) -> Tensor:
         if self.min_crop_area < 1:
             images = inception_crop(images, random, self.min_crop_area, images.shape[1:3])
-        if self.mirror:
-            images = random_mirror(images, random)
-        images = self.reorient(images, random)
+        images = self._flipped(images, random)
         return inception_jitter(images, random) if self.colour_jitter else images
+
+    def move(self, maps: Tensor, random: Random) -> Tensor:
+        """Crop and flip maps of targets as `augment` does their images, given the same draws."""
+        if self.min_crop_area < 1:
+            corners, extents, _ = inception_box(random, self.min_crop_area, maps.shape[1:3])
+            maps = crop_nearest(maps, corners, extents, maps.shape[1:3])
+        return self._flipped(maps, random)
+
+    def _flipped(self, images: Tensor, random: Random) -> Tensor:
+        return self.reorient(random_mirror(images, random) if self.mirror else images, random)
 
 
 class EpochDecayConfig(Config):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -19,8 +20,9 @@ from ssl_trainers.cli.main import main
 from ssl_trainers.core.method.inference import BatchedFunction
 from ssl_trainers.core.state.hub import WeightsUnavailable
 from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.evaluation import branches
 from ssl_trainers.evaluation.fit import budget, encoders, sets
-from tests.helpers import CLASSES, read_csv, state, stripes, write_folder
+from tests.helpers import CLASSES, finish, read_csv, start, state, stripes, wait_until, write_folder
 
 pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
 
@@ -120,14 +122,14 @@ def test_a_large_pool_is_sampled_before_it_is_read(data, pool, pretrained, tmp_p
 
 
 def test_without_a_network_it_pretrains_on_five_bands(measurements, tmp_path, monkeypatch):
-    open_init = encoders.open_init
+    open_init = branches.open_init
 
     def offline(name):
         if name in encoders.DEFAULT_ENCODERS:
             raise WeightsUnavailable(name)
         return open_init(name)
 
-    monkeypatch.setattr(encoders, "open_init", offline)
+    monkeypatch.setattr(branches, "open_init", offline)
     given = {"val_data": measurements / "val", "labels_per_class": 6}
     results = fit(measurements / "train", tmp_path / "model", **given)
     assert "goes on without it" in results["warnings"][0]
@@ -156,3 +158,22 @@ def test_what_cannot_work_is_refused_and_loses_nothing(fitted, data, pretrained,
     with pytest.raises(UserError, match="is no layer"):
         features(fitted[0], data / "val", layer="conv2")
     assert json.loads((fitted[0] / "results.json").read_text()) == fitted[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_the_same_command_finishes_a_fit_that_was_killed(backend, data, tmp_path, monkeypatch):
+    """Without a network, it pretrains however little time there is."""
+    pytest.importorskip(backend)
+    cache, model = tmp_path / "cache", tmp_path / "model"
+    settings = {"SSL_TRAINERS_CACHE": cache, "HF_HUB_CACHE": tmp_path / "hub", "HF_HUB_OFFLINE": 1}
+    for name, value in settings.items():
+        monkeypatch.setenv(name, str(value))
+    words = "fit", "--data", data / "train", "--out", model, "--backend", backend, "--minutes", 0.1
+    process = start(*words)
+    wait_until(lambda: any(cache.glob("*/*/.pretraining/config.yaml")), process)
+    process.kill()
+    finish(process, -signal.SIGKILL)
+    finish(start(*words))
+    assert len(list(cache.glob("*/*/.pretraining/results.json"))) == 1
+    assert evaluate(model, data / "val", tmp_path / "scores")["accuracy"] > 0.9

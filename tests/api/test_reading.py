@@ -6,7 +6,7 @@ from PIL import Image
 
 from ssl_trainers import UserError, features, resume, train, transfer
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.datasets.loading.images import reading_as_first_released
+from ssl_trainers.datasets.first_release import reading_as_first_released
 from tests.helpers import assert_same_bits, bands, state, stripes, write_folder, write_tiffs
 
 

@@ -48,7 +48,11 @@ def test_the_ranking_tells_real_differences_from_noise():
     }
     baselines = dict.fromkeys(["idle", "best", "close", "harmful"], "random")
     entries, winner = ranking(
-        scores, [Split(labelled(9), labelled(1000))], baselines, {name: {} for name in scores}
+        scores,
+        [Split(labelled(9), labelled(1000))],
+        baselines,
+        {name: {} for name in scores},
+        SplitSettings(),
     )
     assert winner == "best"
     assert [(entry["method"], entry["accuracy"], remarks(entry)) for entry in entries] == [

@@ -15,12 +15,10 @@ def test_a_linear_model_is_recovered_also_away_from_its_examples(name):
     def predict(queries):
         return ACTIVATIONS[name](queries @ KERNEL + [1, 0, -1])
 
-    kernel, bias, activation = as_linear(predict, FEATURES)
+    found = as_linear(predict, FEATURES)
     queries = np.random.default_rng(1).normal(size=(9, 300))
-    assert activation == name
-    np.testing.assert_allclose(
-        ACTIVATIONS[name](queries @ kernel + bias), predict(queries), atol=1e-8
-    )
+    assert found.activation == name
+    np.testing.assert_allclose(found(queries), predict(queries), atol=1e-8)
 
 
 @pytest.mark.parametrize("bend", [np.square, np.sign, lambda z: z[:, 0]])

@@ -104,7 +104,7 @@ def test_transfer_probes_both_starts_by_cross_validation(root, pretrained, tmp_p
     assert results["gain"] == pytest.approx(results["r2"] - results["baseline_r2"])
     assert results["gain_interval"][0] < results["gain"] < results["gain_interval"][1]
     assert (results["metric"], results["test_images"]) == ("r2", 48)
-    with pytest.raises(UserError, match="takes --mode linear"):
+    with pytest.raises(UserError, match="has no kNN probe"):
         transfer(pretrained, root / "train.csv", out=tmp_path, task=TASK, mode="knn")
 
 
@@ -137,7 +137,8 @@ def test_unfit_settings_are_refused(root, tmp_path, given, message):
 
 
 @pytest.mark.parametrize(
-    ("cell", "message"), [("dim", "cannot be read.*dim"), ("inf", "finite"), ("", "on lines 3")]
+    ("cell", "message"),
+    [("dim", "cannot be read.*dim"), ("inf", "finite"), ("", "line 3.*is empty")],
 )
 def test_bad_targets_are_refused(root, tmp_path, cell, message):
     manifest = write_manifest(tmp_path / "bad.csv", "train", [0.5, cell, 0.25])

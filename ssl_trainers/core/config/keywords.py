@@ -37,7 +37,10 @@ class _Size(TypedDict, total=False):
 
 
 class _Study(_Images, _Size, total=False):
+    task: str | None
+    target: Names | None
     mode: str
+    labels: int | None
     labels_per_class: int | None
     seed: int
     repeats: int
@@ -111,7 +114,6 @@ class TrainKeywords(RuntimeKeywords, _Images, _Size, total=False):
 
 
 class TransferKeywords(_Study, _Compute, total=False):
-    task: str | None
     baseline: bool
     crop: float | None
     ten_crop: bool
@@ -200,6 +202,9 @@ class ExportKeywords(_Size, total=False):
 
 
 class FitKeywords(_Compute, _Images, total=False):
+    task: str | None
+    target: Names | None
+    labels: int | None
     minutes: float
     labels_per_class: int | None
     encoders: Any  # a name or a path, or a list of them

@@ -1,6 +1,7 @@
 """A data spec says what a method needs of its data: the kind, the size, and which examples."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Generic, Literal
@@ -24,6 +25,7 @@ class DataSpec(Generic[ConfigT]):
     needs_labels: bool = False
     side_multiple: int = 1  # the images' sides must be multiples of this
     batch_multiple: int = 1  # one tower's batch must be a multiple of this
+    opening: Mapping[str, bool] | None = None  # as a task needs it; by default the method's task
 
     def default_side(self, typical: int) -> int:
         """Choose the default of --image-size, for images whose side is about `typical` pixels."""
@@ -34,7 +36,7 @@ class DataSpec(Generic[ConfigT]):
     def open(self, source: PathLike, like: DataInfo | None, **options: Any) -> ImageSet:
         """Open a set, shaped as `like` if given. `options` are `image_root` and `cache_gb`."""
         source = own_data(source, self.config)
-        options["reading"] = self.config.reading
+        options |= {"reading": self.config.reading, **(self.opening or {})}
         if like:
             return open_images(source, (like.height, like.width), channels=like.channels, **options)
         return open_images(source, self.config.size, choose_side=self.default_side, **options)

@@ -14,7 +14,7 @@ from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.method.batch import Batch
 from ssl_trainers.core.method.inference import BatchedFunction, joined_batches
 from ssl_trainers.core.method.networks import Networks
-from ssl_trainers.datasets.cache.features import cached_features
+from ssl_trainers.datasets.feature_cache import cached_features
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
 from ssl_trainers.engines.sharing import dealt_out

@@ -3,10 +3,11 @@
 Files are recognised by their content, which survives copying and which every version has written.
 """
 
+import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,15 @@ from typing import Any
 from PIL import Image, PngImagePlugin
 
 from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.datasets.cache.entries import cached_entry, entry_path
 from ssl_trainers.datasets.sources.own_outputs import command_of
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import json_in
+from ssl_trainers.utils.tables import write_csv
 
 Recogniser = Callable[[Path], bool]
 _HEAD_BYTES = 4096
-_PROBES = ("probe", "video-probe", "augmented-probe")
+_PROBES = ("probe", "video-probe", "augmented-probe", "pixel-probe")
 
 
 def author_of(results: Path) -> str | None:
@@ -49,6 +52,12 @@ def is_neighbour_list(path: Path) -> bool:
         isinstance(found, list) and all(_has_keys(one, ("path", "distance")) for one in found)
         for found in content.values()
     )
+
+
+def write_prediction_table(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
+    """A table of numbers looks just like a manifest, so the cache remembers that it is ours."""
+    write_csv(path, columns)
+    cached_entry(_as_subject(path), _content_hash(path), lambda _: None)
 
 
 def signature(command: str) -> dict[str, Any]:
@@ -86,7 +95,17 @@ def _is_embedding(path: Path) -> bool:
 
 def _is_prediction(path: Path) -> bool:
     """With --all-classes, a column for each class follows the first three."""
-    return bool(re.match(rb'path,class,probability((,unfamiliar)?\r?\n|,"?p\()', _head(path)))
+    header = re.match(rb'path,class,probability((,unfamiliar)?\r?\n|,"?p\()', _head(path))
+    return bool(header) or entry_path(_as_subject(path), _content_hash(path)).is_dir()
+
+
+def _as_subject(path: Path) -> list[str]:
+    return ["predictions", os.path.realpath(path)]
+
+
+def _content_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _is_refinement(path: Path) -> bool:

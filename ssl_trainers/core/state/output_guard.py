@@ -19,7 +19,7 @@ from ssl_trainers.core.state.earlier_outputs import (
     is_picture_of,
 )
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.datasets.sources.listing import is_array_name, is_image_name, is_video_name
+from ssl_trainers.datasets.sources.file_names import is_array_name, is_image_name, is_video_name
 from ssl_trainers.datasets.sources.own_outputs import FOLDERS, MARKER
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike, before_first_write, json_in, write_json
@@ -42,7 +42,7 @@ def results_folder(out: PathLike, command: str, inputs: Iterable[object] = ()) -
     data = _data_folder_around(path, places)
     if command in FOLDERS:
         _require_own_results(path, command, places)
-    adds_pictures = command == "sample" or (command in FOLDERS and FOLDERS[command].has_pictures)
+    adds_pictures = FOLDERS[command].has_pictures if command in FOLDERS else command != "export"
     if data and adds_pictures and _holds_examples(path, command):
         raise UserError(
             f"{path} holds images of the input {data}, and the pictures that {command} writes "

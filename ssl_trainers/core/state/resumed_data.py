@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.datasets.first_release import reading_as_first_released
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.loading.images import reading_as_first_released
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 
@@ -23,8 +23,8 @@ def open_as_first_trained(run: RunFolder, open_data: Callable[[], Opened]) -> Op
     with suppress(UserError), reading_as_first_released():
         if (found := open_data())[1].info().fingerprint == fingerprint:
             log.warning(
-                f"{run.path} began when gaps were not filled and fewer TIFF files could be read, "
-                "and carries on with the same examples. A new run would read them all."
+                f"{run.path} began when gaps, masks and some TIFF files were read in another way, "
+                "and carries on with the same examples. A new run would read them all as it should."
             )
             return found
     return open_data()  # its error, or the caller's check of the fingerprint, tells what is wrong

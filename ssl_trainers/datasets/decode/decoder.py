@@ -47,13 +47,26 @@ class Decoder:
     def shape(self) -> Shape:
         return *self.size, len(self.reading.channels) or self.bands
 
-    def __call__(self, file: IO[bytes], region: Region | None = None) -> tuple[Tiles, ImageHeader]:
-        if self.reading.is_measured:
-            return self._measured(file)
-        image, header = self._picture(file, region)
-        return make_tiles(image, self.size, self.reading), header
+    @property
+    def decodes_whole(self) -> bool:
+        """Tell whether a picture is held at its own size before it is cut or scaled."""
+        return self.reading.fit != "scale" or self.reading.uncropped
 
-    def _measured(self, file: IO[bytes]) -> tuple[Tiles, ImageHeader]:
+    def __call__(self, file: IO[bytes], region: Region | None = None) -> tuple[Tiles, ImageHeader]:
+        image, header, nodata = self._values(file, region)
+        return make_tiles(image, self.size, self.reading, nodata), header
+
+    def original(self, file: IO[bytes]) -> np.ndarray:
+        """Return [H, W, C] at the file's own size. The decoder must be one that `decodes_whole`."""
+        image, _, nodata = self._values(file, None)
+        return filled(image, nodata, self.reading.channels)[0][..., self.reading.kept]
+
+    def _values(
+        self, file: IO[bytes], region: Region | None
+    ) -> tuple[np.ndarray, ImageHeader, float | None]:
+        """Return the image, its header, and the value that marks its gaps."""
+        if not self.reading.is_measured:
+            return *self._picture(file, region), None
         values, header, nodata, *_ = read_values(file)
         if (count := values.shape[-1]) != self.bands:
             raise DecodeError(f"{count} channel{'s' * (count > 1)}, where most have {self.bands}")
@@ -64,12 +77,11 @@ class Decoder:
         if nodata is not None and values.dtype.kind == "f":
             with np.errstate(over="ignore"):  # as it is stored, before the values are widened
                 nodata = float(values.dtype.type(nodata))
-        values = values.astype(self.dtype, copy=False)
-        return make_tiles(values, self.size, self.reading, nodata), header
+        return values.astype(self.dtype, copy=False), header, nodata
 
     def _picture(self, file: IO[bytes], region: Region | None) -> tuple[np.ndarray, ImageHeader]:
         """Decode with Pillow, unless it would drop some of the file's bits or channels."""
-        size = self.size if self.reading.fit == "scale" else None
+        size = None if self.decodes_whole else self.size
         options = size, self.bands, self.reading.stretch, region
         if not (kind := numeric_format(file)):
             image, header = decode(file, *options)

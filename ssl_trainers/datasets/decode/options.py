@@ -19,12 +19,22 @@ class ReadOptions:
     channels: tuple[int, ...] = ()  # those that are kept, counted from 1
     levels: tuple[float, ...] = ()  # of measurements: each channel's low, then its high
     image_range: str | None = None  # of pictures that are held as floats
+    uncropped: bool = False  # every pixel has a target, so none may be cut off
     # The first release left out NaN, ignored nodata, and left TIFF pictures to Pillow.
     as_first_released: bool = False
 
     @property
     def is_measured(self) -> bool:
         return self.pixels == "measured"
+
+    @property
+    def stretches(self) -> bool:
+        return self.stretch or self.uncropped
+
+    @property
+    def kept(self) -> list[int] | slice:
+        """Return the index that picks `channels` from an array's last axis."""
+        return [channel - 1 for channel in self.channels] or slice(None)
 
     def channel_count(self, count: int, source: str) -> int:
         """Return how many of `count` channels remain, and refuse a channel that is not there."""

@@ -1,6 +1,7 @@
 """Pillow decodes a file to the picture that a viewer shows, at a chosen size."""
 
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
@@ -84,6 +85,13 @@ def picture_pixels(
 def require_within_limit(height: int, width: int, size: Size | None) -> None:
     if height * width > (limit := MAX_PIXELS if size else MAX_TILED_PIXELS):
         raise DecodeError(f"larger than {limit:,} pixels{'; try --image-fit tile' * bool(size)}")
+
+
+@contextmanager
+def large_pictures_allowed() -> Iterator[None]:
+    """Silence Pillow's warning of sizes that are within our own limit."""
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        yield
 
 
 @contextmanager

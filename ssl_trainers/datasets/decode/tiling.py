@@ -31,7 +31,7 @@ def make_tiles(
     image: np.ndarray, size: Size, reading: ReadOptions, nodata: float | None = None
 ) -> Tiles:
     """Fill the gaps, then scale, crop or tile. An image that is too small is always scaled."""
-    kept = [channel - 1 for channel in reading.channels] or slice(None)
+    kept = reading.kept
     count = len(set(reading.channels)) or image.shape[-1]
     image, gaps = filled(image, None if reading.as_first_released else nodata, reading.channels)
     total = 0 if gaps is None else int(gaps.sum())
@@ -50,7 +50,7 @@ def make_tiles(
         if not usable:
             raise DecodeError(f"NaN or nodata values: {total:,}")
     if is_scaled:
-        return Tiles(resized(image[..., kept], size, reading.stretch), size, usable, gaps=total)
+        return Tiles(resized(image[..., kept], size, reading.stretches), size, usable, gaps=total)
     return Tiles(image, size, usable, kept, len(corners) - len(usable), total)
 
 

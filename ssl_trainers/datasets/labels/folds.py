@@ -1,4 +1,4 @@
-"""Cross-validation folds keep the classes' shares, and divide no group."""
+"""Cross-validation folds keep the shares of the targets, and divide no group."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -51,16 +51,6 @@ def groups_of(images: ImageSet) -> np.ndarray | None:
     return None if images.groups is None else images.groups[images.rows]
 
 
-def without_fold(images: ImageSet, fold: int | None, count: int, seed: int) -> ImageSet:
-    """Return the train set of one of `count` folds, which are counted from one."""
-    if fold is None:
-        return images
-    folds = stratified_folds(images.labels, count, seed, groups_of(images))
-    if fold > len(folds):
-        raise UserError(f"{images.source} gives {len(folds)} folds. Lower --held-out-fold {fold}.")
-    return images.subset(folds[fold - 1][0])
-
-
 def stratified_folds(
     labels: np.ndarray, count: int, seed: int, groups: np.ndarray | None = None
 ) -> list[Fold]:
@@ -72,6 +62,42 @@ def stratified_folds(
         )
     else:
         fold = _folds_of_groups(labels, np.unique(groups, return_inverse=True)[1], count, random)
+    return _as_folds(fold)
+
+
+def quantile_folds(
+    values: np.ndarray, count: int, seed: int, groups: np.ndarray | None = None
+) -> list[Fold]:
+    """Give each fold one of every `count` neighbouring values or, with groups, of each quantile."""
+    ranks = np.lexsort((generator(seed, Purpose.FOLDS, 1).random(len(values)), values)).argsort()
+    strata = max(1, len(values) // count) if groups is None else count
+    labels = np.minimum(ranks // max(count, len(values) // strata), strata - 1)
+    return stratified_folds(labels, count, seed, groups)
+
+
+def iterative_folds(
+    present: np.ndarray, count: int, seed: int, groups: np.ndarray | None = None
+) -> list[Fold]:
+    """Stratify by the tags that are `present` [N, tags], as Sechidis et al. do (ECML 2011).
+
+    The rarest tag goes first. Each example or group that has it joins the fold with least of it.
+    """
+    units = np.arange(len(present)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    # The last column counts all examples, so it places those without a tag, and settles ties.
+    owned = np.zeros((units.max() + 1, present.shape[1] + 1))
+    np.add.at(owned, units, np.column_stack([present, np.ones(len(present))]))
+    held, fold_of = np.zeros((count, owned.shape[1])), np.full(len(owned), -1)
+    order = generator(seed, Purpose.FOLDS).permutation(len(owned))
+    while len(waiting := order[fold_of[order] < 0]):
+        left = owned[waiting].sum(axis=0)
+        tag = np.where(left > 0, left, np.inf).argmin()
+        for unit in waiting[owned[waiting, tag] > 0]:
+            fold_of[unit] = np.lexsort((held[:, -1], held[:, tag]))[0]
+            held[fold_of[unit]] += owned[unit]
+    return _as_folds(fold_of[units])
+
+
+def _as_folds(fold: np.ndarray) -> list[Fold]:
     parts = [(fold != number, fold == number) for number in np.unique(fold[fold >= 0])]
     return [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in parts if train.any()]
 

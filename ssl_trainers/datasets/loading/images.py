@@ -2,20 +2,17 @@
 
 import math
 import os
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from ssl_trainers.datasets.decode.decoder import Decoder, Shape
 from ssl_trainers.datasets.decode.levels import estimate_levels, saturated_shares
 from ssl_trainers.datasets.decode.options import ReadOptions
-from ssl_trainers.datasets.decode.pictures import Size
+from ssl_trainers.datasets.decode.pictures import Size, large_pictures_allowed
+from ssl_trainers.datasets.first_release import AS_FIRST_RELEASED
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.headers import HeaderSample
 from ssl_trainers.datasets.loading.pixel_warnings import warn_of_changes, warn_of_cropping
@@ -44,7 +41,6 @@ _TOLERATED_FILES, _TOLERATED_SHARE = 10, 0.05
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 20_000_000, 16  # for the levels; images
 _TOLERATED_SATURATION = 0.05
 _AUTOMATIC = ReadOptions()
-_AS_FIRST_RELEASED = ContextVar("as_first_released", default=False)
 
 
 def is_npz(source: str) -> bool:
@@ -61,19 +57,22 @@ def open_images(
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
     listing: Listing | None = None,
+    with_classes: bool = True,
+    uncropped: bool = False,
 ) -> ImageSet:
     """Open a folder, an archive, a manifest or an .npz file.
 
     Without a `size`, images become squares of their typical short side, within limits, which
     `choose_side` may adjust. `channels` is how many a run takes. A `listing` of some of the
-    source's files leaves the others unread.
+    source's files leaves the others unread. `list_source` explains `with_classes`, and
+    `ReadOptions` explains `uncropped`.
     """
-    source = os.fspath(source)
+    source, reading = os.fspath(source), replace(reading, uncropped=uncropped)
     if is_npz(source):
         images = _open_arrays(source, size, channels, reading, choose_side)
     else:
         with large_pictures_allowed():
-            found = listing or list_source(source, image_root)
+            found = listing or list_source(source, image_root, with_classes)
             scan = scan_images(source, found, size, reading, cache_gb, channels, choose_side)
         annotations = {} if listing else item_annotations(source)
         images = replace(_usable_files(scan), annotations=annotations)
@@ -104,7 +103,7 @@ def scan_images(
     is_grey = channels == 1 and not reading.channels
     bands, dtype = headers.stored_as() if reading.is_measured else (1 if is_grey else 3, "uint8")
     _require_channels(source, reading.channel_count(bands, source), channels)
-    reading = replace(reading, as_first_released=_AS_FIRST_RELEASED.get())
+    reading = replace(reading, as_first_released=AS_FIRST_RELEASED.get())
     # If most files are deep, they share a scale, and a dark one must stay dark.
     decoder = Decoder(size, bands, reading, dtype, full_range=mostly_measured)
     return scan_files(source, listing, decoder, cache_gb, headers)
@@ -116,7 +115,7 @@ def native_shape(source: PathLike, image_root: PathLike | None = None) -> Shape:
     if is_npz(source):
         _, height, width, channels = read_npz(Path(source))[0].shape
         return height, width, channels
-    return *(HeaderSample(list_source(source, image_root)).size or default_size(None)), 3
+    return *(HeaderSample(list_source(source, image_root, False)).size or default_size(None)), 3
 
 
 def default_size(
@@ -162,32 +161,14 @@ def with_levels(images: ImageSet, levels: tuple[float, ...]) -> ImageSet:
     return replace(images, reading=replace(images.reading, levels=levels))
 
 
-@contextmanager
-def large_pictures_allowed() -> Iterator[None]:
-    """Silence Pillow's warning of sizes that are within our own limit."""
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        yield
-
-
-@contextmanager
-def reading_as_first_released() -> Iterator[None]:
-    """Read files within this block as they were read for the runs of the first release."""
-    token = _AS_FIRST_RELEASED.set(True)
-    try:
-        yield
-    finally:
-        _AS_FIRST_RELEASED.reset(token)
-
-
 def _with_defaults(
     reading: ReadOptions, looks_measured: bool, is_huge: bool = False
 ) -> ReadOptions:
     is_measured = looks_measured or reading.levels
     pixels = reading.pixels or ("measured" if is_measured else "picture")
     keeps_resolution = (pixels == "measured" or is_huge) and not reading.stretch
-    return replace(
-        reading, pixels=pixels, fit=reading.fit or ("tile" if keeps_resolution else "scale")
-    )
+    fit = "tile" if reading.uncropped and reading.fit == "crop" else reading.fit
+    return replace(reading, pixels=pixels, fit=fit or ("tile" if keeps_resolution else "scale"))
 
 
 def _open_arrays(

@@ -54,7 +54,7 @@ def warn_of_cropping(
     remedy: str = _REMEDY,
 ) -> None:
     """Name the images that lose most of their area. `sizes` is [N, 2]: heights and widths."""
-    if reading.stretch or not len(names):
+    if reading.stretches or not len(names):
         return
     scales = sizes / size
     lost = 1 - scales.min(axis=1) / scales.max(axis=1)

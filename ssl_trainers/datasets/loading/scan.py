@@ -102,7 +102,7 @@ def scan_files(
 
 def _size_estimates(decoder: Decoder, headers: HeaderSample | None) -> tuple[int, int]:
     """Return the pixels of the largest file that is held unscaled, and a typical file's tiles."""
-    if not (headers and headers.size) or decoder.reading.fit == "scale":
+    if not (headers and headers.size) or not decoder.decodes_whole:
         return 0, 1
     tiles = math.prod(
         math.ceil(n / side) for n, side in zip(headers.size, decoder.size, strict=True)

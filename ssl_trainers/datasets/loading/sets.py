@@ -4,13 +4,14 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ssl_trainers.datasets.decode.options import ReadOptions
-from ssl_trainers.datasets.decode.pictures import Size
+from ssl_trainers.datasets.decode.pictures import DecodeError, Size, large_pictures_allowed
 from ssl_trainers.datasets.decode.tiling import make_tiles
-from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet, Pixels
+from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet, Originals, Pixels
 from ssl_trainers.datasets.loading.scan import Scan
 from ssl_trainers.datasets.loading.stream import CachedTiles, StreamedPixels
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
@@ -31,7 +32,9 @@ def array_set(
     size: Size,
     reading: ReadOptions,
 ) -> ImageSet:
-    corners = [(0, 0)]
+    corners, given = [(0, 0)], images
+    sizes = np.tile(given.shape[1:3], (len(given), 1))
+    originals = Originals(lambda row: given[row][..., reading.kept], sizes)
     if images.shape[1:3] != size or reading.channels:
         tiled = [make_tiles(image, size, reading) for image in images]
         corners = tiled[0].corners
@@ -39,10 +42,10 @@ def array_set(
     rows = np.arange(len(checksums))
     names = [str(row) for row in rows]
     whole = ImageSet(
-        source, images, names, checksums, rows, *_number_classes(classes), reading=reading
+        source, images, names, checksums, rows, *number_classes(classes), reading=reading
     )
     starts = len(corners) * np.arange(len(rows) + 1)
-    return with_tiles(whole, starts, np.tile(corners, (len(rows), 1)))
+    return with_tiles(replace(whole, originals=originals), starts, np.tile(corners, (len(rows), 1)))
 
 
 def file_set(scan: Scan) -> ImageSet:
@@ -55,7 +58,17 @@ def file_set(scan: Scan) -> ImageSet:
     else:
         pixels = np.memmap(scan.pixels, scan.decoder.dtype, "r", shape=shape)
     files = listed_set(scan.source, scan.listing, pixels, scan.checksums, scan.problems)
-    return with_tiles(replace(files, reading=scan.decoder.reading), scan.starts, scan.corners)
+    originals = Originals(partial(_original, scan), scan.sizes)
+    files = replace(files, reading=scan.decoder.reading, originals=originals)
+    return with_tiles(files, scan.starts, scan.corners)
+
+
+def _original(scan: Scan, row: int) -> np.ndarray:
+    try:
+        with large_pictures_allowed(), scan.listing.open(row) as file:
+            return scan.decoder.original(file)
+    except DecodeError as error:
+        raise scan.listing.changed(row, error) from None
 
 
 def listed_set(
@@ -63,12 +76,14 @@ def listed_set(
 ) -> ImageSet:
     """Return the set of a listing's images or videos, without the rows that have `problems`."""
     rows = np.delete(np.arange(len(listing.names)), list(problems))
-    labels, classes = _number_classes([listing.classes[row] for row in rows.tolist()])
+    labels, classes = number_classes([listing.classes[row] for row in rows.tolist()])
     skipped = {listing.names[row]: reason for row, reason in problems.items()}
-    return ImageSet(source, pixels, listing.names, checksums, rows, labels, classes, skipped)
+    return ImageSet(
+        source, pixels, listing.names, checksums, rows, labels, classes, skipped, listing=listing
+    )
 
 
-def _number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
+def number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
     # Numbers in their own order, so that class 10 follows class 9.
     classes = sorted(
         set(per_image) - {NO_CLASS},

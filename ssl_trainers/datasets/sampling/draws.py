@@ -8,7 +8,7 @@ import numpy as np
 
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.utils.console import log
-from ssl_trainers.utils.errors import first_few
+from ssl_trainers.utils.errors import UserError, first_few
 
 Sampler = Callable[[int], np.ndarray]  # from the number of a batch to its positions in the set
 
@@ -27,6 +27,7 @@ class Purpose(IntEnum):
     IDENTITIES = 9
     NOISE = 10
     QUEUES = 11
+    PIXELS = 12
 
 
 def generator(seed: int, purpose: Purpose, *position: int) -> np.random.Generator:
@@ -64,6 +65,24 @@ def few_per_class(images: ImageSet, per_class: int | None, seed: int) -> ImageSe
 
 def positions_per_class(labels: np.ndarray, per_class: int, seed: int) -> np.ndarray:
     return np.flatnonzero(rank_within_class(labels, generator(seed, Purpose.LABELS)) < per_class)
+
+
+def few_labels(images: ImageSet, count: int | None, seed: int) -> ImageSet:
+    """Keep at most `count` images. A smaller draw is part of every larger one."""
+    if count is None:
+        return images
+    if len(images) < count:
+        log.warning(f"{images.source} gives only {len(images):,} of the {count:,} --labels.")
+    return images.subset(positions_of_few(images.labels.clip(0), count, seed))
+
+
+def positions_of_few(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Take one of each class first, and then keep to the classes' shares."""
+    ranks = rank_within_class(labels, random := generator(seed, Purpose.LABELS))
+    if count < len(classes := np.unique(labels)):
+        raise UserError(f"--labels {count} cannot show all {len(classes)} classes. Raise it.")
+    order = np.lexsort((random.random(len(labels)), ranks / np.bincount(labels)[labels]))
+    return np.sort(order[:count])
 
 
 def split_by_share(images: ImageSet, share: float, seed: int) -> tuple[ImageSet, ImageSet]:

@@ -13,11 +13,11 @@ from ssl_trainers.utils.errors import UserError, first_few
 
 # R, pandas, NumPy, databases and spreadsheets write these for a missing value. 'Na' and 'None'
 # are not listed, because they may well be classes.
-_MISSING = re.compile(
+MISSING = re.compile(
     r"NA|(?i:n/a|n\.a\.)|-?nan|NaN|NAN|<NA>|<missing>|NULL|null|\\N|[-–—?]"
     r"|#(N/A|NA|NV|NULL!|REF!|VALUE!|DIV/0!|NAME\?|NUM!)"
 )
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? ?%?")
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)? ?%?")
 _INTEGER = re.compile(r"[-+]?\d+")
 _TRAINING_SPLIT = re.compile(r"train(ing)?[-_ ]?(set|data|images|\d*)", re.IGNORECASE)
 _HELD_OUT_SPLIT = re.compile(
@@ -38,9 +38,9 @@ def plain_label(text: str) -> str:
 def classes_of(labels: Sequence[str], source: object) -> list[str]:
     """Return a class for each label, or NO_CLASS where it is a mark of a missing value."""
     counts = Counter(labels)
-    missing = set(filter(_MISSING.fullmatch, counts))
+    missing = set(filter(MISSING.fullmatch, counts))
     others = counts.keys() - missing - {NO_CLASS, "-1", "None"}
-    if others and all(map(_NUMBER.fullmatch, others)):  # among numbers, 'None' is no class
+    if others and all(map(NUMBER.fullmatch, others)):  # among numbers, 'None' is no class
         missing.add("None")
     # −1 is a class where it is the opposite of 1, or one of several negative numbers.
     has_negatives = any(re.fullmatch(r"-\d+", text) for text in others)
@@ -57,7 +57,7 @@ def classes_of(labels: Sequence[str], source: object) -> list[str]:
 def first_fraction(classes: Sequence[str]) -> str | None:
     """Return the first label with a fraction if all are numbers, as they are then quantities."""
     texts = [text for text in dict.fromkeys(classes) if text != NO_CLASS]
-    if not all(map(_NUMBER.fullmatch, texts)):
+    if not all(map(NUMBER.fullmatch, texts)):
         return None
     return next((text for text in texts if not _INTEGER.fullmatch(text.rstrip(" %"))), None)
 

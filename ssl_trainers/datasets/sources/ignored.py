@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
-from ssl_trainers.datasets.sources.listing import is_example_name
+from ssl_trainers.datasets.sources.file_names import is_example_name
 from ssl_trainers.datasets.sources.own_outputs import is_own_folder, own_entries
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import first_few

@@ -2,23 +2,16 @@
 
 import io
 import zlib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from ssl_trainers.datasets.decode.pictures import DecodeError, Region
+from ssl_trainers.datasets.sources.table import Table
 from ssl_trainers.utils.errors import DataChanged
 from ssl_trainers.utils.keys import digest
 
-IMAGE_SUFFIXES = (
-    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp",
-    ".avif", ".ppm", ".pgm", ".pbm",
-    ".heic", ".heif", ".jxl",  # Pillow cannot read these; listed, they are named as skipped
-)  # fmt: skip
-VIDEO_SUFFIXES = (
-    ".mp4", ".mov", ".avi", ".webm", ".mkv", ".mpg", ".mpeg", ".m4v", ".mts", ".m2ts", ".3gp",
-)  # fmt: skip
 NO_CLASS = ""
 
 
@@ -30,6 +23,10 @@ class Listing:
     stamp: str  # changes whenever a file does, and needs no file to be read
     regions: Sequence[Region] = ()  # if there are any, each image is that part of its file
     folder: Path | None = None  # where the names start, if they are plain files
+    table: Table | None = None  # of a manifest, with a record for each name
+    image_root: Path | None = None  # where a manifest's paths start, if not beside it
+    masks: "Masks | None" = None  # if they lie in a folder beside the images
+    is_excerpt: bool = False  # whether some of the source's examples were left out
 
     def open(self, row: int) -> IO[bytes]:
         try:
@@ -48,7 +45,11 @@ class Listing:
     def subset(self, rows: Sequence[int]) -> "Listing":
         names, classes = ([values[row] for row in rows] for values in (self.names, self.classes))
         stamp = digest([self.stamp, *rows])
-        return Listing(names, classes, lambda row: self.read(rows[row]), stamp, folder=self.folder)
+        own = Listing(names, classes, lambda row: self.read(rows[row]), stamp, folder=self.folder)
+        table = self.table and self.table.subset(rows)
+        return replace(
+            own, table=table, image_root=self.image_root, masks=self.masks, is_excerpt=True
+        )
 
     def changed(self, row: int, error: DecodeError) -> DataChanged:
         return DataChanged(
@@ -60,26 +61,9 @@ class Listing:
         return self.regions[row] if self.regions else None
 
 
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
-
-
-def is_array_name(name: str) -> bool:
-    return name.lower().endswith(".npy")
-
-
-def images_among(names: Iterable[str]) -> list[str]:
-    """Return the images or, if there are none, the .npy files, which beside images hold labels."""
-    names = sorted(names)
-    return list(filter(is_image_name, names)) or list(filter(is_array_name, names))
-
-
-def is_video_name(name: str) -> bool:
-    return name.lower().endswith(VIDEO_SUFFIXES)
-
-
-def is_example_name(name: str) -> bool:
-    return is_image_name(name) or is_video_name(name) or is_array_name(name)
+class Masks(NamedTuple):
+    files: Listing
+    rows: Mapping[str, int]  # in `files`, by the name of each image that has a mask
 
 
 def file_checksum(file: IO[bytes], checksum: int = 0) -> int:

@@ -4,6 +4,8 @@ import os
 import posixpath
 import re
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unicodedata import normalize
 
@@ -14,19 +16,21 @@ from ssl_trainers.datasets.sources.class_names import (
     plain_label,
     refuse_mixed_splits,
 )
-from ssl_trainers.datasets.sources.folder import list_files
-from ssl_trainers.datasets.sources.listing import (
-    NO_CLASS,
-    Listing,
-    is_array_name,
-    is_image_name,
-    is_video_name,
+from ssl_trainers.datasets.sources.columns import (
+    declares_classes,
+    filled_columns,
+    holds_files,
+    holds_fractions,
+    holds_switches,
+    label_column,
+    merely_counts,
+    surplus_cells,
 )
+from ssl_trainers.datasets.sources.file_names import is_array_name, is_image_name, is_video_name
+from ssl_trainers.datasets.sources.folder import list_files
+from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
 from ssl_trainers.datasets.sources.table import (
-    CLASS_HEADINGS,
-    IsPath,
     Table,
-    heading,
     read_table,
     unclosed_quote,
 )
@@ -35,24 +39,21 @@ from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.keys import digest
 
 MANIFEST_SUFFIXES = (".csv", ".tsv")
-_MAY_BE_QUANTITIES = ("label", "target")
-_INDEX_HEADING = re.compile(r"|unnamed: \d+(\.\d+)?|index|level 0|row|#|\.\.\.1")  # of pandas and R
 
 
-def list_manifest(path: Path, image_root: Path | None) -> Listing:
-    return list_named(path, image_root, *manifest_rows(path, is_image_name, is_array_name))
+def list_manifest(path: Path, image_root: Path | None, with_classes: bool = True) -> Listing:
+    table = read_table(path, is_image_name, is_array_name)
+    listing = list_named(path, image_root, *manifest_rows(table, with_classes))
+    return replace(listing, table=table, image_root=image_root)
 
 
 def manifest_column(path: Path, name: str) -> list[str]:
     """Return the cells under the heading `name`, for the same rows as `manifest_rows`."""
-    records, headings, _ = read_table(path, is_image_name, is_video_name, is_array_name)
-    if heading(name) not in headings:
-        found = f"its header has {first_few(headings, 12)}" if headings else "it has no header"
-        raise UserError(f"{path} has no column '{name}': {found}. Head one so.")
-    column = headings.index(heading(name))
-    if empty := [line for line, row in records.items() if not row[column]]:
+    table = read_table(path, is_image_name, is_video_name, is_array_name)
+    cells = table.cells(table.column_headed(name))
+    if empty := [line for line, cell in zip(table.records, cells, strict=True) if not cell]:
         raise UserError(f"{path} has no '{name}' on lines {first_few(empty)}. Fill it in.")
-    return [plain_label(row[column]) for row in records.values()]
+    return list(map(plain_label, cells))
 
 
 def list_named(
@@ -85,19 +86,19 @@ def list_on_disk(
     return list_files(root, found, classes)
 
 
-def manifest_rows(path: Path, *kinds: IsPath) -> tuple[list[str], list[str]]:
+def manifest_rows(table: Table, with_classes: bool = True) -> tuple[list[str], list[str]]:
     """Return the files that the manifest names, in its order, and their classes."""
-    records, headings, path_column = table = read_table(path, *kinds)
-    if "split" in headings:
-        _refuse_split_column(path, {row[headings.index("split")] for row in records.values()})
-    for line, row in records.items():
-        if not row[path_column]:
+    path, cells = table.path, table.cells(table.path_column)
+    if "split" in table.headings:
+        _refuse_split_column(path, set(table.cells(table.column_headed("split"))))
+    for line, cell in zip(table.records, cells, strict=True):
+        if not cell:
             raise UserError(
                 f"{path}, line {line}, has no image path. Fill it in or delete the row."
             )
-    names = [row[path_column].replace("\\", "/") for row in records.values()]
-    classes = _classes(path, table)
-    _check_repeats(path, list(records), names, classes)
+    names = [cell.replace("\\", "/") for cell in cells]
+    classes = _classes(table) if with_classes else [NO_CLASS] * len(names)
+    _check_repeats(path, list(table.records), names, classes)
     return names, classes
 
 
@@ -114,24 +115,21 @@ def _require_all(path: Path, root: Path, names: list[str], found: list[bool]) ->
         )
 
 
-def _classes(path: Path, table: Table) -> list[str]:
-    records, headings, _ = table
-    if (column := _class_column(path, table)) is None:
+def _classes(table: Table) -> list[str]:
+    path, records, headings = table.path, table.records, table.headings
+    if (column := _class_column(table)) is None:
         return [NO_CLASS] * len(records)
     for line, row in records.items():
         if re.search(r"\n.*[,;\t|]", row[column]):
             raise unclosed_quote(path, line)
         if column == len(headings) - 1 and any(row[column + 1 :]):
-            raise UserError(
-                f"{path}, line {line}, has more cells than the header. Put a class that holds "
-                "the separator in quotes, or give the further column a heading."
-            )
+            raise surplus_cells(table, line)
     classes = classes_of([plain_label(row[column]) for row in records.values()], path)
     title = "".join(headings[column : column + 1])
-    is_declared = _class_heading(title) not in (None, *_MAY_BE_QUANTITIES)
+    is_declared = declares_classes(title)
     if not is_declared and (fraction := first_fraction(classes)):
         log.warning(
-            f"{path} counts as unlabelled: its labels are quantities, such as {fraction} on line "
+            f"{path} has no classes: its labels are quantities, such as {fraction} on line "
             f"{list(records)[classes.index(fraction)]}. If each value is a class, head the column "
             "'class'."
         )
@@ -139,46 +137,30 @@ def _classes(path: Path, table: Table) -> list[str]:
     return classes
 
 
-def _class_heading(title: str) -> str | None:
-    return next((known for known in CLASS_HEADINGS if title in (known, f"{known}s")), None)
-
-
-def _class_column(path: Path, table: Table) -> int | None:
-    records, headings, path_column = table
-    for known in CLASS_HEADINGS:
-        for column, title in enumerate(headings):
-            if _class_heading(title) == known and column != path_column:
-                return column
-    filled = {column for row in records.values() for column, cell in enumerate(row) if cell}
-    filled -= {path_column, *(n for n, title in enumerate(headings) if title == "split")}
-    others = [n for n in sorted(filled) if not _is_index_column(path, table, n)]
+def _class_column(table: Table) -> int | None:
+    if (headed := label_column(table)) is not None:
+        return None if holds_files(table.cells(headed)) else headed
+    for column in filter(partial(merely_counts, table), range(table.path_column)):
+        log.warning(
+            f"Column {column + 1} of {table.path} is taken for row numbers. If it holds classes, "
+            "head it 'label'."
+        )
+    others = [n for n in filled_columns(table) if not holds_files(table.cells(n))]
     if len(others) > 1:
-        raise UserError(
-            f"{path} has {len(others)} columns beside the paths, so the class is ambiguous. "
+        ambiguity = (
+            f"{table.path} has {len(others)} columns beside the paths, so the class is ambiguous. "
             "Head one of them 'label'; an empty 'label' column means no classes."
         )
-    if others and (title := "".join(headings[others[0] : others[0] + 1])):
-        log.info(f"The column '{title}' of {path} is taken for the class.")
+        fractions = {n for n in others if holds_fractions(table.cells(n))}
+        switches = {n for n in others if holds_switches(table.cells(n))}
+        if not fractions and len(switches) < 2:
+            raise UserError(f"{ambiguity} For tags or numbers, give --task.")
+        if len(fractions | switches) < len(others):  # Otherwise, all are targets of another task.
+            log.warning(ambiguity)
+        return None
+    if others and (title := "".join(table.headings[others[0] : others[0] + 1])):
+        log.info(f"The column '{title}' of {table.path} is taken for the class.")
     return others[0] if others else None
-
-
-def _is_index_column(path: Path, table: Table, column: int) -> bool:
-    """Tell whether the column is a data frame's index, which may be shuffled or filtered."""
-    cells = [row[column] for row in table.records.values()]
-    if column > table.path_column or not all(map(str.isdecimal, cells)):
-        return False
-    title = table.headings[column] if column < len(table.headings) else None
-    if title is not None and _INDEX_HEADING.fullmatch(title):
-        return True
-    # Without a header, numbers from one may be the identities of a gallery.
-    first = 0 if title is None else int(cells[0])
-    if len(cells) < 3 or cells != [str(first + row) for row in range(len(cells))]:
-        return False
-    log.warning(
-        f"Column {column + 1} of {path} is taken for row numbers. If it holds classes, head it "
-        "'label'."
-    )
-    return True
 
 
 def _check_repeats(path: Path, lines: list[int], names: list[str], classes: list[str]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 MARKER = ".ssl-trainers.json"  # tells a listing of data to pass over the folder
 PROBE_MARKER = ".probe"  # tells a run that `transfer` kept, whose folder may hold other files
 RESULTS = "results.json"
+_PLOTS = ("confusion.p[nd][gf]", "errors.p[nd][gf]")
 
 
 class FolderContents(NamedTuple):
@@ -20,13 +21,13 @@ class FolderContents(NamedTuple):
 FOLDERS = {  # A results.json belongs to the first command whose keys it has.
     "compare": FolderContents(("report.html", "report-paper"), ("ranking", "winner")),
     "transfer": FolderContents(
-        ("confusion.p[nd][gf]", "test-confusion.p[nd][gf]", "retrieval.png"),
+        (*_PLOTS, *(f"test-{plot}" for plot in _PLOTS), "retrieval.png"),
         ("run", "protocol", "checkpoint_step"),
     ),
     "inspect": FolderContents(("montage.png",), ("images", "classes", "skipped")),
     "rank": FolderContents(("matches.json", "matches.png"), ("mAP", "CMC", "excluder")),
     "score": FolderContents((), ("fid", "kid", "real", "fake"), has_pictures=False),
-    "evaluate": FolderContents(("confusion.p[nd][gf]",), ("test_images", "checkpoint_step")),
+    "evaluate": FolderContents(_PLOTS, ("test_images", "checkpoint_step")),
 }
 
 

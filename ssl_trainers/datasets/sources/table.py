@@ -6,19 +6,19 @@ import io
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
-from ssl_trainers.datasets.sources.listing import is_example_name, is_video_name
-from ssl_trainers.utils.errors import UserError
+from ssl_trainers.datasets.sources.file_names import is_example_name, is_video_name
+from ssl_trainers.utils.errors import UserError, first_few
 
 CLASS_HEADINGS = ("label", "class", "class name", "category", "identity", "pid", "target")
-_KNOWN_HEADING = re.compile(
-    rf"({'|'.join(CLASS_HEADINGS)}|((image|img|video|file)[ .]?)?(path|file|name)|image|video)s?"
-)
+_PATH_HEADING = re.compile(r"(((image|img|video|file)[ .]?)?(path|file|name)|image|video)s?")
+_KNOWN_HEADING = re.compile(rf"({'|'.join(CLASS_HEADINGS)})s?|{_PATH_HEADING.pattern}")
 # Byte-order marks, also of joined files, and the padding of fixed-width exports.
 _INVISIBLE = re.compile(r'\ufeff|(?<!\0)\0+(?=[,;\t|"\n]|$)')
 _SEPARATORS = ",;\t|"
@@ -28,10 +28,31 @@ Rows = dict[int, list[str]]  # by line number
 IsPath = Callable[[str], bool]
 
 
-class Table(NamedTuple):
+@dataclass(frozen=True)
+class Table:
+    path: Path
     records: Rows  # all of one width
-    headings: list[str]  # empty without a header, which may be narrower than the records
+    titles: list[str]  # the header, if there is one; it may be narrower than the records
     path_column: int
+    separator: str
+
+    @cached_property
+    def headings(self) -> list[str]:
+        return list(map(heading, self.titles))
+
+    def cells(self, column: int) -> list[str]:
+        return [row[column] for row in self.records.values()]
+
+    def column_headed(self, name: str) -> int:
+        if heading(name) not in self.headings:
+            titles = first_few(self.headings, 12)
+            found = f"its header has {titles}" if titles else "it has no header"
+            raise UserError(f"{self.path} has no column '{name}': {found}. Head one so.")
+        return self.headings.index(heading(name))
+
+    def subset(self, rows: Sequence[int]) -> "Table":
+        lines = list(self.records)
+        return replace(self, records={lines[row]: self.records[lines[row]] for row in rows})
 
 
 def heading(cell: str) -> str:
@@ -40,7 +61,7 @@ def heading(cell: str) -> str:
 
 def read_table(path: Path, *kinds: IsPath) -> Table:
     """Parse the file. Its paths are of the first of the `kinds` that any cell matches."""
-    rows = _read_rows(path)
+    rows, separator = _read_rows(path)
     for is_path in kinds:
         if first := next((line for line, row in rows.items() if any(map(is_path, row))), None):
             break
@@ -48,14 +69,14 @@ def read_table(path: Path, *kinds: IsPath) -> Table:
         kind, example = ("video", "1.mp4") if kinds[0] is is_video_name else ("image", "1.jpg")
         raise UserError(f"{path} names no {kind} file. Give it rows such as 'cats/{example},cat'.")
     records = {line: row for line, row in rows.items() if line >= first}
-    column = _path_column(path, records, is_path)
     above = {line: row for line, row in rows.items() if line < first}
+    column = _path_column(path, records, above, is_path)
     header, start = _header(above, records, column, first)
     # Lists that were joined repeat their header.
     records = {line: row for line, row in rows.items() if line >= start and row != header}
     width = max(map(len, records.values()))
     records = {line: row + [""] * (width - len(row)) for line, row in records.items()}
-    return Table(records, list(map(heading, header))[:width], column)
+    return Table(path, records, header[:width], column, separator)
 
 
 def _header(above: Rows, records: Rows, column: int, first: int) -> tuple[list[str], int]:
@@ -115,18 +136,21 @@ def _parts(name: str) -> tuple[str, str, str]:
     return folder, re.sub(r"\d+", "0", stem), ending[1:]
 
 
-def _path_column(path: Path, records: Rows, is_path: IsPath) -> int:
+def _path_column(path: Path, records: Rows, above: Rows, is_path: IsPath) -> int:
     counts = Counter(
         column for row in records.values() for column, cell in enumerate(row) if is_path(cell)
     ).most_common(2)
-    if len(counts) == 2 and counts[0][1] == counts[1][1]:
+    if len(counts) == 2 and counts[0][1] == counts[1][1]:  # The other column may name masks.
+        titles = {n: [heading(_cell(row, n)) for row in above.values()] for n, _ in counts}
+        if len(named := [n for n in titles if any(map(_PATH_HEADING.fullmatch, titles[n]))]) == 1:
+            return named[0]
         columns = " and ".join(str(column + 1) for column, _ in counts)
-        raise UserError(f"{path} has image paths in columns {columns}. Keep one of them.")
+        raise UserError(f"{path} has image paths in columns {columns}. Head the images' 'path'.")
     return counts[0][0]
 
 
-def _read_rows(path: Path) -> Rows:
-    """Return the rows that hold anything, by line number."""
+def _read_rows(path: Path) -> tuple[Rows, str]:
+    """Return the rows that hold anything, by line number, and their separator."""
     try:
         lines = io.StringIO(_INVISIBLE.sub("", path.read_text(encoding="utf-8"))).readlines()
     except UnicodeDecodeError:
@@ -146,7 +170,7 @@ def _read_rows(path: Path) -> Rows:
             rows[start], start = [cell.strip() for cell in row], reader.line_num + 1
     except csv.Error:  # a cell is longer than 131,072 characters
         raise unclosed_quote(path, start) from None
-    return {line: row for line, row in rows.items() if any(row)}
+    return {line: row for line, row in rows.items() if any(row)}, separator
 
 
 def unclosed_quote(path: Path, line: int) -> UserError:

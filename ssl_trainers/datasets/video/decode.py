@@ -16,8 +16,8 @@ import numpy as np
 
 from ssl_trainers.datasets.decode.decoder import Decoder, Shape
 from ssl_trainers.datasets.decode.pictures import MAX_PIXELS, DecodeError, ImageHeader
+from ssl_trainers.datasets.sources.file_names import is_image_name
 from ssl_trainers.datasets.sources.ignored import is_ignored_name
-from ssl_trainers.datasets.sources.listing import is_image_name
 
 # The frame's place among those decoded, its timestamp, and the checksum of its pixels.
 MARK = np.dtype([("ordinal", "<i8"), ("stamp", "<i8"), ("checksum", "<u4")])

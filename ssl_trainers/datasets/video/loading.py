@@ -34,9 +34,12 @@ def open_videos(
     frame_rate: float | None = None,
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
+    with_classes: bool = True,
 ) -> VideoSet:
     """Open the videos that can be read and are as long as a clip, and name the others."""
-    videos = scan_videos(os.fspath(source), size, frames, frame_rate, image_root, cache_gb)
+    videos = scan_videos(
+        os.fspath(source), size, frames, frame_rate, image_root, cache_gb, with_classes
+    )
     short = {name: why for name, why in videos.skipped.items() if why.startswith(_TOO_SHORT)}
     damaged = {name: why for name, why in videos.skipped.items() if name not in short}
     report_skipped(videos.source, damaged, len(videos.names))
@@ -59,9 +62,10 @@ def scan_videos(
     frame_rate: float | None,
     image_root: PathLike | None,
     cache_gb: float,
+    with_classes: bool = True,
 ) -> VideoSet:
     """Do what `open_videos` does, but leave the skipped videos for the caller to report."""
-    listing = list_videos(source, image_root)
+    listing = list_videos(source, image_root, with_classes)
     headers = sample_headers(listing, lambda row: open_video(listing.path(row)).header())
     typical = median_size(headers.values())
     size = size or default_size(typical, lambda side: min(side, LARGEST_DEFAULT_SIDE))

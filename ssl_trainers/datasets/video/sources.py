@@ -2,20 +2,17 @@
 
 import posixpath
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from ssl_trainers.datasets.sources.archive import find_archive
 from ssl_trainers.datasets.sources.class_names import class_name, classes_from_folders
+from ssl_trainers.datasets.sources.file_names import VIDEO_SUFFIXES, is_image_name, is_video_name
 from ssl_trainers.datasets.sources.folder import find_files, list_files, missing_source, walk
 from ssl_trainers.datasets.sources.ignored import without_thumbnails
-from ssl_trainers.datasets.sources.listing import (
-    NO_CLASS,
-    VIDEO_SUFFIXES,
-    Listing,
-    is_image_name,
-    is_video_name,
-)
+from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
 from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, list_on_disk, manifest_rows
+from ssl_trainers.datasets.sources.table import read_table
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.files import PathLike
@@ -38,7 +35,9 @@ def is_video_source(source: str) -> bool:
     return _selects_hmdb_split(path)
 
 
-def list_videos(source: str, image_root: PathLike | None = None) -> Listing:
+def list_videos(
+    source: str, image_root: PathLike | None = None, with_classes: bool = True
+) -> Listing:
     if not source:
         raise UserError("The path of the data is empty. Name a folder or a file.")
     path, root = Path(source), Path(image_root) if image_root else None
@@ -53,7 +52,10 @@ def list_videos(source: str, image_root: PathLike | None = None) -> Listing:
     elif path.is_file() and path.suffix.lower() == ".txt":
         listing = _in_class_folders(path, [name for name, _ in _lines(path)], root or path.parent)
     elif path.is_file() and path.suffix.lower() in MANIFEST_SUFFIXES:
-        listing = list_on_disk(path, root, *manifest_rows(path, is_video_name))
+        table = read_table(path, is_video_name)
+        listing = replace(
+            list_on_disk(path, root, *manifest_rows(table, with_classes)), table=table
+        )
     elif find_archive(path):
         raise UserError(f"{path} is an archive, in which videos cannot be sought. Unpack it.")
     elif path.exists():

@@ -33,6 +33,7 @@ _PREREQUISITE_SHARE = 0.2  # of a method's time, for the run that it starts from
 _PREREQUISITE = {"model": "convnet4", "width": 0.25, "learning_rate": 3e-3}
 _RANKED_EXAMPLES = {"images": 5000, "videos": 500}
 _LONGER = 10
+_OF_THE_LABELS = ("rows", "labels", "classes", "groups", "annotations", "target_info")
 _OF_THE_PROTOCOL = (*SplitSettings.fields(), "mode", "learning_rates")
 
 
@@ -102,6 +103,8 @@ class Candidates:
                 "val_data": self.sources.val_data,
                 "labelled_data": self.sources.labelled_data,
             }
+            if not self.comparison.make_task().has_classes:  # The kNN monitor needs classes.
+                watched = {}
             self._train(method, self.sources.data, run, settings | watched | {"minutes": minutes})
         return [self.run_name(name, seed) for seed in self.comparison.seeds]
 
@@ -113,13 +116,15 @@ class Candidates:
         for name, split in zip(names, splits, strict=True):
             settings = self._settings(method, split.seed) | {
                 "minutes": comparison.minutes * comparison.repeats / len(splits),
-                "labels_per_class": comparison.labels_per_class,
-                "class_weights": comparison.class_weights,
+                **self._of_the_labels(method),
                 "val_data": self.labels.validation,
             }
+            if "task" in settings:  # It must not be inferred anew.
+                settings["task"] = comparison.task or "classes"
             if split.fold:
                 settings |= {"held_out_fold": split.fold, "folds": comparison.folds}
-                settings |= {"group_by": comparison.group_by}
+            if split.fold or not comparison.make_task().has_classes:  # It is no target.
+                settings["group_by"] = comparison.group_by
             self._train(method, self.labels.train, self.folder / name, settings)
         return names
 
@@ -154,7 +159,11 @@ class Candidates:
 
         def compute() -> dict[str, Any]:
             log.info(f"Scoring {'' if start is None else 'the random start of '}{run}")
-            open_data = cache(lambda path: source.open_data(path, self.sources.image_root))
+            open_data = cache(
+                lambda path: source.open_data(
+                    path, self.sources.image_root, task=protocol.make_task()
+                )
+            )
             sample = None
             if not (wanted and source.is_imported):  # it would take as long as all the rest
                 images = open_data(self.sources.data).each_tile()
@@ -212,7 +221,7 @@ class Candidates:
             "out": self.folder / "supervised-alone",
             "minutes": f"{comparison.minutes:g}",
             **self._settings(method, comparison.seed),
-            **{key: getattr(comparison, key) for key in ("labels_per_class", "class_weights")},
+            **self._of_the_labels(method),
             **{key: getattr(self.runtime, key) for key in ("backend", "devices", "towers")},
         }
         return _command("train", find_method(method)[0], values)
@@ -233,6 +242,11 @@ class Candidates:
             "transfer", weights, places | {k: v for k, v in chosen if v != usual[k]} | values
         )
 
+    def _of_the_labels(self, method: Method) -> dict[str, Any]:
+        """Return the supervised reference's settings, so that it learns what the probes do."""
+        names = ("labels", "labels_per_class", "class_weights", "task", "target")
+        return {n: getattr(self.comparison, n) for n in names if n in method.config_class.fields()}
+
     def _as_read(self, split: Split, open_data: Callable[[str], ImageSet]) -> Split:
         """Return the same files and labels, at another run's size."""
 
@@ -240,8 +254,9 @@ class Candidates:
             own = open_data(images.source)
             if not set(images.rows.tolist()) <= set(own.rows.tolist()):
                 raise UserError(f"It cannot read the same files of {own.source} as the others.")
-            kept = {name: getattr(images, name) for name in ("rows", "labels", "classes", "groups")}
-            return dataclasses.replace(own, **kept)
+            kept = {name: getattr(images, name) for name in _OF_THE_LABELS}
+            masks = images.originals and images.originals.masks
+            return dataclasses.replace(own, **kept).with_masks(masks)
 
         return split._replace(train=reread(split.train), test=reread(split.test))
 

@@ -58,11 +58,12 @@ class Leaderboard:
             raise UserError(f"Every method failed. {reasons}")
 
         entries, winner = ranking(
-            scores, splits, self.baselines, self.facts, comparison.metric, self.given
+            scores, splits, self.baselines, self.facts, comparison, self.given
         )
         advice, command = self._advice(entries[0]["method"], winner)
         return {
             "ranking": entries,
+            "metric": comparison.make_task().metric,
             "ranked_by": comparison.metric if splits else "effective_rank",
             "protocol": _protocol(comparison, splits),
             "winner": winner,
@@ -79,10 +80,9 @@ class Leaderboard:
             baselines[winner] = start
             scores = {winner: self._score(winner, splits), start: self._score(winner, splits, True)}
         scores |= self._references(splits, [name for name in self.given if name not in self.failed])
-        entries, _ = ranking(
-            scores, splits, baselines, self.facts, comparison.metric, winner=winner
-        )
-        return {"ranking": entries, "protocol": _protocol(comparison, splits), "winner": winner}
+        entries, _ = ranking(scores, splits, baselines, self.facts, comparison, winner=winner)
+        metric, protocol = comparison.make_task().metric, _protocol(comparison, splits)
+        return {"ranking": entries, "metric": metric, "protocol": protocol, "winner": winner}
 
     def _advice(self, best: str, winner: str) -> tuple[str, str]:
         """Return a sentence about the best row, and the command that it introduces."""

@@ -1,7 +1,8 @@
 """`compare` checks the methods, opens the labelled sets, and ranks the runs in one folder."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,13 @@ from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import flag
 from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.sources.listing import NO_CLASS
 from ssl_trainers.evaluation.compare.candidates import Candidates, Comparison, Labels
 from ssl_trainers.evaluation.compare.leaderboard import Leaderboard
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.transfer.reuse import warn_of_reuse
 from ssl_trainers.evaluators.probes.splits import Split
+from ssl_trainers.tasks.base import Task
 from ssl_trainers.tasks.classifiers import ENOUGH_HELD_OUT
 from ssl_trainers.trainers.registry import METHODS, Method, find_method
 from ssl_trainers.utils.console import log
@@ -47,18 +50,18 @@ def compared(
     supervised = METHODS[_SUPERVISED[is_video]]
     config = supervised.config_class.parse(reading | {"image_size": comparison.image_size})
     options = {"image_root": sources.image_root, "cache_gb": runtime.cache_gb}
-    images = supervised.data_spec(config).open(sources.data, None, **options)
+    task = comparison.protocol.make_task()
+    if is_video and not task.has_classes:
+        raise UserError("compare ranks methods for videos by classes. Give --task classes.")
+    spec = replace(supervised.data_spec(config), opening=task.opening)
+    images = spec.open(sources.data, None, **options)
 
     @cache
     def open_data(path: str) -> ImageSet:
-        alike = config.with_reading_of(images.reading)
-        return (
-            images
-            if path == sources.data
-            else supervised.data_spec(alike).open(path, images.info(), **options)
-        )
+        alike = replace(spec, config=config.with_reading_of(images.reading))
+        return images if path == sources.data else alike.open(path, images.info(), **options)
 
-    labels = _labels(sources, test_data, open_data)
+    labels = _labels(sources, test_data, open_data, task)
     if comparison.protocol.trains_a_network and not labels:
         raise UserError("--mode finetune needs labels. Give --labelled-data.")
     candidates = Candidates(folder, sources, labels, comparison, reading, runtime)
@@ -100,21 +103,30 @@ def methods_to_train(
 
 
 def _labels(
-    sources: Sources, test: str | None, open_data: Callable[[str], ImageSet]
+    sources: Sources, test: str | None, open_data: Callable[[str], ImageSet], task: Task
 ) -> Labels | None:
     """Decide which of the named sets train the classifier, and which test it."""
+
+    def targets_of(path: str) -> set[str]:
+        """Return the classes, or else what stands for any target."""
+        images = open_data(path)
+        if images.classes or not images.listing:
+            return set(images.classes)
+        with suppress(UserError):  # If this set must have targets, it is refused later.
+            return set(task.listed_labels(path, images.listing)) - {NO_CLASS}
+        return set()
+
     validation = sources.val_data
-    if validation and not open_data(validation).classes:
+    if validation and task.has_classes and not targets_of(validation):
         log.warning(f"{validation} has no labels, so nothing is tested on it.")
         validation = None
     if sources.labelled_data:
         return Labels(sources.labelled_data, validation, test)
-    classes = set(open_data(sources.data).classes)
-    if validation and not classes & set(open_data(validation).classes):
+    own = targets_of(sources.data)
+    if validation and not own & targets_of(validation):
         return Labels(validation, None, test)
-    return (
-        Labels(sources.data, validation, test) if validation or test or len(classes) > 1 else None
-    )
+    is_labelled = validation or test or len(own) > 1 or not task.has_classes
+    return Labels(sources.data, validation, test) if is_labelled else None
 
 
 def _shared_settings(

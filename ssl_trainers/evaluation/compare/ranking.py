@@ -9,10 +9,11 @@ import numpy as np
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.evaluation.transfer.frozen import FrozenProbes
 from ssl_trainers.evaluation.transfer.gain import Probes
-from ssl_trainers.evaluators.probes.splits import Split, scores_of
+from ssl_trainers.evaluators.probes.splits import Split, SplitSettings, scores_of
 from ssl_trainers.metrics.geometry import effective_rank
 from ssl_trainers.metrics.scores import Scores
 from ssl_trainers.models.catalog import FEATURES
+from ssl_trainers.tasks.base import Task
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Score:
     """A score holds one candidate's results as values for JSON. Lists have an item per split."""
 
     effective_rank: float | None
-    predictions: list[list[int]] = field(default_factory=list)
+    predictions: list[list[Any]] = field(default_factory=list)
     # Each point is labels per class, and the accuracy.
     curves: list[list[tuple[int, float]]] = field(default_factory=list)
 
@@ -34,8 +35,8 @@ class Score:
             [one for score in scores for one in score.curves],
         )
 
-    def on(self, splits: Sequence[Split]) -> Scores:
-        return scores_of(splits, [np.array(one) for one in self.predictions])
+    def on(self, splits: Sequence[Split], task: Task) -> Scores:
+        return scores_of(splits, [np.array(one) for one in self.predictions], task)
 
 
 def score_features(
@@ -58,7 +59,7 @@ def ranking(
     splits: Sequence[Split],
     baselines: Mapping[str, str],
     facts: Mapping[str, dict[str, Any]],
-    metric: str = "accuracy",
+    settings: SplitSettings,
     given: Sequence[str] = (),
     winner: str | None = None,
 ) -> tuple[list[dict[str, Any]], str]:
@@ -66,7 +67,8 @@ def ranking(
 
     `baselines` names the random start of each method. All other entries are references.
     """
-    measured = {name: score.on(splits) for name, score in scores.items() if splits}
+    task, metric = settings.make_task(), settings.metric
+    measured = {name: score.on(splits, task) for name, score in scores.items() if splits}
 
     def merit(name: str) -> float:
         return measured[name].mean(metric) if splits else scores[name].effective_rank or 0
@@ -75,11 +77,14 @@ def ranking(
     winner = winner or next((name for name in order if name in {*baselines, *given}), order[0])
     entries = []
     for name in order:
-        entry: dict[str, Any] = {"method": name, "accuracy": None}
+        entry: dict[str, Any] = {"method": name, task.metric: None}
         entry["effective_rank"] = scores[name].effective_rank
         if splits:
             entry |= measured[name].summary()
-            entry["accuracy_by_labels_per_class"] = _curve(scores[name], splits, entry["accuracy"])
+            if task.has_classes:
+                entry["accuracy_by_labels_per_class"] = _curve(
+                    scores[name], splits, entry["accuracy"]
+                )
             for key, other in (("winner", winner), ("random", baselines.get(name, name))):
                 if other != name:
                     difference, (low, high) = measured[name].gain_over(measured[other], metric)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
-from ssl_trainers.evaluation.fit.encoders import TrainedBranch
+from ssl_trainers.evaluation.branches import TrainedBranch
 
 _ENCODING_SHARE, _MOST_ENCODING_SHARE = 0.5, 1.0  # of the time; the second if labels need it
 _SIZES = (1.0, 0.875, 0.75, 0.625, 0.5)  # Eighths of 224 px are whole numbers of DINOv2's patches.
@@ -40,7 +40,8 @@ def plan_encoding(
 ) -> dict[str, Any]:
     """Decide how much of the pool to encode beside `needed` images, and at what share of its side.
 
-    A smaller pool at full size is the better buy, so sides shrink only for the labels' sake.
+    A smaller pool at full size is the better buy, so only for the labels' sake is the second
+    view given up, and then the side.
     """
     sample, seconds = labelled.subset(np.arange(_TIMED_IMAGES) % len(labelled)), 1e-6
     for one in encoders:
@@ -49,8 +50,11 @@ def plan_encoding(
         start = time.perf_counter()
         uncached(engine, sample, quiet=True)
         seconds += (time.perf_counter() - start) / _TIMED_IMAGES
+    has_flips = any(one.branch.flips for one in encoders)
+    is_flipped = has_flips and needed * seconds <= _MOST_ENCODING_SHARE * clock.total
+    seconds /= 2 if has_flips and not is_flipped else 1
     fitting = (s for s in _SIZES if needed * seconds * s**2 <= _MOST_ENCODING_SHARE * clock.total)
     size = next(fitting, _SIZES[-1])
     affordable = _ENCODING_SHARE * clock.total / (seconds * size**2)
     pool = min(affordable - needed, _MOST_IMAGES - len(labelled))
-    return {"size": size, "pool": max(0, int(pool))}
+    return {"is_flipped": is_flipped, "size": size, "pool": max(0, int(pool))}

@@ -1,17 +1,18 @@
 """The stage of `fit` that takes nearly all its time: encoding the images, and pretraining."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays, Engine
+from ssl_trainers.evaluation.branches import TrainedBranch
 from ssl_trainers.evaluation.fit.budget import Clock, plan_encoding
 from ssl_trainers.evaluation.fit.candidates import (
     PRETRAINED,
     STATISTICS,
 )
-from ssl_trainers.evaluation.fit.encoders import TrainedBranch
-from ssl_trainers.evaluation.fit.pretraining import pretrain, workspace
+from ssl_trainers.evaluation.fit.pretraining import has_up, pretrain, reading_side, workspace
 from ssl_trainers.evaluation.fit.sets import FitSets
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.memo import memoised
@@ -41,15 +42,20 @@ class Encoded:
         self.blocks |= {f"{name}/{k}": v for k, v in encoder.features(engine, sets).items()}
 
 
-def encode(given: list[TrainedBranch], sets: FitSets, runtime: Runtime, clock: Clock) -> Encoded:
+def encode(
+    given: list[TrainedBranch], sets: FitSets, runtime: Runtime, clock: Clock, with_details: bool
+) -> Encoded:
+    """`with_details`, the first encoder reads more of each image, and so fewer of the pool."""
+    if with_details and given:
+        given = [given[0].with_details(has_up(sets.for_pretraining)), *given[1:]]
     engine, labelled = runtime.start(), sets.labelled
-    images = [one for one in (labelled, *sets.pools) if len(one)]
-    costs = [replace(one.branch, origin="") for one in given]
-    folder = workspace(images, seconds=clock.total, branches=costs, device=engine.description)
+    folder = workspace_of(given, sets, runtime, clock)
     needed = len(labelled) + len(sets.validation or ())
     plan = memoised(
-        folder / ".sizes.json", lambda: plan_encoding(engine, given, labelled, needed, clock)
+        folder / ".encoding.json", lambda: plan_encoding(engine, given, labelled, needed, clock)
     )
+    if not plan["is_flipped"]:
+        given = [one.changed(flips=None) for one in given]
     if (size := plan["size"]) < 1:
         log.info(f"There are many labels for this time, so images shrink to {size:.0%} of the side")
         given = [one.shrunk(size) for one in given]
@@ -57,13 +63,22 @@ def encode(given: list[TrainedBranch], sets: FitSets, runtime: Runtime, clock: C
     for number, one in enumerate(given, 1):
         encoded.add(engine, f"encoder{number:02d}", one)
 
-    scores = encoded.training_count * len(labelled.classes)
+    scores = encoded.training_count * max(1, len(labelled.classes))
     seconds = memoised(folder / ".seconds.json", lambda: clock.left_for_pretraining(scores))
-    if not given or (seconds and sum(map(len, images)) >= _FEWEST_PRETRAINED):
-        compute = {name: getattr(runtime, name) for name in ("backend", "devices", "precision")}
-        run = pretrain(folder, images, seconds or _LEAST_SECONDS, compute)
-        own = TrainedBranch.open(str(run)).changed(origin="its own pretraining")
-        encoded.add(engine, PRETRAINED, own)
+    if not given or (seconds and sum(map(len, sets.for_pretraining)) >= _FEWEST_PRETRAINED):
+        own = own_backbone(folder, sets, seconds or _LEAST_SECONDS, runtime)
+        encoded.add(engine, PRETRAINED, own.changed(side=reading_side(own.branch.side or 0)))
     if labelled.reading.is_measured:
         encoded.add(engine, STATISTICS, TrainedBranch.of_statistics(labelled))
     return encoded
+
+
+def workspace_of(given: list[TrainedBranch], sets: FitSets, runtime: Runtime, clock: Clock) -> Path:
+    costs, device = [replace(one.branch, origin="") for one in given], runtime.start().description
+    return workspace(sets.for_pretraining, seconds=clock.total, branches=costs, device=device)
+
+
+def own_backbone(folder: Path, sets: FitSets, seconds: float, runtime: Runtime) -> TrainedBranch:
+    compute = {name: getattr(runtime, name) for name in ("backend", "devices", "precision")}
+    run = pretrain(folder, sets.for_pretraining, seconds, compute)
+    return TrainedBranch.open(str(run)).changed(origin="its own pretraining")

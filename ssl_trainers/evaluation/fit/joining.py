@@ -9,6 +9,7 @@ from scipy import linalg, sparse
 
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.metrics.geometry import unit_rows
+from ssl_trainers.utils.cores import one_thread
 
 _VARIANCE_FLOOR = 0.01  # of a block's mean variance; it keeps dead features from being blown up
 _GROUP_COMPONENTS, _GRAPH_COMPONENTS = 256, 128
@@ -88,6 +89,8 @@ class Mix:
 
 def _principal_axes(x: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the largest eigenvalues of xᵀx, and their eigenvectors as columns."""
-    energies, axes = linalg.eigh(x.T @ x, driver="evd")
+    gram = x.T @ x
+    with one_thread():
+        energies, axes = linalg.eigh(gram, driver="evd")
     kept = slice(None, -min(most, *x.shape) - 1, -1)
     return energies[kept].clip(1e-8), np.ascontiguousarray(axes[:, kept])

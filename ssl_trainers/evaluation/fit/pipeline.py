@@ -2,28 +2,22 @@
 
 from typing import Any
 
-import numpy as np
-from scipy.special import softmax
-
 from ssl_trainers.core.config.image_settings import MEASUREMENT_SETTINGS, ImageSettings
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
-from ssl_trainers.datasets.labels.folds import FOLDS, Fold, groups_of, stratified_folds
-from ssl_trainers.evaluation.fit.budget import MOST_SCORES, Clock
-from ssl_trainers.evaluation.fit.candidates import (
-    groups_of_blocks,
-    list_candidates,
-)
+from ssl_trainers.evaluation.fit.budget import Clock
 from ssl_trainers.evaluation.fit.encoders import licence_of, open_encoders
-from ssl_trainers.evaluation.fit.encoding import Encoded, encode
-from ssl_trainers.evaluation.fit.ensemble import Ensemble
-from ssl_trainers.evaluation.fit.joining import JoinedFeatures
-from ssl_trainers.evaluation.fit.model import head_weights, write_run
-from ssl_trainers.evaluation.fit.results import draw_mistakes, draw_uncertain, score_ingredients
+from ssl_trainers.evaluation.fit.masks import fit_masks
+from ssl_trainers.evaluation.fit.model import write_run
+from ssl_trainers.evaluation.fit.results import tabulate
 from ssl_trainers.evaluation.fit.sets import open_sets
 from ssl_trainers.evaluation.fit.settings import FitSettings
+from ssl_trainers.evaluation.fit.whole_images import fit_whole_images
+from ssl_trainers.evaluators.probes.splits import Split
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.files import write_json
+
+_STORED = ("task", "target", "minutes", "seed", "group_by")
 
 
 def fit_model(
@@ -43,41 +37,19 @@ def fit_model(
     measured = next((one.settings for one in given if one.settings.get("image_levels")), {})
     reading = {name: measured[name] for name in MEASUREMENT_SETTINGS if measured} | reading
     sets = open_sets(sources, unlabelled, settings, ImageSettings.parse(reading), runtime.cache_gb)
-    encoded = encode(given, sets, runtime, clock)
+    task, labelled = settings.make_task(), sets.labelled
+    fit = (fit_masks if task.is_dense else fit_whole_images)(task, given, sets, runtime, clock)
+    stored = reading | {name: getattr(settings, name) for name in _STORED}
+    write_run(run, fit.model, labelled.info(), sources, stored, runtime.as_dict())
 
-    labelled, pool_count = sets.labelled, encoded.training_count - len(sets.labelled)
-    folds = stratified_folds(labelled.labels, FOLDS, settings.seed, groups_of(labelled))
-    if not folds:
-        warnings.append("No label can be held out, so the accuracy is unknown. Label more images.")
-    log.info(f"Learning from {len(labelled):,} labels and {pool_count:,} other images")
-    ensemble = _learn(encoded, folds)
-    head = head_weights(ensemble)
-    stored = reading | {name: getattr(settings, name) for name in ("minutes", "seed", "group_by")}
-    write_run(run, encoded.branches, head, labelled, sources, stored, runtime.as_dict())
-
-    draw_mistakes(run.images, labelled, ensemble.held_out_probabilities())
-    if encoded.pools:
-        logits = (
-            ensemble.features.vectors[len(labelled) :] @ head["head/kernel"] + head["head/bias"]
-        )
-        draw_uncertain(run.images, labelled, encoded.pools, softmax(logits, axis=1))
-    results = score_ingredients(encoded, folds, ensemble) | {
+    whole = Split(labelled, sets.validation) if sets.validation else None
+    results = tabulate(task, fit, sets.splits, whole) | {
         "labelled_images": len(labelled),
-        "pool_images": pool_count,
+        "pool_images": fit.pool_images,
         "encoders": [{"name": origin, "licence": licence} for origin, licence in licences.items()],
         "seconds": clock.spent,
         "warnings": [*warnings, *sets.warnings],
     }
     write_json(run.results_file, results)
+    fit.draw(run.images)  # Pictures come last, so that a failing one loses nothing.
     return results
-
-
-def _learn(encoded: Encoded, folds: list[Fold]) -> Ensemble:
-    labelled, count = encoded.sets.labelled, encoded.training_count
-    groups = groups_of_blocks({name: one.branch for name, one in encoded.branches.items()})
-    features = JoinedFeatures({name: rows[:count] for name, rows in encoded.blocks.items()}, groups)
-    propagates = bool(encoded.pools) and count * len(labelled.classes) <= MOST_SCORES
-    fold_of = np.full(len(labelled), -1)
-    for number, (_, held_out) in enumerate(folds):
-        fold_of[held_out] = number
-    return Ensemble(features, list_candidates(groups, propagates), labelled.labels, fold_of)

@@ -18,9 +18,10 @@ from ssl_trainers.utils.console import log
 from ssl_trainers.utils.keys import content_key, digest
 from ssl_trainers.utils.memo import memoised
 
-_METHOD, _SIDE, _BATCH = "vicreg", 64, 64
+_METHOD, _MODEL, _BATCH = "vicreg", "dctnet", 64
+_SIDE, _VIEW_SIDE, _READING_SIDE = 64, 24, 40  # at most, in pixels
 _LEAST_OVERLAP = 0.9  # of the images, for earlier work to serve
-_AT_ONCE = 128  # images
+_AT_ONCE, _ORIENTED = 128, 1000  # images
 
 
 def workspace(sets: Sequence[ImageSet], **settings: Any) -> Path:
@@ -30,7 +31,9 @@ def workspace(sets: Sequence[ImageSet], **settings: Any) -> Path:
     """
     checksums = np.unique(np.concatenate([images.checksums[images.rows] for images in sets]))
     side, _, channels = sets[0].example_shape
-    key = content_key(side=side, channels=channels, reading=sets[0].reading, **settings)
+    key = content_key(
+        side=side, channels=channels, reading=sets[0].reading, model=_MODEL, **settings
+    )
     # Sets that share most of their images very likely share one of their least checksums.
     subjects = [["fit", key, int(least)] for least in checksums[:4]]
     for subject in subjects:
@@ -62,10 +65,11 @@ def pretrain(
         pixels = np.concatenate([part for images in sets for part in _shrunk(images)])
         is_measured = sets[0].reading.is_measured
         np.savez(data, images=pixels if is_measured else np.rint(255 * pixels).astype(np.uint8))
-        has_up = has_upright_orientation(pixels[:: -(-len(pixels) // 1000)]) is not False
         reading = {"image_kind": "measured", "image_levels": [0, 1]} if is_measured else {}
         return reading | {
-            "preset": preset_for(is_measured, has_up),
+            "preset": preset_for(is_measured, has_up(sets)),
+            "model": _MODEL,
+            "view_scale": min(0.5, _VIEW_SIDE / pixels.shape[1]),
             "minutes": seconds / 60,
             "batch_size": min(_BATCH, len(pixels)),
         }
@@ -77,6 +81,19 @@ def pretrain(
     )
     data.unlink()
     return run.path
+
+
+def reading_side(trained_side: int) -> int:
+    """Features are better nearer the size of the views, on radar images by ten points."""
+    return min(trained_side, _READING_SIDE)
+
+
+def has_up(sets: Sequence[ImageSet]) -> bool:
+    """Tell whether the images may have an upright orientation, from a sample of them."""
+    step = -(-sum(map(len, sets)) // _ORIENTED)
+    samples = (images.subset(np.arange(0, len(images), step)) for images in sets)
+    pixels = np.concatenate([part for images in samples for part in _shrunk(images)])
+    return has_upright_orientation(pixels) is not False
 
 
 def _shrunk(images: ImageSet) -> list[np.ndarray]:

@@ -10,17 +10,19 @@ import numpy as np
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.datasets.checks.overlap import warn_of_overlap
-from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
-from ssl_trainers.datasets.labels.folds import with_groups
+from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.labels.folds import FOLDS, Fold, with_groups
 from ssl_trainers.datasets.loading.images import is_npz, native_shape, open_images
-from ssl_trainers.datasets.sampling.draws import positions_per_class
+from ssl_trainers.datasets.sampling.draws import positions_of_few, positions_per_class
 from ssl_trainers.datasets.sources.dispatch import list_source
 from ssl_trainers.datasets.sources.listing import NO_CLASS
 from ssl_trainers.evaluation.fit.settings import FitSettings
-from ssl_trainers.utils.console import log
+from ssl_trainers.evaluators.probes.splits import Split
+from ssl_trainers.tasks.base import ANY_TARGET, Task
+from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.errors import UserError
 
-LARGEST_SIDE, _SMALLEST_SIDE = 224, 16
+_SMALLEST_SIDE, _LARGEST_SIDE, _LARGEST_UNCROPPED_SIDE = 16, 224, 336
 _POOL_PER_MINUTE, _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 600, 300, 20_000  # images
 
 
@@ -29,7 +31,19 @@ class FitSets:
     labelled: ImageSet
     pools: list[ImageSet]  # from --data, and from --unlabelled-data
     validation: ImageSet | None
+    folds: list[Fold]
     warnings: list[str]
+
+    @property
+    def for_pretraining(self) -> list[ImageSet]:
+        return [one.each_tile() for one in (self.labelled, *self.pools) if len(one)]
+
+    @property
+    def splits(self) -> list[Split]:
+        return [
+            Split(self.labelled.subset(train), self.labelled.subset(held_out), fold=number)
+            for number, (train, held_out) in enumerate(self.folds, 1)
+        ]
 
     def pool_sample(self, count: int) -> list[ImageSet]:
         """Choose by content, so that a few new images leave the sample almost as it was."""
@@ -48,22 +62,27 @@ def open_sets(
     reading: ImageSettings,
     cache_gb: float,
 ) -> FitSets:
-    """Read all sets alike, as squares of the images' own side up to 224 px."""
-    if reading.image_fit == "tile":
-        raise UserError("fit takes each image whole. Leave out --image-fit tile.")
+    """Read all sets alike, as squares of the images' own side, within limits."""
+    task = settings.make_task()
+    if reading.image_fit == "tile" and not task.is_dense:
+        raise UserError("fit takes each image whole, except for masks. Leave out --image-fit tile.")
     most = int(np.clip(_POOL_PER_MINUTE * settings.minutes, _SMALLEST_SAMPLE, _LARGEST_SAMPLE))
-    options: dict[str, Any] = {"image_root": sources.image_root, "cache_gb": cache_gb}
+    options: dict[str, Any] = {
+        "image_root": sources.image_root,
+        "cache_gb": cache_gb,
+        **task.opening,
+    }
     options["reading"] = replace(reading.reading, fit=reading.image_fit or "scale")
     pools = []
     # The pool comes first and settles the size and the levels, so more labels change no pixel.
     if unlabelled:
-        pool = _open_some(unlabelled, None, most, options)[1]
+        pool = _open_some(unlabelled, None, most, options | {"with_classes": False})[1]
         options |= {"size": pool.size, "channels": pool.pixels.shape[-1], "reading": pool.reading}
         pools.append(pool)
     labelled, rest = _open_some(sources.data, settings, most, options)
     options |= {"size": rest.size, "channels": rest.pixels.shape[-1], "reading": rest.reading}
-    labelled = with_groups(labelled.labelled(), settings.group_by)
-    if not (counts := labelled.class_counts).all():
+    labelled = with_groups(task.with_targets(labelled), settings.group_by)
+    if labelled.classes and not (counts := labelled.class_counts).all():
         empty = labelled.classes[counts.argmin()]
         raise UserError(f"No image of the class {empty} could be read. Label another.")
     seen, unique = labelled.checksums[labelled.rows], []
@@ -72,11 +91,15 @@ def open_sets(
         seen = np.concatenate([seen, pool.checksums[pool.rows]])
     warnings, validation = warn_of_overlap(labelled, labelled), None
     if sources.val_data:
-        validation = open_images(sources.val_data, **options).labelled_like(labelled.classes)
+        validation = task.with_targets(open_images(sources.val_data, **options), labelled.info())
         warnings += warn_of_overlap(labelled, validation)
         for pool in filter(None, unique):
             warnings += warn_of_overlap(pool, validation, "learning without labels")
-    return FitSets(labelled, unique, validation, warnings)
+    if not (folds := task.folds(labelled, FOLDS, settings.seed)):
+        warnings.append(
+            f"No label can be held out, so the {task.metric} is unknown. Label more images."
+        )
+    return FitSets(labelled, unique, validation, folds, warnings)
 
 
 def _open_some(
@@ -84,22 +107,41 @@ def _open_some(
 ) -> tuple[ImageSet, ImageSet]:
     """Open the images whose labels are used, if `labels` are asked for, and `most` others."""
     if "size" not in options:
-        side = min(*native_shape(source, options["image_root"])[:2], LARGEST_SIDE)
-        options = options | {"size": (max(side, _SMALLEST_SIDE),) * 2}
-    if is_npz(source) or (labels and labels.group_by):  # Groups are read for all the rows.
+        options = options | {"size": (_default_side(source, options),) * 2}
+    listing, with_classes = None, options.get("with_classes", True)
+    if not is_npz(source):
+        listing = list_source(source, options["image_root"], with_classes)
+    # Groups, and targets under a data set's key, are read for all the rows.
+    if not listing or (labels and (labels.group_by or (labels.target and not listing.table))):
         images = open_images(source, **options)
-        classes = [NO_CLASS if n == UNLABELLED else images.classes[n] for n in images.labels]
+        classes = _labels_of(images, labels.make_task()) if labels else []
         used, others = _choose(source, images.paths, classes, labels, most)
         return images.subset(used), images.subset(others)
-    listing = list_source(source, options["image_root"])
-    used, others = _choose(source, listing.names, listing.classes, labels, most)
+    classes = labels.make_task().listed_labels(source, listing) if labels else []
+    used, others = _choose(source, listing.names, classes, labels, most)
     rows = np.union1d(used, others)
     is_whole = len(rows) == len(listing.names)
     images = open_images(
-        source, listing=None if is_whole else listing.subset(rows.tolist()), **options
+        source, listing=listing if is_whole else listing.subset(rows.tolist()), **options
     )
     is_used = np.isin(rows[images.rows], used)
     return images.subset(np.flatnonzero(is_used)), images.subset(np.flatnonzero(~is_used))
+
+
+def _default_side(source: str, options: dict[str, Any]) -> int:
+    sides = native_shape(source, options["image_root"])[:2]
+    if options.get("uncropped"):  # A mask's edges need every pixel, so the longer side counts.
+        return int(np.clip(max(sides), _SMALLEST_SIDE, _LARGEST_UNCROPPED_SIDE))
+    return int(np.clip(min(sides), _SMALLEST_SIDE, _LARGEST_SIDE))
+
+
+def _labels_of(images: ImageSet, task: Task) -> Sequence[str]:
+    """Do what `listed_labels` does, for a set that is open."""
+    with quietly():
+        known = task.with_targets(images)
+    names = (known.classes[n] if known.classes else ANY_TARGET for n in known.labels)
+    by_row = dict(zip(known.rows.tolist(), names, strict=True))
+    return [by_row.get(row, NO_CLASS) for row in images.rows.tolist()]
 
 
 def _choose(
@@ -111,6 +153,9 @@ def _choose(
     if labels and labels.labels_per_class and len(used):
         numbers = np.unique(named[used], return_inverse=True)[1]
         used = used[positions_per_class(numbers, labels.labels_per_class, labels.seed)]
+    if labels and labels.labels and len(used):
+        numbers = np.unique(named[used], return_inverse=True)[1]
+        used = used[positions_of_few(numbers, labels.labels, labels.seed)]
     others = np.setdiff1d(np.arange(len(names)), used)
     if len(others) > most:
         log.info(f"Taking {most:,} of the {len(others):,} unlabelled images of {source}")

@@ -1,10 +1,14 @@
 """The settings of `fit`."""
 
-from ssl_trainers.core.config.settings import Settings, setting
+from ssl_trainers.core.config.settings import setting
+from ssl_trainers.tasks.registry import TaskSettings
 
 
-class FitSettings(Settings):
+class FitSettings(TaskSettings):
     minutes: float = setting(5.0, "the time that it may take, downloads aside", above=0)
+    labels: int | None = setting(
+        None, "use only this many labelled images; the others join the pool", at_least=1
+    )
     labels_per_class: int | None = setting(
         None, "use only this many labels of each class; the other images join the pool", at_least=1
     )

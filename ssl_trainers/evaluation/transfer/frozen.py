@@ -12,7 +12,7 @@ from ssl_trainers.evaluation.transfer.random_start import RandomStarts
 from ssl_trainers.evaluators.probes.few_labels import accuracy_by_labels
 from ssl_trainers.evaluators.probes.splits import Split
 from ssl_trainers.preprocess.views import fixed_views
-from ssl_trainers.tasks.base import Probe
+from ssl_trainers.tasks.base import Probe, having_learned
 from ssl_trainers.tasks.classifiers import fitter
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log
@@ -61,13 +61,19 @@ class FrozenProbes:
             )
             for layer, values in seen.items():
                 means[layer] += probes[layer].predict(values).astype(np.float64) / len(views)
-        predictions = {layer: self._task.decode(mean) for layer, mean in means.items()}
+        data = split.train.info()
+        predictions = {
+            layer: self._task.decode(mean, having_learned(data, probes[layer].learned))
+            for layer, mean in means.items()
+        }
         return ProbeResult(predictions, best, probes[best].chosen)
 
     def with_fewer_labels(
         self, split: Split, untrained: bool, result: ProbeResult
     ) -> dict[int, float]:
         """Map labels per class to the accuracy of the classifier that `result` chose."""
+        if not self._task.has_classes:
+            return {}
         fit, _ = fitter(self._protocol.mode, self._protocol.class_weights)
         train, test = (
             (self.features(images, split.seed if untrained else None)[result.layer], images.labels)

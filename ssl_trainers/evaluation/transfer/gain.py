@@ -10,15 +10,16 @@ from typing import Any
 from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.evaluation.transfer.frozen import FrozenProbes
+from ssl_trainers.evaluation.transfer.pixels import PixelProbes
 from ssl_trainers.evaluation.transfer.protocol import ProbeResult, TransferProtocol
 from ssl_trainers.evaluation.transfer.trained import TrainedProbes
 from ssl_trainers.evaluators.probes.splits import Split, scores_of
 from ssl_trainers.metrics.scores import Scores
-from ssl_trainers.tasks.base import Task
+from ssl_trainers.tasks.base import Task, Tested
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log
 
-Probes = FrozenProbes | TrainedProbes
+Probes = FrozenProbes | PixelProbes | TrainedProbes
 
 
 def probes_of(
@@ -27,7 +28,9 @@ def probes_of(
     """Choose the protocol's probes. `unlabelled` gives a random start its batch-norm statistics."""
     if protocol.trains_a_network:
         return TrainedProbes(source, protocol, unlabelled, sources, out)
-    return FrozenProbes(source, protocol, unlabelled)
+    return (PixelProbes if protocol.make_task().is_dense else FrozenProbes)(
+        source, protocol, unlabelled
+    )
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,14 @@ class Gain:
         return entries | counts | {"metric": self.task.metric}
 
     def plot(self, stem: Path) -> None:
-        self.task.plot(stem, self._by_start, self.splits[0].train.info())
+        starts = zip(self._by_start.items(), (self.pretrained, self.baseline), strict=False)
+        panels = {
+            title: Tested(
+                scores, [(s.test, r.model) for s, r in zip(self.splits, own, strict=True)]
+            )
+            for (title, scores), own in starts
+        }
+        self.task.plot(stem, panels, self.splits[0].test.info())
 
     @cached_property
     def _by_start(self) -> dict[str, Scores]:
@@ -78,7 +88,7 @@ class Gain:
         first, metric = results[0], self.task.metric
         layers = list(first.predictions)
         by_layer = [self._scores(results, layer) for layer in layers] if layers[1:] else [scores]
-        return self.task.summary(scores, self.splits[0].train.info()) | {
+        return self.task.summary(scores, self.splits[0].test.info()) | {
             "layer": statistics.mode(result.layer for result in results),
             f"layer_{metric}": {n: s.mean(metric) for n, s in zip(layers, by_layer, strict=True)},
             "chosen": {n: statistics.mode(r.chosen[n] for r in results) for n in first.chosen},

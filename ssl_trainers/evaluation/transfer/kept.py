@@ -20,9 +20,10 @@ from ssl_trainers.engines.base import Arrays
 from ssl_trainers.evaluation.transfer.frozen import FrozenProbes
 from ssl_trainers.evaluation.transfer.protocol import TransferProtocol
 from ssl_trainers.evaluators.probes.splits import Split
-from ssl_trainers.tasks.base import Probe
+from ssl_trainers.tasks.base import Probe, having_learned
 from ssl_trainers.tasks.classifiers import LogisticRegression, NearestNeighbours
-from ssl_trainers.tasks.linear import as_linear
+from ssl_trainers.tasks.linear import Linear, as_linear
+from ssl_trainers.tasks.regressors import NeighbourMeans
 from ssl_trainers.trainers.registry import stored_method
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.trainers.video.base import CLIP_SETTINGS
@@ -30,6 +31,7 @@ from ssl_trainers.utils.files import write_text
 from ssl_trainers.utils.plug_ins import is_dotted
 
 MOST_NEIGHBOUR_BYTES = 500e6  # ONNX files end at 2 GB, and an export holds several copies.
+OF_THE_LABELS = ("task", "target", "seed", "group_by", "labels", "labels_per_class")
 _IMPOSSIBLE = -1e9  # the logit of a class that has no label
 
 
@@ -79,10 +81,11 @@ def frozen_probe(
     """Fit the linear or kNN probe of `split`, and join it to the backbone."""
     fitted, layer = probes.fit(split, untrained=False)
     features, data = probes.features(split.train, None)[layer], split.train.info()
+    data = having_learned(data, fitted[layer].learned)
     head_settings, head = _head(fitted[layer], features, len(protocol.make_task().names(data)))
     inherited = (*ARCHITECTURE, *IMAGE_SETTINGS, "preset", "options")
     inherited += (*CLIP_SETTINGS, "min_scale") if source.takes_videos else ()
-    given = ("task", "pool", "seed", "group_by", "labels_per_class")
+    given = (*OF_THE_LABELS, "pool")
     settings = {
         **{name: getattr(source.config, name, None) for name in inherited},
         **{name: getattr(protocol, name) for name in given},
@@ -116,29 +119,37 @@ def augmented_probe(trained: RunFolder, layer: str) -> KeptProbe:
 
 def _head(probe: Probe, features: np.ndarray, outputs: int) -> tuple[dict[str, Any], Arrays]:
     """Return the settings and the weights of the head that predicts as `probe` does."""
-    if isinstance(model := probe.model, NearestNeighbours):
+    if isinstance(model := probe.model, NearestNeighbours | NeighbourMeans):
         if (size := 4 * len(features) * (features.shape[1] + outputs)) > MOST_NEIGHBOUR_BYTES:
             raise NotKept(
                 f"its {len(features):,} examples take {size / 1e6:,.0f} MB, and the limit is "
-                f"{MOST_NEIGHBOUR_BYTES / 1e6:,.0f} MB. Give --mode linear, or --labels-per-class."
+                f"{MOST_NEIGHBOUR_BYTES / 1e6:,.0f} MB. Give --mode linear, or fewer --labels."
             )
-        votes = np.zeros((len(features), outputs), np.float32)
-        votes[np.arange(len(features)), model.labels] = model.weights
+        if isinstance(model, NeighbourMeans):
+            votes, model = model.votes, model.neighbours
+        else:
+            votes = np.zeros((len(features), outputs), np.float32)
+            votes[np.arange(len(features)), model.labels] = model.weights
         weights = {"similarity/kernel": model.gallery.T, "votes/embeddings": votes}
         return {"neighbours": model.count}, weights
     if isinstance(model, LogisticRegression):
-        kernel, bias, activation = model.as_linear()
-        missing = 0, outputs - len(bias)
-        kernel = np.pad(kernel, ((0, 0), missing))
-        bias = np.pad(bias, missing, constant_values=_IMPOSSIBLE)
+        seen = model.as_linear()
+        missing = 0, outputs - len(seen.bias)
+        bias = np.pad(seen.bias, missing, constant_values=_IMPOSSIBLE)
+        linear = Linear(np.pad(seen.kernel, ((0, 0), missing)), bias, seen.activation)
+    elif isinstance(model, Linear):
+        linear = model
     elif (found := as_linear(probe.predict, features)) and len(found.bias) == outputs:
-        kernel, bias, activation = found
+        linear = found
     else:
         raise NotKept(
             "the task's fit_linear gave no linear model with an output for each name, be it plain "
-            "or under a sigmoid or softmax. To keep a model, use 'train supervised --init'."
+            "or under a sigmoid or softmax. To keep a model, give --mode finetune."
         )
-    return {"activation": activation}, {"logits/kernel": kernel, "logits/bias": bias}
+    return {"activation": linear.activation}, {
+        "logits/kernel": linear.kernel,
+        "logits/bias": linear.bias,
+    }
 
 
 def _is_ours(source: StoredRun) -> bool:

@@ -28,6 +28,7 @@ from ssl_trainers.evaluation.transfer.kept import (
     remove_probe,
     require_room,
 )
+from ssl_trainers.evaluation.transfer.pixels import PixelProbes
 from ssl_trainers.evaluation.transfer.protocol import TransferProtocol
 from ssl_trainers.evaluation.transfer.retrieval import retrieve
 from ssl_trainers.evaluation.transfer.reuse import warn_of_reuse
@@ -60,12 +61,12 @@ def run_transfer(
     task, size = protocol.make_task(), as_size(protocol.image_size)
     if source.takes_videos:
         protocol.require_fit_for_videos()
-    labelled = source.open_data(sources.data, sources.image_root, size)
+    labelled = source.open_data(sources.data, sources.image_root, size, task)
     validation, test = (
-        source.open_data(path, sources.image_root, size) if path else None
+        source.open_data(path, sources.image_root, size, task) if path else None
         for path in (sources.val_data, test_data)
     )
-    sets = LabelledSets.of(labelled, validation, test, protocol, task)
+    sets = LabelledSets.of(labelled, validation, test, protocol)
     warnings = sets.warn_of_leaks(None if size else _pretraining_images(source, sets))
     splits = sets.splits()
     warnings += sets.warn_of_untested(splits)
@@ -87,7 +88,7 @@ def run_transfer(
         "checkpoint_step": source.step,
         "protocol": protocol.as_dict(),
     }
-    plots = [partial(gain.plot, folder / "confusion")]
+    plots = [partial(gain.plot, folder / task.plot_name)]
     if source.takes_videos and (queries := sets.validation) and task.has_classes:
         if not (isinstance(probes, FrozenProbes) and FEATURES in protocol.layers):
             frozen = FrozenProbes(source, TransferProtocol(), sets.labelled)
@@ -107,7 +108,7 @@ def run_transfer(
         warnings += warn_of_reuse(folder, sets.test, choices, former)
         final = Gain.measure(task, probes, sets.whole(sets.test), baseline)
         results["test"] = final.summary() | {"tested": described(final.splits, protocol)}
-        plots.append(partial(final.plot, folder / "test-confusion"))
+        plots.append(partial(final.plot, folder / f"test-{task.plot_name}"))
     if protocol.mode == "finetune":  # This tells `resume` that the figures still describe the run.
         results["step"] = RunFolder(folder).checkpoint().step
     remove_probe(folder)
@@ -133,6 +134,8 @@ def _fit_to_keep(
     log.info("The classifier to keep, from all the labels")
     if isinstance(probes, FrozenProbes):
         return frozen_probe(source, protocol, probes, whole, sources)
+    if isinstance(probes, PixelProbes):
+        return probes.kept(whole, sources)
     layer = probes.fit_and_predict(whole, untrained=False).layer
     return augmented_probe(probes.run_of(whole), layer) if protocol.augment else None
 

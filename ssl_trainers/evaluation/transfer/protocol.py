@@ -9,8 +9,7 @@ from ssl_trainers.core.config.settings import Settings, flag, setting
 from ssl_trainers.evaluators.probes.splits import SplitSettings
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.views import USUAL_CROP
-from ssl_trainers.tasks.base import Task
-from ssl_trainers.tasks.registry import TASK_HELP, find_task
+from ssl_trainers.tasks.base import Model, Task
 from ssl_trainers.utils.errors import UserError
 
 _TRAINED = {"finetune", "augmented"}
@@ -26,7 +25,6 @@ _APPLIES_TO = {
 
 
 class TransferProtocol(SplitSettings):
-    task: str | None = setting(None, TASK_HELP)
     mode: Literal["knn", "linear", "finetune"] = setting("linear", "what is learned from labels")
     image_size: tuple[int, ...] | None = setting(
         None,
@@ -70,8 +68,7 @@ class TransferProtocol(SplitSettings):
     training: tuple[str, ...] = setting((), "finetune, --augment: other settings, as mirror=false")
 
     def __post_init__(self) -> None:
-        if self.task == "classes":  # The default has one spelling, because keys depend on it.
-            object.__setattr__(self, "task", None)
+        super().__post_init__()
         for name, kinds in _APPLIES_TO.items():
             if getattr(self, name) != getattr(TransferProtocol, name) and self.kind not in kinds:
                 needs_augment = self.kind == "linear" and kinds == _TRAINED
@@ -83,16 +80,17 @@ class TransferProtocol(SplitSettings):
             raise UserError("--layers is empty. Name a layer, or all.")
 
     def make_task(self) -> Task:
-        """Build the task. Choose the backend first, because a user's task may import Keras."""
-        task = find_task(self.task, self)
-        if self.kind != "linear" and not task.has_classes:
-            raise UserError(
-                f"--task {self.task} takes --mode linear, without --augment. To fine-tune, use "
-                "'train supervised' with --task and --init."
-            )
+        task = super().make_task()
+        if self.mode == "knn" and "neighbours" not in task.accepts:
+            raise UserError(f"--task {self.task} has no kNN probe. Give --mode linear or finetune.")
         return task
 
     def require_fit_for_videos(self) -> None:
+        task = self.make_task()
+        if task.is_dense or (self.mode == "finetune" and not task.has_classes):
+            raise UserError(
+                f"--task {self.task} with --mode {self.mode} is for images, not videos."
+            )
         for name in ("image_size", "crop", "ten_crop", "augment"):
             if getattr(self, name):
                 raise UserError(
@@ -125,3 +123,4 @@ class ProbeResult:
     predictions: dict[str, np.ndarray]  # by layer: a decoded prediction per test example
     layer: str
     chosen: dict[str, Any] = field(default_factory=dict)
+    model: Model | None = None  # if a plot can call it again

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +19,20 @@ from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
-from ssl_trainers.datasets.labels.folds import FOLDS, groups_of, stratified_folds
+from ssl_trainers.datasets.labels.folds import FOLDS
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
 from ssl_trainers.evaluation.transfer.protocol import ProbeResult, TransferProtocol
 from ssl_trainers.evaluation.transfer.random_start import RandomStarts
-from ssl_trainers.evaluators.classification import predict_by_head
+from ssl_trainers.evaluators.classification import predict_all, predict_by_head
 from ssl_trainers.evaluators.probes.splits import Split
 from ssl_trainers.tasks.classifiers import example_weights
+from ssl_trainers.tasks.registry import TaskSettings, task_of
 from ssl_trainers.trainers.registry import find_method
 from ssl_trainers.trainers.runs import launch
 from ssl_trainers.trainers.runs.launch import Plan
 from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.trainers.shared import last_layer
 from ssl_trainers.trainers.video.base import CLIP_SETTINGS
 from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.errors import TrainingDiverged, UserError
@@ -117,9 +120,10 @@ class TrainedProbes:
         protocol = self._protocol
         with launch.writing(plan):
             rate, layer = _remembered_search(plan, split.train, self._rates, protocol)
-            probabilities = _fit(_at_rate(plan, rate), split.train, split.test, protocol.ten_crop)
-        predictions = {name: values.argmax(axis=1) for name, values in probabilities.items()}
-        return ProbeResult(predictions, layer or list(predictions)[-1], {"learning_rate": rate})
+            run = _fit(_at_rate(plan, rate), split.train)
+        predictions = _tested(run, split.test, protocol.ten_crop)
+        layer, model = layer or list(predictions)[-1], partial(predict_all, run)
+        return ProbeResult(predictions, layer, {"learning_rate": rate}, model)
 
     def _plan(self, split: Split, untrained: bool) -> Plan:
         """Plan the run of one start. The two starts differ in --init alone."""
@@ -142,14 +146,18 @@ class TrainedProbes:
         if fine_tuning:
             loaded, trained = _scopes(source, protocol)
             settings |= {"train_scopes": trained, "labels_per_class": protocol.labels_per_class}
+            settings["labels"] = protocol.labels
             if not source.takes_videos:
+                settings |= {"task": protocol.task, "target": protocol.target}
                 has_hidden_layers = architecture(source.config).family.classifier_units
                 settings["head"] = "flatten" if has_hidden_layers else "mean"
         else:
             settings |= {"layers": protocol.layers, "pool": protocol.pool}
         reserved = {*settings, "learning_rate", "init", "minutes"} - {"head", "preset"}
         overrides = _overrides(protocol, reserved)
-        config = trainer_class.config_class.parse(settings | overrides)
+        config = trainer_class.config_class.parse(
+            {**protocol.make_task().augmentation, **settings, **overrides}
+        )
         if config.asked_colour_changes and "preset" not in overrides:  # they outrank the run's
             config = config.replace(preset=config.preset_with_colour)
         if not untrained:
@@ -173,7 +181,7 @@ def _remembered_search(
     former = former_key(FormerRepr(plan.config), rates, labels, groups)
     rate, layer = memoised(
         plan.run.path / f".search-{key}.json",
-        lambda: _search(plan, training, rates, several_layers=len(protocol.layers) > 1),
+        lambda: _search(plan, training, rates, protocol),
         plan.run.path / f".search-{former}.json",
     )
     return rate, layer
@@ -191,29 +199,25 @@ def _is_frozen_at_random(settings: dict[str, Any]) -> bool:
 
 
 def _search(
-    plan: Plan, images: ImageSet, rates: tuple[float, ...], several_layers: bool
+    plan: Plan, images: ImageSet, rates: tuple[float, ...], protocol: TransferProtocol
 ) -> tuple[float, str]:
     """Return the best rate and layer of short runs on four fifths of the labels."""
-    folds = stratified_folds(images.labels, FOLDS, plan.config.seed, groups_of(images))
-    if not folds or (len(rates) == 1 and not several_layers):
+    task = protocol.make_task()
+    folds = task.folds(images, FOLDS, plan.config.seed)
+    if not folds or len(rates) == len(protocol.layers) == 1:
         return rates[(len(rates) - 1) // 2], ""
     training, held_out = (images.subset(positions) for positions in folds[0])
     held_out = random_subset(held_out, _MOST_HELD_OUT)
     full = plan.config.steps or 0
     steps = max(math.ceil(_SEARCH_SHARE * full), min(full, _FEWEST_SEARCH_STEPS))
-    weights = example_weights(held_out.labels, getattr(plan.config, "class_weights", False))
-    scores = {}
+    scores: dict[tuple[float, str], tuple[float, ...]] = {}
     for rate in rates:
         with _trial(_at_rate(plan, rate), steps) as trial:
             try:
-                probabilities = _fit(trial, training, held_out)
+                run = _fit(trial, training)
             except TrainingDiverged:
                 continue
-        for layer, values in probabilities.items():
-            # Few labels often tie on accuracy; the probability of the true class settles it.
-            hits = values.argmax(axis=1) == held_out.labels
-            of_truth = values[np.arange(len(hits)), held_out.labels]
-            scores[rate, layer] = np.mean(weights * hits), np.mean(weights * of_truth)
+        scores |= {(rate, layer): merit for layer, merit in _merits(run, held_out).items()}
         best = max(score[0] for (tried, _), score in scores.items() if tried == rate)
         log.info(f"  learning rate {rate:g}: {best:.3f} on {len(held_out):,} held-out labels")
     if not scores:
@@ -229,13 +233,38 @@ def _trial(plan: Plan, steps: int) -> Iterator[Plan]:
         yield dataclasses.replace(plan, run=RunFolder(folder), config=config, runtime=runtime)
 
 
-def _fit(
-    plan: Plan, training: ImageSet, test: ImageSet, ten_crop: bool = False
-) -> dict[str, np.ndarray]:
+def _fit(plan: Plan, training: ImageSet) -> LoadedRun:
     plan = launch.reconcile_with_run(plan)
+    if isinstance(plan.config, TaskSettings):
+        training = plan.config.make_task().training_examples(training)
     trainer, engine = launch.make_trainer(plan, training), plan.runtime.start()
     networks = launch.train(plan, trainer, training, engine)
-    return predict_by_head(LoadedRun(engine, networks).at(plan.run.checkpoint()), test, ten_crop)
+    return LoadedRun(engine, networks).at(plan.run.checkpoint())
+
+
+def _tested(run: LoadedRun, images: ImageSet, ten_crop: bool = False) -> dict[str, np.ndarray]:
+    """Return what the task scores, by the layer that each head reads. Only classes have several."""
+    task, data = task_of(run.trainer), run.trainer.data
+    if task.has_classes:
+        return {n: task.decode(p, data) for n, p in predict_by_head(run, images, ten_crop).items()}
+    model = partial(predict_all, run, ten_crop=ten_crop)
+    return {last_layer(run.trainer.config): task.test(model, images, data)}
+
+
+def _merits(run: LoadedRun, images: ImageSet) -> dict[str, tuple[float, ...]]:
+    """Few labels often tie on accuracy, so the probability of the true class follows it."""
+    if not (task := task_of(run.trainer)).has_classes:
+        targets, tested = task.targets(images), _tested(run, images)
+        return {layer: (task.metrics(targets, tested[layer])[task.metric],) for layer in tested}
+    labels = images.labels
+    weights = example_weights(labels, getattr(run.trainer.config, "class_weights", False))
+    return {
+        layer: (
+            np.mean(weights * (values.argmax(axis=1) == labels)),
+            np.mean(weights * values[np.arange(len(labels)), labels]),
+        )
+        for layer, values in predict_by_head(run, images).items()
+    }
 
 
 def _at_rate(plan: Plan, rate: float) -> Plan:

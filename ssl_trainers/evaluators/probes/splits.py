@@ -6,27 +6,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssl_trainers.core.config.settings import Settings, setting
+from ssl_trainers.core.config.settings import setting
 from ssl_trainers.datasets.checks.overlap import warn_of_overlap
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.labels.folds import (
     FOLDS,
     can_have_groups,
     groups_of,
-    stratified_folds,
     with_groups,
 )
-from ssl_trainers.datasets.sampling.draws import few_per_class
+from ssl_trainers.datasets.sampling.draws import few_labels, few_per_class
 from ssl_trainers.metrics.scores import Scores
 from ssl_trainers.tasks.base import Task
 from ssl_trainers.tasks.classes import Classes
+from ssl_trainers.tasks.registry import TaskSettings
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
 
 _CLASSES = Classes()
 
 
-class SplitSettings(Settings):
+class SplitSettings(TaskSettings):
+    labels: int | None = setting(None, "use only this many labelled images", at_least=1)
     labels_per_class: int | None = setting(
         None, "use only this many labelled images of each class", at_least=1
     )
@@ -46,7 +47,10 @@ class SplitSettings(Settings):
 
     @property
     def metric(self) -> str:
-        return "balanced_accuracy" if self.class_weights else "accuracy"
+        return "balanced_accuracy" if self.class_weights else self.make_task().metric
+
+    def drawn_from(self, images: ImageSet, seed: int) -> ImageSet:
+        return few_labels(few_per_class(images, self.labels_per_class, seed), self.labels, seed)
 
 
 class Split(NamedTuple):
@@ -70,8 +74,8 @@ class LabelledSets:
         validation: ImageSet | None,
         test: ImageSet | None,
         settings: SplitSettings,
-        task: Task = _CLASSES,
     ) -> "LabelledSets":
+        task = settings.make_task()
         train = with_groups(task.with_targets(labelled), settings.group_by)
         validation, test = (
             one and _apart_from(train, task.with_targets(one, train.info()), settings.group_by)
@@ -90,11 +94,8 @@ class LabelledSets:
 
     def whole(self, test: ImageSet) -> list[Split]:
         """Return a split per seed that trains on the whole labelled set."""
-        per_class = self.settings.labels_per_class
-        return [
-            Split(few_per_class(self.labelled, per_class, seed), test, seed)
-            for seed in self.settings.seeds
-        ]
+        settings = self.settings
+        return [Split(settings.drawn_from(self.labelled, n), test, n) for n in settings.seeds]
 
     def warn_of_leaks(self, pretraining: ImageSet | None) -> list[str]:
         """Warn of images that sets share, and return the warnings.
@@ -117,11 +118,10 @@ class LabelledSets:
 
     def _folds(self, seed: int, enough: int | None) -> list[Split]:
         images, settings, splits = self.labelled, self.settings, list[Split]()
-        folds = stratified_folds(images.labels, settings.folds, seed, groups_of(images))
+        folds = settings.make_task().folds(images, settings.folds, seed)
         if not folds:
-            lack = (
-                f"one '{settings.group_by}'" if settings.group_by else "one example of each class"
-            )
+            lack = f"one example{' of each class' * bool(images.classes)}"
+            lack = f"one '{settings.group_by}'" if settings.group_by else lack
             raise UserError(
                 f"{images.source} has {lack}, so nothing can be held out. Label more, or give "
                 "another set to test on, as --val-data."
@@ -132,7 +132,7 @@ class LabelledSets:
             wants_more = enough is None or len(test_labels) < enough
             if wants_more or not np.isin(labels, test_labels).all():
                 test_labels = np.concatenate([test_labels, labels])
-                few = few_per_class(images.subset(train), settings.labels_per_class, seed)
+                few = settings.drawn_from(images.subset(train), seed)
                 splits.append(Split(few, images.subset(held_out), seed, fold))
         if unseen := {
             images.classes[label]

@@ -63,8 +63,8 @@ def line_chart(
     return figure
 
 
-def gain_chart(rows: Mapping[str, Sequence[Estimate]]) -> Any:
-    """Plot the accuracies of a pretrained and, if there is one, a random start for each name."""
+def gain_chart(rows: Mapping[str, Sequence[Estimate]], metric: str = "accuracy") -> Any:
+    """Plot the figures of a pretrained and, if there is one, a random start for each name."""
     from matplotlib.figure import Figure
 
     figure = Figure((5.6, 1 + 0.4 * len(rows)), layout="constrained")
@@ -78,7 +78,7 @@ def gain_chart(rows: Mapping[str, Sequence[Estimate]]) -> Any:
         axes.hlines(heights, lows, highs, color=colour, linewidth=1.5)
         axes.plot(values, heights, marker, color=colour, markersize=4.5, label=start)
     axes.set_yticks(range(len(rows)), [shortened(name, 34) for name in rows], parse_math=False)
-    axes.set(xlabel="accuracy, with its 95% interval", ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xlabel=f"{metric}, with its 95% interval", ylim=(len(rows) - 0.5, -0.5))
     _tidy(axes, 9)
     figure.legend(loc="outside upper right", ncols=2, frameon=False, fontsize=9)
     return figure

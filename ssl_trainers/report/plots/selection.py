@@ -54,11 +54,17 @@ def _overview(contents: Contents) -> dict[str, Any]:
 
 
 def _transfers(contents: Contents) -> dict[str, Any]:
-    rows = {
-        name: [estimate(results, k) for k in ("accuracy", "baseline_accuracy") if k in results]
-        for name, results in contents.transfers.items()
-    }
-    return {"Accuracy after transfer": charts.gain_chart(rows)} if rows else {}
+    plots = {}
+    for metric, transfers in contents.transfers_by_metric.items():
+        rows = {
+            name: [
+                estimate(results, key) for key in (metric, f"baseline_{metric}") if key in results
+            ]
+            for name, results in transfers.items()
+        }
+        title = "Accuracy" if metric == "accuracy" else metric
+        plots[f"{title} after transfer"] = charts.gain_chart(rows, metric)
+    return plots
 
 
 def _curves(run: Run) -> Any:

@@ -55,7 +55,7 @@ class ImportedRun(StoredRun):
         )
         if data:
             options = {"image_root": data.image_root, "cache_gb": compute.cache_gb}
-            info = DataSpec(config).open(data.data, None, **options).info()
+            info = DataSpec(config).open(data.data, None, with_classes=False, **options).info()
         else:
             data, info = Sources(""), DataInfo(0, *(config.size or (side, side)), channels=3)
         if info.levels and not config.image_levels:

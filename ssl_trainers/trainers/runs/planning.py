@@ -18,6 +18,7 @@ from ssl_trainers.core.state.layering import layered
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
+from ssl_trainers.tasks.registry import TaskSettings
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.following import wait_for_start
 from ssl_trainers.trainers.runs.launch import Plan
@@ -57,12 +58,15 @@ def plan_training(config: PathLike | Sequence[PathLike] | None = None, **setting
     )
     if init := own.get("init", config_class.init):
         own = _with_init(own | {"init": init}, run, trainer_class)
-    parsed, running = config_class.parse(own), Runtime.parse(runtime | {"backend": backend})
+    running = Runtime.parse(runtime | {"backend": backend})
     sources = Sources(
         **{name: as_source(places[name], own) for name in _SETS},
         image_root=absolute(places["image_root"]),
         val_image_root=absolute(places["val_image_root"]),
     )
+    if run.exists() and issubclass(config_class, TaskSettings):  # It is not inferred anew.
+        own["task"] = own.get("task") or run.read().settings.get("task") or "classes"
+    parsed = config_class.parse(trainer_class.with_settings_from_data(own, sources.data))
     return Plan(run, name, trainer_class, parsed, running, sources, find_cluster(), hooks=hooks)
 
 

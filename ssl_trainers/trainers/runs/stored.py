@@ -119,13 +119,21 @@ class StoredRun:
             )
 
     def open_data(
-        self, source: PathLike, image_root: PathLike | None, size: Size | None = None
+        self,
+        source: PathLike,
+        image_root: PathLike | None,
+        size: Size | None = None,
+        task: Task | None = None,
     ) -> ImageSet:
-        """Open a set in the shape that the run was trained on, or else in another `size`."""
+        """Open a set in the shape that the run was trained on, or else in another `size`.
+
+        A `task` takes the place of the run's own.
+        """
         data = self.record.data
         like = replace(data, height=size[0], width=size[1]) if size else data
         options = {"image_root": image_root, "cache_gb": self.compute.cache_gb}
-        images = self.data_spec.open(source, like, **options)
+        spec = replace(self.data_spec, opening=task.opening) if task else self.data_spec
+        images = spec.open(source, like, **options)
         self.config = self.config.with_reading_of(images.reading)  # later sets are read alike
         return images
 

@@ -13,22 +13,18 @@ from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.views import fixed_views
 from ssl_trainers.tasks.base import Task
 from ssl_trainers.tasks.classifiers import TEMPERATURE
-from ssl_trainers.tasks.registry import TASK_HELP, find_task
+from ssl_trainers.tasks.registry import TaskSettings
 from ssl_trainers.trainers.supervised.base import ChosenLabels, Classifier, LabelsConfig
 from ssl_trainers.utils.deferred import Tensor
 
 
-class ProbeConfig(LabelsConfig):
-    task: str | None = setting(None, TASK_HELP)
+class ProbeConfig(TaskSettings, LabelsConfig):
     layer: str = setting(FEATURES, "the layer that the head reads")
     pool: bool = setting(True, "average its map down to about 1,000 values")
     features: int = setting(1, "the number of values that the head reads", at_least=1)
     neighbours: int | None = setting(None, "voters of a kNN head; without, it is linear", above=0)
     activation: Literal["linear", "sigmoid", "softmax"] = setting("softmax", "of a linear head")
     test_crop: float = setting(1.0, "central share of each side that is tested", above=0, at_most=1)
-
-    def make_task(self) -> Task:
-        return find_task(self.task, self)
 
 
 ProbeConfigT = TypeVar("ProbeConfigT", bound=ProbeConfig)
@@ -47,7 +43,9 @@ class FittedProbe(Classifier[ProbeConfigT]):
         config, outputs = self.config, len(self.task.names(self.data))
         if config.neighbours:
             shape = config.features, self.data.count, outputs
-            self.head = models.neighbours_head(*shape, config.neighbours, TEMPERATURE)
+            self.head = models.neighbours_head(
+                *shape, config.neighbours, TEMPERATURE, not self.task.has_classes
+            )
         else:
             self.head = models.linear_head(config.features, outputs, config.activation)
         return [Part("classifier", [self.build_backbone(), self.head], optimizer=None)]

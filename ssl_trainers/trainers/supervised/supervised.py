@@ -1,10 +1,13 @@
 """`supervised` learns any task from labels. With --init and --train-scopes, it fine-tunes."""
 
+from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
 from ssl_trainers import models
+from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
@@ -13,7 +16,7 @@ from ssl_trainers.evaluators.wrong_labels import Memorisation
 from ssl_trainers.preprocess.augment import padded_crop, random_mirror
 from ssl_trainers.preprocess.views import central_crop, fixed_views, resize
 from ssl_trainers.tasks.base import Task
-from ssl_trainers.tasks.registry import TASK_HELP, find_task
+from ssl_trainers.tasks.registry import TaskSettings, task_class, with_inferred_task
 from ssl_trainers.trainers.shared import (
     AugmentedConfig,
     EpochDecayConfig,
@@ -30,8 +33,9 @@ from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
 
-class SupervisedConfig(EpochDecayConfig, LabelsConfig, ClassWeightsConfig, AugmentedConfig):
-    task: str | None = setting(None, TASK_HELP)
+class SupervisedConfig(
+    TaskSettings, EpochDecayConfig, LabelsConfig, ClassWeightsConfig, AugmentedConfig
+):
     learning_rate: float = 3e-3
     warmup: float = 0.05
     weight_decay: float = 1e-4
@@ -47,14 +51,6 @@ class SupervisedConfig(EpochDecayConfig, LabelsConfig, ClassWeightsConfig, Augme
         None, "augment by crops of this side after padding, and by wide contrast", at_least=8
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.task == "classes":  # The default has one spelling, because keys depend on it.
-            object.__setattr__(self, "task", None)
-
-    def make_task(self) -> Task:
-        return find_task(self.task, self)
-
 
 class Supervised(Classifier[SupervisedConfig]):
     """Learn the images' own classes, or the targets of another --task."""
@@ -65,6 +61,11 @@ class Supervised(Classifier[SupervisedConfig]):
     def task(self) -> Task:
         return self.config.make_task()
 
+    @classmethod
+    def with_settings_from_data(cls, given: Mapping[str, Any], source: str) -> dict[str, Any]:
+        settings = with_inferred_task(given, source)
+        return {**task_class(settings.get("task")).augmentation, **settings}
+
     def build_model(self) -> list[Part]:
         config = self.config
         self.size = self.data.height, self.data.width
@@ -73,7 +74,9 @@ class Supervised(Classifier[SupervisedConfig]):
                 raise UserError(f"--padded-crop is larger than the images' {min(self.size)} px.")
             self.size = side, side
         self.build_backbone()
-        self.head = self.task.build_head(self._dense_head, self.data)
+        self.head = self.task.build_head(
+            self._dense_head, self._in_order(self.map_shapes(*self.size)), self.data
+        )
         return [self.main_part("classifier", self.backbone, self.head)]
 
     def _dense_head(self, outputs: int) -> Any:
@@ -83,18 +86,27 @@ class Supervised(Classifier[SupervisedConfig]):
         return models.classifier_head("head", shape, outputs, flatten=self.config.head == "flatten")
 
     def compute_losses(self, batch: Batch) -> Outcome:
-        config, x = self.config, self.augmented(batch)
+        config, task, same_draws = self.config, self.task, copy(batch.random)
+        x = self.augmented(batch)
+        batch = task.moved(batch, lambda targets: config.move(targets, same_draws))
         maps = self.backbone(x, training=True)
-        h = maps[last_layer(config)]
+        layers, last = self._in_order(maps), last_layer(config)
         if config.dropout:
-            is_mean = self.head.input_shape[1] is None  # which is then what is dropped
-            h = ops.mean(h, axis=(1, 2), keepdims=True) if is_mean else h
-            h = batch.random.dropout(h, config.dropout)
-        logits = self.head(h, training=True)
+            if getattr(self.head, "input_shape", (0, 0))[1] is None:  # It reads the map's mean.
+                layers[last] = ops.mean(layers[last], axis=(1, 2), keepdims=True)
+            layers[last] = batch.random.dropout(layers[last], config.dropout)
+        logits = self.head(task.head_input(layers, x), training=True)
         loss = self.loss(logits, batch)
-        scalars, histograms = self.task.batch_summaries(logits, self.task.batch_targets(batch))
-        scalars = {f"losses/{self.task.loss_name}": loss} | scalars
-        return Outcome({"classifier": loss}, scalars, {"imgs/train": Montage(x)}, maps, histograms)
+        scalars, histograms, images = task.summaries(
+            x, logits, task.batch_targets(batch), self.data
+        )
+        scalars = {f"losses/{task.loss_name}": loss, **scalars}
+        return Outcome(
+            {"classifier": loss}, scalars, {"imgs/train": Montage(x), **images}, maps, histograms
+        )
+
+    def _in_order(self, by_layer: Mapping[str, Any]) -> dict[str, Any]:
+        return {layer: by_layer[layer] for layer in architecture(self.config).layers}
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
         return self.task.loss(logits, self.task.batch_targets(batch), self.data)
@@ -116,4 +128,5 @@ class Supervised(Classifier[SupervisedConfig]):
     def classify_crops(self, batch: Batch) -> dict[str, Tensor]:
         layer, whole = last_layer(self.config), (self.data.height, self.data.width)
         x = central_crop(resize(batch.images, whole), self.size)  # all, but for --padded-crop
-        return {layer: self.task.activation(self.head(self.backbone(x)[layer]))}
+        outputs = self.head(self.task.head_input(self._in_order(self.backbone(x)), x))
+        return {layer: self.task.activation(outputs, self.data)}

@@ -70,6 +70,7 @@ class Videos(DataSpec[VideoConfigT]):
     def open(self, source: PathLike, like: DataInfo | None, **options: Any) -> VideoSet:
         size = (like.height, like.width) if like else self.config.size
         rate = (like or self.config).frame_rate
+        options |= self.opening or {}
         return open_videos(source, size, frames=self.config.frames, frame_rate=rate, **options)
 
 

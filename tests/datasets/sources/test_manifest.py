@@ -1,8 +1,9 @@
 import pytest
 
 from ssl_trainers import UserError
-from ssl_trainers.datasets.sources.listing import is_image_name
+from ssl_trainers.datasets.sources.file_names import is_image_name
 from ssl_trainers.datasets.sources.manifest import list_manifest, manifest_rows
+from ssl_trainers.datasets.sources.table import read_table
 
 NAMES, CLASSES = ["a/1.png", "b/2, é.JPG"], ["cat", "007"]
 
@@ -93,9 +94,8 @@ def classes(tmp_path):
     def classes(labels, header="path;label", line="{}.png;{}"):
         rows = [line.format(*pair) for pair in enumerate(labels.split(" "))]
         (tmp_path / "list.csv").write_text("\n".join([header, *rows]), "utf-8")
-        return " ".join(
-            one or "_" for one in manifest_rows(tmp_path / "list.csv", is_image_name)[1]
-        )
+        _, found = manifest_rows(read_table(tmp_path / "list.csv", is_image_name))
+        return " ".join(one or "_" for one in found)
 
     return classes
 

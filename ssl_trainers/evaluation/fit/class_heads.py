@@ -1,13 +1,18 @@
-"""Linear heads on a mix of features: from the labels alone, or with the help of the pool.
+"""Classifiers on a mix of features: from the labels alone, or with the help of the pool.
 
 A head is a matrix [d, classes]. Its scores have a deviation of one over the images.
 """
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 from scipy import linalg
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
+from ssl_trainers.evaluation.fit.ensemble import Ensemble, Variant
 from ssl_trainers.evaluation.fit.joining import Mix
+from ssl_trainers.tasks.linear import Linear
 
 _LABEL_PENALTY, _POOL_PENALTY = 0.1, 1.0  # of the two ridge regressions
 _REACH, _DIFFUSION_STEPS = 0.9, 25  # α of Zhou et al., and the terms of its series
@@ -16,6 +21,48 @@ _GUESS_WEIGHT = 0.05  # of an unlabelled image's guess in the propagation, where
 _SCORE_SHARPNESS, _DIFFUSION_SHARPNESS = 3.0, 4.0
 _LABEL_SHARE = 0.5  # of the labels' own head in the sum, where the pool's has 1
 _BALANCING_STEPS = 10
+_SHARPNESSES = np.geomspace(0.25, 16, 25)  # inverse temperatures, for scores of deviation 1
+_USUAL_SHARPNESS, _SHARPNESS_SPREAD = 2.5, 0.5  # This log-normal prior keeps few labels modest.
+
+
+class ClassEnsemble(Ensemble):
+    """The setting of a variant that uses the pool is its `evenness`."""
+
+    variants = (Variant(False, 0), Variant(True, 0.0), Variant(True, 0.8))
+
+    def _heads(
+        self, mix: Mix, support: np.ndarray, variants: Sequence[Variant]
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        one_hot = np.equal.outer(self.targets[support], range(self.targets.max() + 1)).astype(
+            np.float32
+        )
+        ridge, no_bias = ridge_head(mix, support, one_hot), np.zeros_like(one_hot[0])
+        return [
+            (
+                propagated_head(mix, support, one_hot, ridge, evenness) if uses_pool else ridge,
+                no_bias,
+            )
+            for uses_pool, evenness in variants
+        ]
+
+    def _log_likelihood(self, scores: np.ndarray, rows: np.ndarray, known: np.ndarray) -> float:
+        return float(self._fits(scores, rows, known).max())
+
+    def _calibrated(
+        self, scores: np.ndarray, rows: np.ndarray, known: np.ndarray
+    ) -> tuple[Linear, Mapping[str, Any]]:
+        sharpness = _SHARPNESSES[self._fits(scores, rows, known).argmax()]
+        return Linear(sharpness * np.eye(scores.shape[1]), self._log_shares(known), "softmax"), {}
+
+    def _fits(self, scores: np.ndarray, rows: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """Return the log-posterior of each sharpness."""
+        log_p = log_softmax(_SHARPNESSES[:, None, None] * scores + self._log_shares(known), axis=2)
+        fits = log_p[:, np.arange(len(rows)), self.targets[rows]].sum(axis=1)
+        return fits - np.square(np.log(_SHARPNESSES / _USUAL_SHARPNESS) / _SHARPNESS_SPREAD) / 2
+
+    def _log_shares(self, known: np.ndarray) -> np.ndarray:
+        counts = np.bincount(self.targets[known], minlength=self.targets.max() + 1) + 1
+        return np.log(counts / counts.sum())
 
 
 def ridge_head(mix: Mix, support: np.ndarray, targets: np.ndarray) -> np.ndarray:

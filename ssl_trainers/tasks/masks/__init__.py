@@ -1,0 +1,1 @@
+"""The task `masks`, in which each pixel belongs to a class."""
