@@ -16,6 +16,7 @@ from ssl_trainers.cli.main import COMMANDS, main
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.evaluators.classification import predict_all
 from ssl_trainers.evaluators.protocols import Classifies, Generates
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.registry import METHODS
@@ -93,7 +94,7 @@ def test_building_blocks_are_documented_and_import_without_keras():
 import sys
 sys.modules.update(keras=None, tensorflow=None, jax=None)
 import ssl_trainers
-for name in set(ssl_trainers.__all__) - {"BatchNorm"}:  # It is a Keras layer.
+for name in set(ssl_trainers.__all__) - {"BatchNorm", "MaxPool"}:  # They are Keras layers.
     getattr(ssl_trainers, name)
 """
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
@@ -128,6 +129,16 @@ def test_a_stored_classifier_of_tiled_measurements_predicts_as_it_did_and_trains
         *([float(row["probability"]) for row in rows] for rows in (new, old)), atol=1e-4
     )
     require_same_last_step(shutil.copytree(run, tmp_path / "run"), data)
+
+
+@pytest.mark.parametrize("name", ["probe", "fit", "fit-tags", "fit-masks"])
+def test_fitted_runs_open_whole_and_predict_as_they_did(name):
+    folder = STORED / "format-1"
+    run = StoredRun(folder / name, Compute(), None)
+    loaded = run.load()
+    assert set(loaded.networks.variables) == set(state(folder / name))
+    found = predict_all(loaded, run.open_data(folder / "data.npz", None))
+    np.testing.assert_allclose(found[:2], np.load(folder / "fitted.npz")[name], atol=1e-3)
 
 
 def test_a_stored_posefix_refines_as_it_did(tmp_path):
