@@ -22,14 +22,23 @@ from tests.helpers import (
     write_poses,
     write_tiffs,
 )
+from tests.tasks import shapes
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW = ("comparing.md", "few-labels.md", "transfer.md", "writing-a-method.md", "wrong-labels.md")
+SLOW = (
+    "comparing.md",
+    "few-labels.md",
+    "tasks.md",
+    "transfer.md",
+    "writing-a-method.md",
+    "wrong-labels.md",
+)
 NEEDED_WEIGHTS = {
     "README.md": ["timm/resnet18.a1_in1k"],
     "few-labels.md": ["timm/resnet18.a1_in1k"],
     "generation.md": ["timm/resnet18.a1_in1k"],
     "scientific-images.md": ["timm/resnet18.a1_in1k"],
+    "tasks.md": ["timm/resnet18.a1_in1k"],
     "transfer.md": ["timm/resnet18.a1_in1k", "facebook/dinov2-small"],
     "wrong-labels.md": ["timm/resnet18.a1_in1k"],
 }
@@ -97,6 +106,8 @@ def desk(data, tmp_path_factory):
     root = tmp_path_factory.mktemp("desk")
     write_folder(root / "photos", stripes(20, seed=2)[0])
     shutil.copytree(data, root / "labelled")
+    for seed, name in enumerate(("train", "new")):
+        shapes.write_scenes(root / "cells" / name, 4, seed)
     write_study(root)
     write_special_sets(root)
     for _, text in (block for page in PAGES for block in blocks(page)):
