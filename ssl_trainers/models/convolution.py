@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 from keras import ops
+from keras.backend import standardize_dtype
 
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
 
 _SMALL_MAP = 8  # cells of the output
+_SMALL_MAP_IN_BFLOAT16, _LEAST_GATHERED_CHANNELS = 64, 32
 _LARGEST_DIRECT_PATCH = 2  # pixels; larger windows that do not overlap are faster as a product
 
 
@@ -52,12 +54,17 @@ def convolve(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str)
     tower = current_tower()
     if not tower.is_on_cpu or None in tuple(maps.shape):
         return ops.conv(maps, kernel, strides, padding)
-    (count, *sides, _), (*window, _, filters) = maps.shape, kernel.shape
+    (count, *sides, channels), (*window, _, filters) = maps.shape, kernel.shape
     taps = [_taps(*axis, padding) for axis in zip(sides, window, strides, strict=True)]
     # oneDNN rearranges the kernel in each call, which outweighs the work on few outputs.
     cells = math.prod(map(len, taps))
     is_patches = window[-1] == strides[-1] > _LARGEST_DIRECT_PATCH
-    if cells <= _SMALL_MAP or count * cells <= filters or is_patches:
+    # In bfloat16, its gradient of the kernel is four times slower than a product. Gathering pays
+    # if the windows hardly overlap.
+    is_cheap_to_gather = channels >= _LEAST_GATHERED_CHANNELS and window[-1] < 2 * strides[-1]
+    trains_in_bfloat16 = tower.trains_on_cpu and standardize_dtype(maps.dtype) == "bfloat16"
+    small = _SMALL_MAP_IN_BFLOAT16 if trains_in_bfloat16 and is_cheap_to_gather else _SMALL_MAP
+    if cells <= small or count * cells <= filters or is_patches:
         return _product_over_windows(maps, kernel, taps)
     maps, padding = _padded_beforehand(maps, window, strides, padding)
     return ops.conv(maps, kernel, strides, padding)

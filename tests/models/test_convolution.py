@@ -107,3 +107,12 @@ def test_a_convolution_joined_with_the_doubling_gives_the_same_outputs(size, mon
     monkeypatch.delattr(models.DoubleSize, "call")
     with on_cpu(trains=True):
         np.testing.assert_allclose(numpy(block(images)), expected, atol=1e-4)
+
+
+def test_a_strided_convolution_trains_by_a_product_in_bfloat16(monkeypatch):
+    maps, kernel = draw(2, 12, 12, 32), draw(3, 3, 32, 4)
+    expected = numpy(ops.conv(maps, kernel, 2, "same"))
+    monkeypatch.delattr(ops, "conv")
+    with on_cpu(trains=True):
+        found = convolve(ops.cast(maps, "bfloat16"), ops.cast(kernel, "bfloat16"), (2, 2), "same")
+    np.testing.assert_allclose(numpy(ops.cast(found, "float32")), expected, atol=0.5)
