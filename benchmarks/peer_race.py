@@ -1,12 +1,14 @@
 """One of our methods, with its defaults, beside lightly's SimCLR: speed, kNN and linear accuracy.
 
-python benchmarks/peer_race.py TRAIN TEST --lightly-python VENV/bin/python [--minutes 2]
+python benchmarks/peer_race.py TRAIN TEST --lightly-python VENV/bin/python [--minutes 0.6]
 
+Our command starts with an empty cache, so its time includes decoding the files.
 Both sides' features go through the same two classifiers, with all labels of TRAIN.
 """
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -53,7 +55,7 @@ def lightlys_features(
 
 def our_features(args: argparse.Namespace, out: Path) -> list[np.ndarray]:
     run = out / "ours"
-    flags = "--data", args.train, "--val-data", args.test, "--out", run, "--minutes", args.minutes
+    flags = "--data", args.train, "--out", run, "--minutes", args.minutes
     whole = run_command("train", args.method, *flags, quiet=True).seconds
     results = json.loads((run / "results.json").read_text())
     images = results["step"] * RunFolder(run).read().settings["batch_size"]
@@ -69,7 +71,8 @@ def random_features(args: argparse.Namespace, out: Path) -> list[np.ndarray]:
     """From a run that learns nothing but its batch-norm statistics, on the images as they are."""
     idle = "--learning-rate", 1e-12, "--weight-decay", 0, "--min-crop-area", 1, "--no-colour-jitter"
     flags = "--data", args.train, "--out", out / "random", "--steps", 250, *idle
-    run_command("train", "supervised", *flags, quiet=True)
+    model = RunFolder(out / "ours").read().settings["model"]
+    run_command("train", "supervised", *flags, "--model", model, quiet=True)
     return embedded(args, out / "random")
 
 
@@ -83,10 +86,10 @@ def embedded(args: argparse.Namespace, run: Path) -> list[np.ndarray]:
 
 
 def like_for_like(args: argparse.Namespace, out: Path) -> None:
-    """Our speed at lightly's work: two views at full size, its head, batch and optimizer."""
+    """Our speed at lightly's work: its network, two full views, its batch and optimizer."""
     same = "--views 2 --view-scale 1 --batch-size 128 --projector 256 128 --optimizer momentum"
     flags = "--data", args.train, "--out", out / "same", "--steps", 80, "--monitor-images", 0
-    run_command("train", "simclr", *flags, *same.split(), quiet=True)
+    run_command("train", "simclr", "--model", "convnet4", *flags, *same.split(), quiet=True)
     print(f"ours, at lightly's work: {128 / pace(out / 'same', 10).step_seconds:.0f} images/s")
 
 
@@ -94,19 +97,21 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("train")
     parser.add_argument("test")
-    parser.add_argument("--method", default="simclr")
-    parser.add_argument("--minutes", type=float, default=2, help="0 leaves ours out")
+    parser.add_argument("--method", default="vicreg")
+    parser.add_argument("--minutes", type=float, default=0.6, help="0 leaves ours out")
     parser.add_argument("--lightly-minutes", type=float, default=10, help="0 leaves lightly out")
     parser.add_argument("--lightly-python", default=sys.executable)
     parser.add_argument("--neighbours", type=int, default=200)
     parser.add_argument("--like-for-like", action="store_true")
     parser.add_argument("--random-start", action="store_true")
     args = parser.parse_args()
-    training = open_images(args.train)
-    sets = [training, open_images(args.test, training.size)]
     with tempfile.TemporaryDirectory() as scratch:
-        if args.minutes:
-            print("ours:", accuracies(our_features(args, Path(scratch)), sets, args.neighbours))
+        os.environ["SSL_TRAINERS_CACHE"] = str(Path(scratch, "cache"))
+        ours = our_features(args, Path(scratch)) if args.minutes else []
+        training = open_images(args.train)
+        sets = [training, open_images(args.test, training.size)]
+        if ours:
+            print("ours:", accuracies(ours, sets, args.neighbours))
         if args.minutes and args.random_start:
             print(
                 "random:", accuracies(random_features(args, Path(scratch)), sets, args.neighbours)
