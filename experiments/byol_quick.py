@@ -2,7 +2,7 @@
 
     python experiments/byol_quick.py TRAIN_DATA TEST_DATA OUT
 
-On CIFAR-10, expect the gain over a random start that docs/benchmarks.md lists for byol.
+On CIFAR-10, expect a gain over a random start. docs/benchmarks.md lists that of byol on convnet4.
 """
 
 import sys

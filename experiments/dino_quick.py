@@ -2,7 +2,7 @@
 
     python experiments/dino_quick.py TRAIN_DATA TEST_DATA OUT
 
-On CIFAR-10, expect the gain over a random start that docs/benchmarks.md lists for dino.
+On CIFAR-10, expect a gain over a random start. docs/benchmarks.md lists that of dino on convnet4.
 """
 
 import sys

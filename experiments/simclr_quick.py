@@ -2,7 +2,7 @@
 
     python experiments/simclr_quick.py TRAIN_DATA TEST_DATA OUT
 
-On CIFAR-10, expect the gain over a random start that docs/benchmarks.md lists for simclr.
+On CIFAR-10, expect a gain over a random start. docs/benchmarks.md lists that of simclr on convnet4.
 """
 
 import sys
