@@ -15,6 +15,7 @@ watch_only_on_request()
 prepare(choose_backend(None))  # before any test module imports Keras
 # For networks this small, optimising the compiled code takes far longer than running it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 SLOWEST_FILES = ("test_cluster.py", "test_conformance.py", "test_engines.py", "test_kill.py")
 

@@ -69,18 +69,24 @@ class Conformance:
     def check(self, name: str) -> str:
         """Return "passed", or "skipped" with the reason that a check gives if it cannot apply."""
         with quietly():
-            assert self._reference.exists()  # This comes first, because it settles --init.
+            assert self._reference.exists()
             reason = getattr(self, f"_check_{name}")()
         return f"skipped: {reason}" if reason else "passed"
 
-    @cached_property
-    def _reference(self) -> RunFolder:
+    def trial_settings(self) -> dict[str, Any]:
+        """Return the settings of a tiny run, after training the run that it starts from, if any."""
         if self._starts_from:
             source = self.folder / self._starts_from
             runtime = {k: v for k, v in self._runtime.items() if k in Runtime.fields()}
-            common = {key: self.settings[key] for key in ("width", "batch_size", "towers")}
+            shared = "width", "batch_size", "towers", "monitor_images"
+            common = {key: self.settings[key] for key in shared}
             _train(self._starts_from, self.data, source, steps=1, model="dcgan", **common | runtime)
             self.settings["init"] = str(source)
+        return self.settings
+
+    @cached_property
+    def _reference(self) -> RunFolder:
+        self.trial_settings()
         return self._train("reference")
 
     @cached_property
@@ -108,8 +114,11 @@ class Conformance:
         """A run that stopped after one step, and is then watched more, ends with the same bits."""
         self._require_identical_resume(self._reference)
 
-    def _check_towers(self) -> None:
+    def _check_towers(self) -> str | None:
         """Two towers give the update of one, or keep the per-tower state that is declared."""
+        engine = Compute(devices=self.settings.get("devices")).start_shared()
+        if engine.accelerator and engine.towers < 2:
+            return "it needs two GPUs, or --devices cpu"
         two = self._train("two-towers", towers=2)
         state, per_tower = _state(two, STEPS), self._networks.per_tower_names()
         expected = {*self._networks.state_names(), *(tower_name(name, 1) for name in per_tower)}
@@ -120,11 +129,14 @@ class Conformance:
             self._require_identical_resume(two)
         else:
             require_same_update(self._reference, two)
+        return None
 
     def _check_engines(self) -> str | None:
         """The other engine starts from the same weights, and agrees within rounding."""
         if not importlib.util.find_spec("jax"):
             return "it needs the jax extra"
+        if not importlib.util.find_spec("tensorflow"):
+            return "it needs TensorFlow"
         if self._class.__module__ == "__main__" or "<locals>" in self.method:
             return "another process cannot import the class; put it in a module"
         own = self._reference.read().runtime["backend"]

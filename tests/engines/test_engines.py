@@ -18,6 +18,7 @@ from ssl_trainers.engines.sharing import dealt_out
 from ssl_trainers.engines.startup import prepare
 from ssl_trainers.engines.tensorflow import TensorFlowEngine
 from ssl_trainers.testing.conformance import require_same_update
+from tests.accelerator import posing_as_a_gpu
 from tests.helpers import ROOT, finish, metrics, start, state
 
 WITHOUT_TENSORFLOW = "sys.modules['tensorflow'] = None"
@@ -76,20 +77,13 @@ def test_per_tower_parts_are_dealt_out_in_turn(data, tmp_path):
     assert not any(name.startswith("towers/") for name in state(run))
 
 
-@pytest.mark.parametrize("method", ["autoencoder", "lci"])
 @pytest.mark.slow
-def test_the_accelerator_path_on_the_cpu(data, tmp_path, monkeypatch, method):
-    """XLA, bfloat16, resident data and several steps per call, beside the plain path."""
-    settings = TINY | {"width": 0.125, "log_every": 1, "accumulate": 1 if method == "lci" else 2}
-    train(method, data / "train", tmp_path / "plain", **settings)
-    start_engine = TensorFlowEngine.__init__
-
-    def pretend(self, *arguments):
-        start_engine(self, *arguments)
-        self.xla, self.accelerator, self.has_bfloat16 = True, "pretended GPU", True
-
-    monkeypatch.setattr(TensorFlowEngine, "__init__", pretend)
-    train(method, data / "train", tmp_path / "fast", **settings)
+def test_the_gpu_path_accumulates_and_logs_every_step(data, tmp_path):
+    """test_conformance.py leads every method along this path, for one pass."""
+    settings = TINY | {"width": 0.125, "log_every": 1, "accumulate": 2}
+    train("autoencoder", data / "train", tmp_path / "plain", **settings)
+    with posing_as_a_gpu(TensorFlowEngine):
+        train("autoencoder", data / "train", tmp_path / "fast", **settings)
     assert (
         "pretended GPU (tensorflow, 1 tower), bfloat16" in (tmp_path / "fast/train.log").read_text()
     )

@@ -1,16 +1,26 @@
+import subprocess
+import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from itertools import count
 
+import numpy as np
 import pytest
+import tensorflow as tf
+from tensorflow.python.framework.config import disable_op_determinism
 
-from ssl_trainers import SGD, Outcome, Part, UserError, WeightDecay, train
+from ssl_trainers import SGD, MaxPool, Outcome, Part, UserError, WeightDecay, train
 from ssl_trainers.cli.main import main
+from ssl_trainers.engines.tensorflow import TensorFlowEngine
 from ssl_trainers.testing.conformance import CHECKS, Conformance
 from ssl_trainers.trainers.registry import METHODS
 from ssl_trainers.utils.deferred import keras, ops
+from tests.accelerator import AS_ON_A_GPU, POOLING, posing_as_a_gpu
+from tests.helpers import ROOT, metrics, state
 from tests.toys import Line, colours, dense
 
+GPU_PATH = "gpu-path"
 pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
 
 
@@ -21,14 +31,59 @@ def suite_for(tmp_path_factory):
 
 def case(method, check):
     """SimCLR's loss spans towers, so it stands for all methods in a quick run."""
-    is_slow = check not in ("trains", "montages") and method != "simclr"
+    is_slow = check not in ("trains", "montages") and (method != "simclr" or check == GPU_PATH)
     return pytest.param(method, check, marks=[pytest.mark.slow] * is_slow)
 
 
-@pytest.mark.parametrize(("method", "check"), [case(m, check) for m in METHODS for check in CHECKS])
+@pytest.mark.parametrize(
+    ("method", "check"), [case(m, check) for m in METHODS for check in (*CHECKS, GPU_PATH)]
+)
 def test_registered_method(suite_for, method, check):
-    if (verdict := suite_for(method).check(check)) != "passed":
+    if check == GPU_PATH:  # Here it finds the method's reference run at hand.
+        follows_float32_along_the_gpu_path(suite_for(method))
+    elif (verdict := suite_for(method).check(check)) != "passed":
         pytest.skip(verdict)
+
+
+@contextmanager
+def deterministic_gpu():
+    with posing_as_a_gpu(TensorFlowEngine):
+        tf.config.experimental.enable_op_determinism()
+        try:
+            yield
+        finally:
+            disable_op_determinism()
+
+
+def follows_float32_along_the_gpu_path(suite):
+    reference, run = suite._reference.path, suite.folder / "gpu-path"
+    with deterministic_gpu():
+        train(suite.method, suite.data, run, **suite.settings | AS_ON_A_GPU)
+    assert "pretended GPU (tensorflow, 1 tower), bfloat16" in (run / "train.log").read_text()
+    exact, rounded = (metrics(one)[0]["loss"] for one in (reference, run))
+    assert rounded == pytest.approx(exact, rel=0.03, abs=0.02)
+    assert {value.dtype for value in state(run).values()} == {np.dtype("float32")}
+
+
+@pytest.mark.slow
+def test_our_max_pool_trains_along_the_gpu_path_and_that_of_keras_is_named(tmp_path, monkeypatch):
+    follows_float32_along_the_gpu_path(suite := Conformance("supervised", tmp_path, **POOLING))
+    monkeypatch.setattr(MaxPool, "call", keras.layers.MaxPooling2D.call)
+    with deterministic_gpu(), pytest.raises(UserError, match=r"Use ssl_trainers\.MaxPool"):
+        train("supervised", suite.data, tmp_path / "stock", **suite.settings)
+
+
+@pytest.mark.slow
+def test_every_method_lowers_along_the_gpu_path_on_jax(tmp_path):
+    pytest.importorskip("jax", reason="needs the jax extra")
+    subprocess.run([sys.executable, "-m", "tests.accelerator", tmp_path], cwd=ROOT, check=True)
+
+
+def test_one_gpu_skips_the_check_of_towers(suite_for):
+    suite = suite_for("simclr")
+    suite.check("trains")
+    with posing_as_a_gpu(TensorFlowEngine):
+        assert suite.check("towers").startswith("skipped: it needs two GPUs")
 
 
 class Summing(Line):
