@@ -1,14 +1,15 @@
-"""The GPU check: conformance on the device, then each method's speed beside plain PyTorch.
+"""Check the device, time it beside PyTorch, and train CIFAR-10 without labels.
 
-python benchmarks/device_check.py [--backend jax] [--methods lci] [--no-conformance]
+python benchmarks/device_check.py TRAIN TEST [--torch-python PYTHON] [--minutes 9]
 
-Without a GPU it runs a smaller form on the CPU. It needs PyTorch, and no data.
+Without TRAIN and TEST, the last stage is left out. Without a GPU, smaller networks run on the CPU.
+One engine is enough, and nothing is downloaded: see docs/scaling.md.
 """
 
 import argparse
-import importlib.util
 import json
 import math
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,21 +19,41 @@ from typing import Any
 
 import numpy as np
 from figures import write_scenes
-from measuring import pace
+from measuring import command_line, pace
 from PIL import Image
+from torch_twins import CLASSES, twin_of
 
-from ssl_trainers import train
+from ssl_trainers import train, transfer
 from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.state.run_folder import RunFolder, package_versions
 from ssl_trainers.core.training.loop import Loop
+from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.engines.startup import BACKENDS
-from ssl_trainers.testing.conformance import CHECKS, Conformance
-from ssl_trainers.trainers.joint_embedding.base import JointEmbedding
+from ssl_trainers.testing.conformance import CHECKS, Conformance, require_same_update
 from ssl_trainers.trainers.registry import METHODS
+from ssl_trainers.utils import yaml_text
 from ssl_trainers.utils.console import quietly
-from ssl_trainers.utils.errors import UserError
 
-CLASSES = 10
+RATIO_GOAL, IDLE_GOAL, ACCURACY_GOAL, GOAL_MINUTES = 1.5, 0.05, 0.9, 10  # on an H100
+BESIDE_TRAINING = 120  # seconds that are kept for compiling and the probe
+LEAST_TRAINING = 20  # seconds
+# These follow published CIFAR-10 recipes and this package's short runs; no GPU has tuned them.
+# Four views of 24 px cost about as much as two of 32 px, and give six pairs in place of one.
+CIFAR_ON_A_GPU = {
+    "model": "resnet18",
+    "batch_size": 512,
+    "views": 4,
+    "view_scale": 0.75,
+    "min_crop_area": 0.15,
+    "colour_strength": 0.5,
+    "projector": [1024, 1024, 128],
+    "temperature": 0.2,
+    "optimizer": "muon",
+    "learning_rate": 5e-3,
+    "momentum": 0.9,
+    "weight_decay": 3e-4,  # per step, so a run of thousands wants less than a short one
+}
 TWO_VIEWS = {
     "batch_size": 256,
     "model": "resnet18",
@@ -59,75 +80,37 @@ ON_A_GPU: dict[str, dict[str, Any]] = {
 }
 
 
-def check_conformance(method: str, backend: str, folder: Path) -> bool:
-    suite, passed = Conformance(method, folder, backend=backend), True
-    for check in CHECKS:
-        outcome = "passed"
-        try:
-            if check == "engines" and not all(map(importlib.util.find_spec, BACKENDS)):
-                outcome = "skipped: only one engine is installed"
-            else:
-                suite.check(check)
-        except AssertionError as error:
-            outcome, passed = f"FAILED: {error}", False
-        except UserError as error:
-            if "needs more devices" not in str(error):
-                raise
-            outcome = "skipped: it needs two devices"
-        print(f"{method} {check}: {outcome}", flush=True)
+def check(args: argparse.Namespace, engine: Engine, scratch: Path) -> bool:
+    """By default one method stands for all, on a ResNet whose stem pools."""
+    pooling = {"model": "resnet18", "resnet_variant": "torchvision", "image_size": 64}
+    cases = {method: {} for method in args.methods} if args.methods else {"simclr": pooling}
+    passed = True
+    for method, settings in cases.items():
+        suite = Conformance(method, scratch / method, backend=engine.name, **settings)
+        for name in (*(CHECKS if args.methods else ("trains", "resumes")), "beside the CPU"):
+            try:
+                outcome = suite.check(name) if name in CHECKS else beside_the_cpu(suite)
+            except AssertionError as error:
+                outcome, passed = f"FAILED: {error}", False
+            print(f"{method} {name}: {outcome}", flush=True)
     return passed
 
 
-def twin_of(trainer: Any) -> tuple[str, dict[str, Any]]:
-    """The task of torch_reference.py that has this trainer's networks."""
-    config, model, name = trainer.config, trainer.config.model, type(trainer).__name__
-    if name == "Autoencoder":
-        return "autoencoder", {}
-    if name == "LCI":
-        sides = {"side": trainer.geometry.crop, "patch": trainer.geometry.patch}
-        return "lci", {"model": model, **sides, "width": trainer.config.inpainter_width}
-    if name in ("GAN", "DFGAN"):
-        return "gan", {"width": config.width, "noise_width": getattr(config, "noise_width", None)}
-    if name == "SpotArtifacts":
-        sizes = {"width": config.autoencoder_width, "units": config.head_units}
-        return "spot_artifacts", {"model": model, **sizes}
-    if name == "MAE":
-        return "mae", {"patch": trainer.patch, "visible": trainer.visible}
-    if name == "Metric":
-        head = {"hidden": config.head.startswith("fc1024"), "dimensions": config.embedding_dim}
-        return "metric", {"model": model, **head, "k": config.k, "grid": config.grid}
-    if name == "Bilevel":
-        return "bilevel", {"model": model, "classes": CLASSES, "groups": config.groups}
-    if name == "WSCI":
-        return "wsci", {"features": trainer.encoder.input_shape[1], "classes": CLASSES}
-    if name == "PoseFix":
-        return "posefix", {
-            "size": trainer.size,
-            "width": config.width,
-            "filters": config.head_filters,
-        }
-    if isinstance(trainer, JointEmbedding):
-        head = [config.prototypes] if name == "DINO" else []
-        head += [config.predictor_units, config.projector[-1]] if name == "BYOL" else []
-        views = {"views": config.views, "side": round(config.view_scale * trainer.data.height)}
-        sizes = {"projector": config.projector, "head": head}
-        return "joint_embedding", {"method": name, "model": model, **views, **sizes}
-    classes = trainer.head.output_shape[-1]
-    if name.startswith("Video"):
-        clips = len(getattr(config, "kinds", [None]))
-        shape = {"frames": config.frames, "side": trainer.side}
-        return "video", {"clips": clips, **shape, "outputs": classes}
-    views = 4 if name == "Rotation" else 1
-    return "classification", {
-        "model": model,
-        "classes": classes,
-        "side": trainer.size[0],
-        "views": views,
-    }
+def beside_the_cpu(suite: Conformance) -> str:
+    """Require the device's update from a process that has only the CPU."""
+    config, run = suite.folder / "cpu.yaml", suite.folder / "cpu"
+    config.write_text(yaml_text.dump(suite.settings | {"devices": "cpu"}))
+    flags = "--data", suite.data, "--out", run, "--config", config
+    done = subprocess.run(
+        command_line("train", suite.method, *flags), capture_output=True, text=True
+    )
+    assert not done.returncode, done.stderr
+    require_same_update(RunFolder(suite.folder / "reference"), RunFolder(run))
+    return "passed"
 
 
-def train_watched(method: str, data: Path, out: Path, **settings: Any) -> tuple[Loop, float]:
-    """Also returns the share of the time in which the CPU was not inside a compiled call."""
+def train_watched(method: str, data: Path, out: Path, **settings: Any) -> tuple[Loop, float, float]:
+    """Return the loop, the seconds of a step, and the share of them in which the device idles."""
     loops, spans, run_loop = [], [], Loop.run
 
     def watched(loop: Loop) -> None:
@@ -146,26 +129,51 @@ def train_watched(method: str, data: Path, out: Path, **settings: Any) -> tuple[
 
     Loop.run = watched
     try:
-        with quietly():
-            train(method, data, out, towers=1, **settings)
+        train(method, data, out, **{"towers": 1, "monitor_images": 0} | settings)
     finally:
         Loop.run = run_loop
+    (loop,) = loops
+    warm = max(10, 2 * loop.feed.steps_per_call)
+    seconds = pace(out, after_step=warm if loop.step > 2 * warm else 1).step_seconds
+    if loop.engine.accelerator:  # it works on while the host is between calls
+        return loop, seconds, max(0, 1 - back_to_back_seconds(loop, seconds) / seconds)
     starts, ends = np.array(spans[len(spans) // 3 :]).T  # past timing and compiling
-    return loops[0], (starts[1:] - ends[:-1]).sum() / (starts[-1] - starts[0])
+    return loop, seconds, (starts[1:] - ends[:-1]).sum() / (starts[-1] - starts[0])
 
 
-def back_to_back_seconds(loop: Loop) -> float:
-    """The time of a step when calls are queued with nothing between them."""
+def back_to_back_seconds(loop: Loop, estimate: float) -> float:
+    """Time a step for three seconds, with calls queued and nothing between them."""
     size = loop.feed.steps_per_call
-    inputs = loop.feed.inputs(range(loop.step, loop.step + size), loop.step)
-    calls, start = max(2, loop.step // size // 3), time.perf_counter()
+    inputs = loop.feed.inputs(range(size), max(size, loop.step))
+    calls, start = max(2, round(3 / (size * estimate))), time.perf_counter()
     for _ in range(calls):
         pending = loop.program.run(inputs)
     pending.scalars()
     return (time.perf_counter() - start) / (calls * size)
 
 
-def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) -> None:
+def against(goal: str, is_met: bool, engine: Engine) -> str:
+    verdict = ("met" if is_met else "MISSED") if engine.accelerator else "not for a CPU"
+    return f"(goal {goal}: {verdict})"
+
+
+def idle_words(idle: float, engine: Engine) -> str:
+    return f"idle {idle:.1%} {against(f'under {IDLE_GOAL:.0%}', idle < IDLE_GOAL, engine)}"
+
+
+def speed(args: argparse.Namespace, engine: Engine, scratch: Path) -> bool:
+    images = np.random.default_rng(0).integers(0, 256, (10_000, 32, 32, 3), np.uint8)
+    np.savez(scratch / "data.npz", images=images, labels=np.arange(len(images)) % CLASSES)
+    for number, frames in enumerate(images[:1280].reshape(20, 64, 32, 32, 3)):
+        (folder := scratch / "videos" / str(number % CLASSES) / str(number)).mkdir(parents=True)
+        for moment, frame in enumerate(frames):
+            Image.fromarray(frame).resize((36, 36)).save(folder / f"{moment}.png")
+    methods = args.methods or ["simclr"]
+    results = [compare(m, engine, scratch / "data.npz", scratch / m, args) for m in methods]
+    return all(results)
+
+
+def compare(method: str, engine: Engine, data: Path, out: Path, args: argparse.Namespace) -> bool:
     settings: dict[str, Any] = {"backend": engine.name, "score_images": 0, "monitor_images": 0}
     if method == "spot-artifacts":
         small = {"model": "convnet4", "width": 0.25, "steps": 1, "towers": 1}
@@ -181,11 +189,14 @@ def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) 
     if ON_A_GPU[method] is TWO_VIEWS:
         settings["model"] = "convnet4"  # their default has no twin in PyTorch
     settings |= ON_A_GPU[method] if engine.accelerator else {}
-    loop, idle = train_watched(method, data, out, minutes=seconds / 60, **settings)
-    ours = pace(out, after_step=max(10, 2 * loop.feed.steps_per_call)).step_seconds
-    if engine.accelerator:  # it works on while the host is between calls
-        idle = 1 - back_to_back_seconds(loop) / ours
+    with quietly():
+        loop, ours, idle = train_watched(method, data, out, minutes=args.seconds / 60, **settings)
     trainer, batch_size = loop.networks.trainer, loop.config.batch_size
+    print(
+        f"{method} ({trainer.config.model}, batch {batch_size}, {loop.job.precision}): "
+        f"{batch_size / ours:,.0f} images/s, {idle_words(idle, engine)}",
+        flush=True,
+    )
     task, arguments = twin_of(trainer)
     spec = {
         "task": task,
@@ -194,54 +205,111 @@ def compare(method: str, engine: Engine, data: Path, out: Path, seconds: float) 
         "side": trainer.data.height,
         "device": "cuda" if engine.accelerator else "cpu",
         "bfloat16": loop.job.precision == "bfloat16",
-        "seconds": seconds / 2,
+        "seconds": args.seconds / 2,
     }
-    script = Path(__file__).with_name("torch_reference.py")
-    torch = json.loads(subprocess.check_output([sys.executable, script, json.dumps(spec)]))
+    if not (torch := in_pytorch(args.torch_python, spec)):
+        print(f"  PyTorch: skipped, as {args.torch_python} has none. Give --torch-python.")
+        return True
     parameters = sum(math.prod(loop.networks.variables[n].shape) for n in loop.networks.trained)
     if parameters != torch["parameters"]:
-        raise SystemExit(f"{method}: {parameters} weights here, {torch['parameters']} in PyTorch.")
+        print(f"  FAILED: {parameters} weights here, and {torch['parameters']} in PyTorch")
+        return False
+    ratio = torch["step_seconds"] / ours
     print(
-        f"{method} ({trainer.config.model}, batch {batch_size}): "
-        f"{batch_size / ours:,.0f} images/s, "
-        f"{torch['flop'] / ours / 1e9:,.0f} GFLOP/s, idle {idle:.1%}; "
-        f"PyTorch {batch_size / torch['step_seconds']:,.0f} images/s, "
-        f"{torch['flop'] / torch['step_seconds'] / 1e9:,.0f} GFLOP/s; "
-        f"ratio {torch['step_seconds'] / ours:.2f}",
+        f"  PyTorch {batch_size / torch['step_seconds']:,.0f} images/s; "
+        f"GFLOP/s {torch['flop'] / ours / 1e9:,.0f} here and "
+        f"{torch['flop'] / torch['step_seconds'] / 1e9:,.0f} there; "
+        f"ratio {ratio:.2f} {against(str(RATIO_GOAL), ratio >= RATIO_GOAL, engine)}",
         flush=True,
     )
+    return True
+
+
+def in_pytorch(python: str, spec: dict[str, Any]) -> dict[str, float] | None:
+    """With -E, packages that were carried along for this interpreter do not reach that one."""
+    finding = "import importlib.util as u, sys; sys.exit(not u.find_spec('torch'))"
+    if subprocess.call([python, "-E", "-c", finding]):
+        return None
+    script = Path(__file__).with_name("torch_reference.py")
+    return json.loads(subprocess.check_output([python, "-E", script, json.dumps(spec)]))
+
+
+def learn(args: argparse.Namespace, engine: Engine, scratch: Path) -> bool:
+    """Train SimCLR for the time that is left, then fit a linear probe to all labels."""
+    started, (train_data, test_data) = time.monotonic(), args.data
+    counts = [len(open_images(data)) for data in args.data]
+    left = 60 * args.minutes - (time.monotonic() - started)
+    minutes = max(LEAST_TRAINING, left - BESIDE_TRAINING) / 60
+    settings = {"backend": engine.name, "minutes": minutes}
+    settings |= CIFAR_ON_A_GPU if engine.accelerator else {}
+    settings |= dict(entry.split("=") for entry in args.set)
+    run, started = (args.out or scratch) / "simclr", time.monotonic()
+    loop, seconds, idle = train_watched("simclr", train_data, run, **settings)
+    taken, batch_size = (time.monotonic() - started) / 60, loop.config.batch_size
+    print(
+        f"simclr without labels ({loop.config.model}): {loop.step * batch_size / counts[0]:.1f} "
+        f"epochs in {taken:.1f} minutes, compiling included; {batch_size / seconds:,.0f} images/s, "
+        f"{idle_words(idle, engine)}",
+        flush=True,
+    )
+    with quietly():
+        probe = transfer(run, train_data, test_data, run.with_name("linear"), baseline=False)
+    is_met = probe["accuracy"] >= ACCURACY_GOAL and taken <= GOAL_MINUTES
+    goal = against(f"{ACCURACY_GOAL} within {GOAL_MINUTES} minutes", is_met, engine)
+    print(f"  linear accuracy {probe['accuracy']:.3f} on {counts[1]:,} images {goal}", flush=True)
+    return True
+
+
+STAGES = {"check": check, "speed": speed, "learn": learn}
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "data", nargs="*", type=Path, metavar="TRAIN TEST", help="CIFAR-10's splits"
+    )
+    parser.add_argument("--backend", choices=BACKENDS)
+    parser.add_argument("--stages", nargs="+", choices=STAGES)
+    parser.add_argument("--minutes", type=float, default=9, help="in all; learn takes what is left")
+    parser.add_argument(
+        "--methods",
+        nargs="+",
+        choices=[*METHODS, "all"],
+        metavar="METHOD",
+        help="or all; each is checked in full, and timed",
+    )
+    parser.add_argument("--seconds", type=float, default=15, help="of training, per timed method")
+    parser.add_argument("--torch-python", default=sys.executable, help="a Python with PyTorch")
+    parser.add_argument("--set", nargs="+", default=[], help="NAME=VALUE, for learn's training")
+    parser.add_argument("--out", type=Path, help="a new folder that keeps learn's run")
+    args = parser.parse_args()
+    args.methods = list(METHODS) if "all" in (args.methods or ()) else args.methods
+    args.stages = args.stages or [stage for stage in STAGES if args.data or stage != "learn"]
+    if "learn" in args.stages and (len(args.data) != 2 or not all(map(Path.exists, args.data))):
+        parser.error("The stage learn needs TRAIN and TEST, as folders or archives that exist.")
+    if args.out and args.out.exists() and any(args.out.iterdir()):
+        parser.error(f"{args.out} is not empty. Give --out a new folder.")
+    if not shutil.which(args.torch_python):
+        parser.error(f"--torch-python {args.torch_python} is no program.")
+    return args
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--backend", choices=BACKENDS)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--seconds", type=float, default=15, help="of training, per method")
-    parser.add_argument("--conformance", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--speed", action=argparse.BooleanOptionalAction, default=True)
-    args = parser.parse_args()
-    if args.speed and not importlib.util.find_spec("torch"):
-        parser.error("The comparison needs PyTorch: pip install torch, or give --no-speed")
-    if args.conformance and args.speed:  # deterministic kernels stay on for a whole process
-        failed = subprocess.call([sys.executable, *sys.argv, "--no-speed"])
-        return subprocess.call([sys.executable, *sys.argv, "--no-conformance"]) or failed
-
-    engine = Runtime(backend=args.backend, deterministic=args.conformance).start()
-    print(engine.description, flush=True)
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        if args.conformance:
-            results = [check_conformance(m, engine.name, scratch / m) for m in args.methods]
-            return int(not all(results))
-        images = np.random.default_rng(0).integers(0, 256, (10_000, 32, 32, 3), np.uint8)
-        np.savez(scratch / "data.npz", images=images, labels=np.arange(len(images)) % CLASSES)
-        for number, frames in enumerate(images[:1280].reshape(20, 64, 32, 32, 3)):
-            (folder := scratch / "videos" / str(number % CLASSES) / str(number)).mkdir(parents=True)
-            for moment, frame in enumerate(frames):
-                Image.fromarray(frame).resize((36, 36)).save(folder / f"{moment}.png")
-        for method in args.methods:
-            compare(method, engine, scratch / "data.npz", scratch / method, args.seconds)
-    return 0
+    args, started = arguments(), time.monotonic()
+    if len(args.stages) == 1:
+        engine = Runtime(backend=args.backend, towers=1).start()
+        print(f"== {args.stages[0]} on {engine.description}; {package_versions()}", flush=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            return int(not STAGES[args.stages[0]](args, engine, Path(scratch)))
+    # Each stage has a process, so that neither a crash nor TensorFlow's determinism outlasts it.
+    failed = []
+    for stage in args.stages:
+        left = args.minutes - (time.monotonic() - started) / 60
+        if subprocess.call([sys.executable, *sys.argv, "--stages", stage, f"--minutes={left}"]):
+            failed.append(stage)
+    verdict = f"FAILED: {', '.join(failed)}" if failed else "Every stage ran"
+    print(f"== {verdict}, in {(time.monotonic() - started) / 60:.1f} minutes")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":
