@@ -61,6 +61,18 @@ TWO_VIEWS = {
     "view_scale": 1,
     "optimizer": "adam",
 }
+AS_THE_TWIN: dict[str, dict[str, Any]] = {  # These twins have the paper's form.
+    "autoencoder": {"model": "encoder5", "decoder": "bilinear", "optimizer": "adam"},
+    "spot-artifacts": {
+        "damage": "mean",
+        "repair": "paper",
+        "pairs": True,
+        "head": "dense",
+        "head_units": 256,
+        "batch_size": 16,
+        "optimizer": "adam",
+    },
+}
 ON_A_GPU: dict[str, dict[str, Any]] = {
     "autoencoder": {"batch_size": 512},
     "rotation": {"batch_size": 128, "model": "resnet18"},
@@ -176,7 +188,7 @@ def speed(args: argparse.Namespace, engine: Engine, scratch: Path) -> bool:
 def compare(method: str, engine: Engine, data: Path, out: Path, args: argparse.Namespace) -> bool:
     settings: dict[str, Any] = {"backend": engine.name, "score_images": 0, "monitor_images": 0}
     if method == "spot-artifacts":
-        small = {"model": "convnet4", "width": 0.25, "steps": 1, "towers": 1}
+        small = {"decoder": "bilinear", "width": 0.25, "steps": 1, "towers": 1}
         with quietly():
             train("autoencoder", data, f"{out}-autoencoder", **settings | small)
         settings["init"] = f"{out}-autoencoder"
@@ -188,6 +200,7 @@ def compare(method: str, engine: Engine, data: Path, out: Path, args: argparse.N
         data = write_scenes(data.with_name("scenes"), 200, seed=0)
     if ON_A_GPU[method] is TWO_VIEWS:
         settings["model"] = "convnet4"  # their default has no twin in PyTorch
+    settings |= AS_THE_TWIN.get(method, {})
     settings |= ON_A_GPU[method] if engine.accelerator else {}
     with quietly():
         loop, ours, idle = train_watched(method, data, out, minutes=args.seconds / 60, **settings)

@@ -1,4 +1,4 @@
-"""Train `posefix`, then refine corrupted poses on images that it has not seen.
+"""Train `posefix`, then refine corrupted poses of its training people and of others.
 
 python benchmarks/pose_refinement.py [--coco FOLDER] [--minutes 3] [--set NAME=VALUE ...]
 python benchmarks/pose_refinement.py --score ANNOTATIONS.json RESULTS.json
@@ -33,7 +33,7 @@ from ssl_trainers.utils.console import quietly
 
 
 def corrupted(run: Path, data: Path, root: Path | None) -> dict[str, np.ndarray]:
-    """With the errors of training, and with others: normal noise of 1.5 σ·√area on each axis."""
+    """With the paper's errors, and with normal noise of 1.5 σ·√area or 0.1 √area on each axis."""
     source = StoredRun(run, Compute(), None)
     loaded, crops = source.load(), source.open_data(data, root)
     spoiled = Inference(loaded.engine, loaded.networks, source.trainer.refine_synthetic)(
@@ -41,16 +41,17 @@ def corrupted(run: Path, data: Path, root: Path | None) -> dict[str, np.ndarray]
     )
     people = usable_people(read_annotations(data, 17))
     true = np.array([person.joints for person in people])
-    deviations = 1.5 * np.outer(np.sqrt([person.area for person in people]), skeletons.COCO.sigmas)
-    noise = np.random.default_rng(0).normal(size=true.shape) * deviations[..., None] * (1, 1, 0)
+    sides = np.sqrt([person.area for person in people])[:, None, None]
+    noise = np.random.default_rng(0).normal(size=true.shape) * sides * (1, 1, 0)
     return {
         "true": true,
         "synthesised": crops.crops.outside(spoiled["input"]),
-        "normal": true + noise,
+        "normal": true + noise * 1.5 * np.array(skeletons.COCO.sigmas)[:, None],
+        "jittered": true + noise * 0.1,
     }
 
 
-def report(run: Path, data: Path, root: Path | None) -> None:
+def report(run: Path, split: str, data: Path, root: Path | None) -> None:
     people = usable_people(read_annotations(data, 17))
     scores = np.random.default_rng(0).uniform(0.5, 1, len(people))
     for name, poses in corrupted(run, data, root).items():
@@ -62,11 +63,11 @@ def report(run: Path, data: Path, root: Path | None) -> None:
             }
             for person, pose, score in zip(people, poses, scores, strict=True)
         ]
-        (given := run.with_name(f"{name}.json")).write_text(json.dumps(entries))
-        out, picture = run.with_name(f"{name}-refined.json"), given.with_suffix(".png")
+        (given := run.with_name(f"{split}-{name}.json")).write_text(json.dumps(entries))
+        out, picture = run.with_name(f"{given.stem}-refined.json"), given.with_suffix(".png")
         results = refine(run, data, given, out, image_root=root, montage=picture)
         before, after = results["before"]["AP"], results["after"]["AP"]
-        print(f"{len(people)} {name} poses: AP {before:.3f} before, {after:.3f} after", flush=True)
+        print(f"{split}, {len(people)} {name} poses: AP {before:.3f} before, {after:.3f} after")
 
 
 def synthesis_seconds(run: Path, data: Path, root: Path | None) -> float:
@@ -98,6 +99,7 @@ def check_scoring(annotations: Path, results: Path) -> None:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--coco", type=Path, help="holds annotations, train2017 and val2017")
 parser.add_argument("--minutes", type=float, default=3)
+parser.add_argument("--steps", type=int, help="in place of --minutes")
 parser.add_argument("--set", nargs="+", default=[], help="further settings")
 parser.add_argument("--score", nargs=2, type=Path)
 parser.add_argument("--out", help="keep the run and the pictures here")
@@ -115,9 +117,12 @@ with tempfile.TemporaryDirectory() as scratch, quietly():
             [None, None],
             [write_scenes(out / "train", 1000, 0), write_scenes(out / "test", 200, 1)],
         )
-    settings = {"minutes": args.minutes} | dict(entry.split("=") for entry in args.set)
+    length = {"steps": args.steps} if args.steps else {"minutes": args.minutes}
+    settings = length | dict(entry.split("=") for entry in args.set)
     steps = train("posefix", sets[0], out / "run", image_root=roots[0], **settings)["step"]
     step_seconds, waiting = pace(out / "run", 10)
     print(f"{steps} steps of {1000 * step_seconds:.0f} ms, {waiting:.1%} of it waiting for data")
     print(f"making errors takes {1000 * synthesis_seconds(out / 'run', sets[0], roots[0]):.0f} ms")
-    report(out / "run", sets[1], roots[1])
+    if args.coco:
+        report(out / "run", "train", sets[0], roots[0])
+    report(out / "run", "test", sets[1], roots[1])

@@ -1,4 +1,4 @@
-"""A minute of a small autoencoder, 4 minutes of spot-artifacts, then a linear probe.
+"""1,200 steps of a small autoencoder, 4 minutes of spot-artifacts, then a linear probe.
 
     python experiments/spot_artifacts_quick.py TRAIN_DATA TEST_DATA OUT
 
@@ -13,9 +13,7 @@ if len(sys.argv) != 4:
     sys.exit(__doc__)
 train_data, test_data, out = sys.argv[1:]
 
-# convnet4 leaves a code of 4x4 cells at 32 px, where encoder5 would leave 2x2.
-small = {"model": "convnet4", "width": 0.25, "learning_rate": 3e-3}
-train("autoencoder", train_data, f"{out}/autoencoder", minutes=1, **small)
+train("autoencoder", train_data, f"{out}/autoencoder", steps=1200, width=0.25)
 train("spot-artifacts", train_data, f"{out}/pretrain", init=f"{out}/autoencoder", minutes=4)
 results = transfer(f"{out}/pretrain", train_data, test_data, f"{out}/linear")
 print("accuracy {accuracy:.3f}, from a random start {baseline_accuracy:.3f}".format(**results))

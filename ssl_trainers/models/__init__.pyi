@@ -15,6 +15,8 @@ from .gan.networks import generator as generator
 from .gan.networks import score_head as score_head
 from .heads.artifacts import mask_head as mask_head
 from .heads.artifacts import repair_block as repair_block
+from .heads.artifacts import shared_head as shared_head
+from .heads.artifacts import subpixel_decoder as subpixel_decoder
 from .heads.artifacts import verdict_head as verdict_head
 from .heads.auxiliary import image_decoder as image_decoder
 from .heads.auxiliary import map_decoder as map_decoder
@@ -26,6 +28,7 @@ from .heads.joined import JoinedHead as JoinedHead
 from .heads.masks import PixelHead as PixelHead
 from .heads.masks import mask_decoder as mask_decoder
 from .heads.pixel_decoder import PixelDecoder as PixelDecoder
+from .heads.pose import pose_gate as pose_gate
 from .heads.pose import pose_head as pose_head
 from .heads.probes import linear_head as linear_head
 from .heads.probes import neighbours_head as neighbours_head

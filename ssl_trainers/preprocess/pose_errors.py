@@ -11,11 +11,13 @@ import numpy as np
 
 from ssl_trainers.datasets.poses.skeletons import Skeleton
 from ssl_trainers.preprocess.poses import with_sides_swapped
-from ssl_trainers.preprocess.random import Random
+from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.utils.deferred import Tensor, ops
 
 TYPES = GOOD, JITTER, INVERSION, SWAP, MISS = range(5)
 TRIES = 16  # in each ring
+_JITTER_RANGE = 0.5, 2.5  # of a pose's deviation on each axis, in units of σ·√area
+_GUESSED_SHARE, _GUESS_DEVIATION = 0.3, 0.3  # of poses; in units of √area
 # By the kind of joint. Jitter: with up to 10 labelled joints, and with more. Miss: with up to 5, up
 # to 10, and more. Inversion. Swap: in a crowd, and otherwise.
 _FREQUENCIES = {
@@ -87,6 +89,29 @@ def with_synthetic_errors(
         [ops.sum(picks * x, axis=(2, 3)), ops.sum(picks * y, axis=(2, 3)), present], axis=2
     )
     return NoisyPose(pose, ops.take(np.array(ring_types, np.int32), chosen // TRIES))
+
+
+def with_jitter(pose: Tensor, area: Tensor, random: Random, skeleton: Skeleton) -> Tensor:
+    """Add normal noise to all joints of `pose` [B, J, 3], of a strength that varies by person.
+
+    The noise also varies from following each joint's σ to being alike for all joints.
+    """
+    sigmas = np.array(skeleton.sigmas, np.float32)[:, None]
+    sigmas = sigmas + random.uniform((1, 1)) * (sigmas[skeleton.used].mean() - sigmas)
+    unit = ops.reshape(ops.sqrt(area), (-1, 1, 1)) * sigmas
+    noise = unit * random.uniform((1, 1), *_JITTER_RANGE) * random.normal((len(skeleton), 2))
+    return pose + ops.pad(noise, ((0, 0), (0, 0), (0, 1)))
+
+
+def with_guesses(pose: Tensor, area: Tensor, random: Random, skeleton: Skeleton) -> Tensor:
+    """Scatter the absent joints of some poses around the others, as most estimators place all."""
+    points, present = ops.split(pose, [2], axis=2)
+    count = ops.maximum(ops.sum(present, axis=1, keepdims=True), 1)
+    middle = ops.sum(present * points, axis=1, keepdims=True) / count
+    noise = ops.reshape(ops.sqrt(area), (-1, 1, 1)) * random.normal((len(skeleton), 2))
+    used = ops.ones_like(present) * skeleton.used[:, None].astype(np.float32)
+    guesses = ops.concatenate([middle + _GUESS_DEVIATION * noise, used], axis=2)
+    return choose(random.coin(_GUESSED_SHARE), ops.where(present > 0, pose, guesses), pose)
 
 
 def frequencies(labelled: Tensor, overlap: Tensor, skeleton: Skeleton) -> Tensor:

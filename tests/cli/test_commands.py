@@ -101,7 +101,7 @@ def test_inspect_needs_no_framework(data, tmp_path):
         ("train rotation --data {train} --out {tmp}/bad.yaml", "is a file"),
         ("train lci --data {train} --out {out} --batch-size 5", "multiple of 2"),
         ("train lci --data {train} --out {out} --image-size 8", "12 or more"),
-        ("train autoencoder --data {train} --out {out} --image-size 24", "divisible by 16"),
+        ("train autoencoder --data {train} --out {out} --image-size 20", "divisible by 8"),
         ("train supervised --data {train}/down --out {out}", "no labels"),
         ("train supervised --data {train} --val-data {tmp}/more --out {out}", "lacks: wavy"),
         ("transfer {run} --data {train} --val-data {tmp}/more --out {out}", "lacks: wavy"),

@@ -9,6 +9,8 @@ from ssl_trainers.preprocess.pose_errors import (
     MISS,
     SWAP,
     frequencies,
+    with_guesses,
+    with_jitter,
     with_synthetic_errors,
 )
 from ssl_trainers.preprocess.poses import heat_maps, random_crop
@@ -113,6 +115,39 @@ def test_joints_follow_their_pixels_through_the_random_crop():
         rtol=1e-4,
     )
     assert (zoom.min(), zoom.max()) == pytest.approx((0.7, 1.3))
+
+
+def test_a_crop_around_a_pose_frames_it_and_shows_its_pixels():
+    points, (rows, columns) = np.array([[4.0, 9, 1], [16, 21, 1], [0, 90, 0]]), np.indices((76, 76))
+    three = Skeleton.parse("\n".join(f"{name}: {{kind: arm, sigma: 0.1}}" for name in "abc"))
+    patches = np.tile(np.dstack([columns - 22, rows - 14]), (64, 1, 1, 1)).astype(np.float32)
+    pose = tensor(np.tile(points.astype(np.float32), (64, 1, 1)))
+    images, moved, _ = map(
+        numpy, random_crop(tensor(patches), pose[:, None], random_for(64), (48, 32), three, pose)
+    )
+    ends = moved[:, 0, :2, :2]
+    np.testing.assert_allclose(ends.mean(axis=1), [[15.5, 23.5]] * 64, atol=1e-3)
+    filled = 1.5 * (np.ptp(ends, axis=1) / (32, 48)).max(axis=1)
+    assert (filled.min(), filled.max()) == pytest.approx((1.3**-0.5, 0.7**-0.5), abs=1e-3)
+    x, y = ends[:, 0].round().astype(int).T
+    np.testing.assert_allclose(images[np.arange(64), y, x], [points[0, :2]] * 64, atol=0.7)
+
+
+def test_jitter_grows_with_the_person_and_guesses_fill_only_absent_joints():
+    pose = np.tile(SPREAD * (np.arange(17) < 3)[:, None], (2000, 1, 1)).astype(np.float32)
+    given = tensor(pose), tensor(np.full(2000, AREA, np.float32)), random_for(2000), COCO
+    noise = numpy(with_jitter(*given)) - pose
+    assert not noise[..., 2].any()
+    middle = (np.array(COCO.sigmas) + np.mean(COCO.sigmas)) / 2
+    expected = 1.5 * AREA**0.5 * middle * (2 / np.pi) ** 0.5
+    np.testing.assert_allclose(np.abs(noise[..., :2]).mean(axis=(0, 2)), expected, rtol=0.06)
+
+    guessed = numpy(with_guesses(*given))
+    is_filled = guessed[..., 2].all(axis=1)
+    assert is_filled.mean() == pytest.approx(0.3, abs=0.04)
+    np.testing.assert_array_equal(guessed[:, :3], pose[:, :3])
+    np.testing.assert_array_equal(guessed[~is_filled], pose[~is_filled])
+    assert guessed[is_filled, 3:, :2].mean(axis=(0, 1)) == pytest.approx((100, 0), abs=0.2)
 
 
 def test_heat_maps_are_gaussians_or_blank():

@@ -26,7 +26,7 @@ def test_supervised(learn):
 
 @pytest.mark.slow
 def test_the_autoencoder_and_then_spot_artifacts(learn, tmp_path):
-    results = learn("autoencoder", steps=250, model="convnet4", width=0.125, learning_rate=0.003)
+    results = learn("autoencoder", steps=250, width=0.125)
     assert results["mse"] < 0.1  # the mean image scores about 0.27
     autoencoder = (tmp_path / "run").rename(tmp_path / "autoencoder")
     results = learn("spot-artifacts", init=autoencoder, steps=200, width=0.25, head_units=32)
@@ -48,8 +48,13 @@ def test_lci(learn, tmp_path):
 @pytest.mark.slow
 def test_the_autoencoder_overfits_one_batch(tmp_path):
     np.savez(tmp_path / "batch.npz", images=stripes(4, seed=0)[0])
-    plain = {"min_crop_area": 1, "mirror": False, "colour_jitter": False}
-    settings = {"steps": 250, "width": 0.125, "batch_size": 4, "learning_rate": 0.01} | plain
+    settings = {
+        "steps": 250,
+        "width": 0.125,
+        "batch_size": 4,
+        "learning_rate": 0.01,
+        "mirror": False,
+    }
     train("autoencoder", tmp_path / "batch.npz", tmp_path / "run", **settings)
     first, *_, last = (line["losses/ae_loss"] for line in metrics(tmp_path / "run"))
     assert last < first / 10

@@ -76,6 +76,11 @@ def test_refine_raises_ap_and_writes_what_pycocotools_scores_alike(run, scenes, 
     assert after == pytest.approx(scoring.stats[0], abs=5e-5)
 
 
+def test_refine_leaves_true_poses_alone(run, scenes, tmp_path):
+    poses = write_poses(tmp_path / "true.json", scenes[1])
+    assert refine(run, scenes[1], poses, tmp_path / "out.json")["after"]["AP"] > 0.98
+
+
 def test_true_poses_score_one_and_duplicates_go(scenes, tmp_path):
     truth = read_results(write_poses(tmp_path / "true.json", scenes[1]), 17)
     figures = average_precision(read_annotations(scenes[1], 17), truth, COCO)
@@ -119,7 +124,7 @@ def test_every_backbone_gives_maps_of_a_quarter_of_the_side(settings):
     trainer = PoseFix(PoseFixConfig(width=0.0625, **settings), DataInfo(1, 96, 64, 3))
     networks = Networks(trainer)
     with networks.bound_to(networks.initial_weights(0)):
-        located = trainer.locate(ops.zeros((1, 96, 64, 3)), ops.ones((1, 17, 3)))
+        located, _ = trainer.locate(ops.zeros((1, 96, 64, 3)), ops.ones((1, 17, 3)))
     assert tuple(located.log_q.shape) == (1, 17, 24, 16)
 
 
@@ -147,6 +152,7 @@ def test_own_skeleton_on_the_papers_head_from_an_images_backbone(scenes, pretrai
     )
     settings = SMALL | {"skeleton": skeleton, "init": pretrained, "image_root": scenes[0].parent}
     settings |= {"steps": 1, "skips": False, "prior": False}
+    settings |= {"gate": False, "errors": "paper", "crop_around": "box"}
     with pytest.raises(UserError, match="51 keypoint values, where the skeleton's 3 joints have 9"):
         train("posefix", scenes[0], tmp_path / "run", **settings)
 

@@ -54,7 +54,10 @@ def test_only_kernels_decay_but_in_a_run_that_states_no_filter(method):
 
     settings = {"frames": 4, "width": 0.125}
     assert decayed(settings) == {"kernel"}
-    assert decayed(with_unstated_settings(settings, is_video=True)) > {"kernel", "bias"}
+    assert decayed(with_unstated_settings("video-speed", settings, is_video=True)) > {
+        "kernel",
+        "bias",
+    }
 
 
 def outcome_for(logits, **settings):

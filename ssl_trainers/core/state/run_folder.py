@@ -179,7 +179,7 @@ def parse_record(content: Any, run: Path) -> Record:
         data: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in content["data"].items()}
         parsed = {"data": DataInfo(**data), "sources": Sources(**content["sources"])}
         settings = with_unstated_settings(
-            content["settings"], is_video=bool(data.get("frame_rate"))
+            content["method"], content["settings"], is_video=bool(data.get("frame_rate"))
         )
         return Record(**content | parsed | {"settings": settings})
     except (AttributeError, KeyError, TypeError):

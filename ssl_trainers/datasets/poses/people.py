@@ -24,7 +24,8 @@ from ssl_trainers.utils.keys import digest
 
 WIDEST_ZOOM = 1.3  # of augmented crops
 MOST_NEIGHBOURS = 6
-_CONTEXT, _BEYOND_JOINTS, _LEAST_EXTENT = 1.25, 1.2, 20
+CONTEXT, BEYOND_JOINTS = 1.25, 1.2  # a crop's sides over its box's, and those over the joints'
+_LEAST_EXTENT = 20
 
 
 class Crops(NamedTuple):
@@ -35,7 +36,7 @@ class Crops(NamedTuple):
 
     @classmethod
     def around(cls, boxes: np.ndarray, size: Size) -> "Crops":
-        scales = _CONTEXT * np.max(boxes[:, 2:] / size[::-1], axis=1)
+        scales = CONTEXT * np.max(boxes[:, 2:] / size[::-1], axis=1)
         return cls(boxes[:, :2] + (boxes[:, 2:] - scales[:, None] * size[::-1]) / 2, scales)
 
     def inside(self, poses: np.ndarray) -> np.ndarray:
@@ -109,7 +110,7 @@ class PersonCropper:
         poses = np.array([estimate.joints for estimate in estimates])
         poses[..., 2] *= self.skeleton.used
         tight = np.array([extent(pose[pose[:, 2] > 0, :2]) for pose in poses])
-        sides = _BEYOND_JOINTS * np.where(tight[:, 2:] > 0, tight[:, 2:], _LEAST_EXTENT)
+        sides = BEYOND_JOINTS * np.where(tight[:, 2:] > 0, tight[:, 2:], _LEAST_EXTENT)
         crops = Crops.around(np.c_[tight[:, :2] + (tight[:, 2:] - sides) / 2, sides], self.size)
         return self._crop(estimates, crops, {"pose": crops.inside(poses)}, (0, 0))
 

@@ -1,21 +1,42 @@
-"""Spot-artifacts adds these repair blocks to its decoder, and these heads to its backbone."""
+"""Spot-artifacts builds on this decoder and these repair blocks, and gives its backbone heads."""
 
 from collections.abc import Sequence
 
 import keras
-from keras.layers import Conv2D, Dense
+from keras.layers import Dense
 
 from ssl_trainers.models.backbones.autoencoder import autoencoder_block, autoencoder_initializer
-from ssl_trainers.models.layers import BatchNorm
+from ssl_trainers.models.backbones.base import scaled
+from ssl_trainers.models.convolution import Conv2D
+from ssl_trainers.models.layers import BatchNorm, conv_block
 
 
-def repair_block(name: str, map_shape: Sequence[int]) -> keras.Model:
+def subpixel_decoder(code: Sequence[int], stride: int, channels: int, width: float) -> keras.Model:
+    """Build a decoder that paints all the pixels of a code's cell at once, from −1 to 1."""
+    rows, columns, _ = code
+    to_image = [
+        Conv2D(stride**2 * channels, 3, padding="same", name="conv"),
+        keras.layers.Reshape((rows, columns, stride, stride * channels)),
+        keras.layers.Permute((1, 3, 2, 4)),
+        keras.layers.Reshape((rows * stride, columns * stride, channels)),
+    ]
+    layers = [
+        keras.Input(code),
+        autoencoder_block("hidden", scaled(512, width), 1),
+        keras.Sequential(to_image, name="to_image"),
+        keras.layers.Activation("tanh", dtype="float32"),
+    ]
+    return keras.Sequential(layers, name="decoder")
+
+
+def repair_block(name: str, map_shape: Sequence[int], starts_idle: bool = False) -> keras.Model:
     """Build the block from a map h and a mask m of its size to h + (1 − m)·r(h, m)."""
     channels = map_shape[-1]
     h, kept = keras.Input(map_shape), keras.Input((*map_shape[:-1], 1))
     hidden = autoencoder_block("hidden", channels, 3)(keras.layers.Concatenate()([h, kept]))
+    initializer = "zeros" if starts_idle else autoencoder_initializer()
     correction = Conv2D(
-        channels, 3, padding="same", kernel_initializer=autoencoder_initializer(), name="correction"
+        channels, 3, padding="same", kernel_initializer=initializer, name="correction"
     )(hidden)
     dropped = keras.layers.Rescaling(-1.0, 1.0)(kept)  # `1 - kept` would import TensorFlow on JAX
     where_dropped = keras.layers.Multiply()([dropped, correction])
@@ -39,6 +60,20 @@ def verdict_head(map_shape: Sequence[int], units: int) -> tuple[keras.Model, ker
         keras.layers.ReLU(),
     ]
     logits = [keras.Input((units,)), Dense(2, name="logits", **_linear())]
+    return keras.Sequential(hidden, name="hidden"), keras.Sequential(logits, name="verdict")
+
+
+def shared_head(map_shape: Sequence[int], units: int) -> tuple[keras.Model, keras.Model]:
+    """Build convolutions that the mask's head reads too, and the logits of fake and real on them.
+
+    Comparing neighbouring cells is their job, so the backbone's features can stay general.
+    """
+    hidden = [keras.Input(map_shape), conv_block("conv1", units, 1), conv_block("conv2", units, 3)]
+    logits = [
+        keras.Input((*map_shape[:-1], units)),
+        keras.layers.GlobalAveragePooling2D(),
+        Dense(2, name="logits", **_linear()),
+    ]
     return keras.Sequential(hidden, name="hidden"), keras.Sequential(logits, name="verdict")
 
 

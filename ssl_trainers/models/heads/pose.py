@@ -1,8 +1,9 @@
-"""PoseFix's head turns a backbone's maps into a map of logits for each joint."""
+"""PoseFix's head gives a map of logits for each joint, and its gate says which joints to move."""
 
 from collections.abc import Sequence
 
 import keras
+from keras.layers import Dense
 
 from ssl_trainers.models.backbones.resnet import norm_of
 from ssl_trainers.models.layers import conv_block
@@ -38,3 +39,17 @@ def pose_head(
         name="logits",
     )
     return keras.Model(inputs, logits(x), name="head")
+
+
+def pose_gate(joints: int, measures: int, features: int, units: int) -> keras.Model:
+    """Build the network from evidence [J, measures] and features to each joint's logit of error.
+
+    A joint is also judged by the mean over the pose. The logits start at zero.
+    """
+    evidence, pooled = keras.Input((joints, measures)), keras.Input((features,))
+    own = Dense(units, "relu", name="joint")(evidence)
+    whole = keras.layers.Concatenate()([keras.layers.GlobalAveragePooling1D()(own), pooled])
+    context = keras.layers.RepeatVector(joints)(Dense(units, "relu", name="pose")(whole))
+    hidden = Dense(units, "relu", name="hidden")(keras.layers.Concatenate()([own, context]))
+    logits = Dense(1, kernel_initializer="zeros", dtype="float32", name="logits")
+    return keras.Model([evidence, pooled], logits(hidden), name="gate")

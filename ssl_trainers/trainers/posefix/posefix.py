@@ -24,11 +24,12 @@ from ssl_trainers.datasets.poses.skeletons import Skeleton, is_preset, skeleton_
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.evaluators.base import Evaluator
 from ssl_trainers.evaluators.poses import PoseRefinement
-from ssl_trainers.losses.keypoints import Located, keypoint_similarity, locate, pose_losses
-from ssl_trainers.models.catalog import InputScaling, ResNetVariant
+from ssl_trainers.losses import keypoints
+from ssl_trainers.models.catalog import FEATURES, InputScaling, ResNetVariant
 from ssl_trainers.models.scaling import OWN_SCALINGS
-from ssl_trainers.preprocess.pose_errors import with_synthetic_errors
+from ssl_trainers.preprocess.pose_errors import with_guesses, with_jitter, with_synthetic_errors
 from ssl_trainers.preprocess.poses import heat_maps, mirrored, random_crop, squared_offsets
+from ssl_trainers.preprocess.random import Random, choose
 from ssl_trainers.preprocess.views import central_crop
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.shared import EpochDecayConfig
@@ -37,7 +38,9 @@ from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike
 
 STRIDE = 4  # of the maps of logits
+UNSPOILED, JITTERED = 0.3, 0.4  # shares of mixed errors; the other poses get the paper's
 _SMALL_CROP = 96, 64
+_GATE_UNITS = 32
 
 
 class PoseFixConfig(EpochDecayConfig):
@@ -65,6 +68,13 @@ class PoseFixConfig(EpochDecayConfig):
     head_filters: int = setting(32, "filters of each transposed convolution", at_least=1)
     skips: bool = setting(True, "pass the backbone's finer maps to the head")
     prior: bool = setting(True, "favour places near the input pose from the start")
+    gate: bool = setting(True, "move only the joints that are surely wrong")
+    errors: Literal["mixed", "paper"] = setting(
+        "mixed", "mixed also trains on true poses and on jittered ones"
+    )
+    crop_around: Literal["pose", "box"] = setting(
+        "pose", "what a training crop frames: the input pose, as in refine, or the true box"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -135,7 +145,11 @@ class PoseFix(Trainer[PoseFixConfig]):
             maps[layer].shape[-1] if layer in self.read_layers else None for layer in layers
         ]
         self.head = models.pose_head(channels, config.head_filters, joints, config.resnet_variant)
-        return [self.main_part("refiner", self.trunk, self.head)]
+        if not config.gate:
+            return [self.main_part("refiner", self.trunk, self.head)]
+        features = maps[FEATURES].shape[-1]
+        self.gate = models.pose_gate(joints, keypoints.MEASURES, features, _GATE_UNITS)
+        return [self.main_part("refiner", self.trunk, self.head, self.gate)]
 
     def starting_weights(self, fresh: Arrays, loaded: Arrays) -> Arrays:
         """Widen a first convolution for images alone. The heat maps' channels stay random."""
@@ -147,23 +161,54 @@ class PoseFix(Trainer[PoseFixConfig]):
         return widened
 
     def compute_losses(self, batch: Batch) -> Outcome:
-        annotations, random, skeleton = batch.annotations, batch.random, self.skeleton
-        x, poses, zoom = random_crop(
-            batch.images, annotations["poses"], random, self.size, skeleton
-        )
-        area = annotations["box_area"] / ops.square(zoom)
-        noisy, _ = with_synthetic_errors(poses, area, annotations["overlap"], random, skeleton)
-        loss_h, loss_c = pose_losses(self.locate(x, noisy, training=True), poses[:, 0], STRIDE)
-        return Outcome(
-            {"refiner": loss_h + loss_c}, {"losses/loss_h": loss_h, "losses/loss_c": loss_c}
-        )
+        x, noisy, true, area = self.example(batch)
+        located, doubts = self.locate(x, noisy, training=True)
+        losses = dict(zip(("h", "c"), keypoints.pose_losses(located, true, STRIDE), strict=True))
+        if self.config.gate:
+            losses["gate"] = keypoints.gate_loss(doubts, noisy, true, area, self.skeleton.sigmas)
+        scalars = {f"losses/loss_{name}": loss for name, loss in losses.items()}
+        return Outcome({"refiner": sum(losses.values())}, scalars)
 
-    def locate(self, images: Tensor, pose: Tensor, training: bool = False) -> Located:
+    def example(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return random crops, and in their pixels the input poses, the true ones and the areas."""
+        known, random = batch.annotations, batch.random
+        crop = partial(
+            random_crop, batch.images, random=random, size=self.size, skeleton=self.skeleton
+        )
+        if self.config.crop_around == "box":
+            x, poses, zoom = crop(known["poses"])
+            areas = {name: known[name] / ops.square(zoom) for name in ("area", "box_area")}
+            noisy = self.spoiled({**known, **areas, "poses": poses}, random)
+        else:
+            noisy = self.spoiled(known, random)
+            x, poses, zoom = crop(ops.stack([known["poses"][:, 0], noisy], axis=1), around=noisy)
+            noisy = poses[:, 1]
+        return x, noisy, poses[:, 0], known["area"] / ops.square(zoom)
+
+    def spoiled(self, known: Mapping[str, Tensor], random: Random) -> Tensor:
+        """Make the input poses of training from a batch's annotations."""
+        poses, area, skeleton = known["poses"], known["area"], self.skeleton
+        noisy, _ = with_synthetic_errors(
+            poses, known["box_area"], known["overlap"], random, skeleton
+        )
+        if self.config.errors == "paper":
+            return noisy
+        right, kind = ops.where(poses[:, 0, :, 2:] > 0, poses[:, 0], poses[:, 1]), random.uniform()
+        noisy = choose(kind > 1 - JITTERED, with_jitter(right, area, random, skeleton), noisy)
+        return with_guesses(choose(kind < UNSPOILED, right, noisy), area, random, skeleton)
+
+    def locate(
+        self, images: Tensor, pose: Tensor, training: bool = False
+    ) -> tuple[keypoints.Located, Tensor]:
+        """Return the heat maps and, with a gate, the logits [B, J, 1] that `pose` is wrong."""
         deviation = self.config.deviation(self.data.height)
         x = ops.concatenate([images, heat_maps(pose, self.size, deviation)], axis=3)
         maps = self.trunk(x, training=training)
         logits = self.head([maps[layer] for layer in self.read_layers], training=training)
-        return locate(logits + self.log_prior(pose) if self.config.prior else logits)
+        located = keypoints.locate(logits + self.log_prior(pose) if self.config.prior else logits)
+        if not self.config.gate:
+            return located, ops.zeros_like(pose[..., 2:])
+        return located, self.gate([keypoints.disagreement(located, pose, STRIDE), maps[FEATURES]])
 
     def log_prior(self, pose: Tensor) -> Tensor:
         """Return Student's t around each input joint, about as wide as a small error or a cell."""
@@ -173,12 +218,19 @@ class PoseFix(Trainer[PoseFixConfig]):
         return -3 * present * ops.log1p((down + across) / np.square(scales, dtype=np.float32))
 
     def refined(self, images: Tensor, pose: Tensor, flip_test: bool = False) -> Tensor:
-        points = STRIDE * self.locate(images, pose).cells
-        result = ops.concatenate([points, ops.ones_like(points[..., :1])], axis=2)
+        points, doubts = ops.split(self.proposed(images, pose, flip_test), [2], axis=2)
+        if self.config.gate:
+            points = keypoints.gated(pose, points, doubts)
+        return ops.concatenate([points, ops.ones_like(doubts)], axis=2)
+
+    def proposed(self, images: Tensor, pose: Tensor, flip_test: bool = False) -> Tensor:
+        """Return [B, J, 3]: each heat map's expected x and y, and the gate's logit."""
+        located, doubts = self.locate(images, pose)
+        result = ops.concatenate([STRIDE * located.cells, doubts], axis=2)
         if not flip_test:
             return result
         mirror = self.size[1], self.skeleton
-        opposite = self.refined(ops.flip(images, 2), mirrored(pose, *mirror))
+        opposite = self.proposed(ops.flip(images, 2), mirrored(pose, *mirror))
         return (result + mirrored(opposite, *mirror)) / 2
 
     def refine_synthetic(self, batch: Batch) -> dict[str, Tensor]:
@@ -195,5 +247,5 @@ class PoseFix(Trainer[PoseFixConfig]):
     def measure(self, batch: Batch) -> dict[str, Tensor]:
         poses = self.refine_synthetic(batch)
         area, sigmas = batch.annotations["area"], self.skeleton.sigmas
-        score = partial(keypoint_similarity, true=poses["true"], area=area, sigmas=sigmas)
+        score = partial(keypoints.keypoint_similarity, true=poses["true"], area=area, sigmas=sigmas)
         return {f"{name}_oks": score(poses[name]) for name in ("input", "refined")}

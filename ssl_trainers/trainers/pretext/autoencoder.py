@@ -1,16 +1,16 @@
 """The autoencoder of Jenni and Favaro, "Self-Supervised Feature Learning by Learning to Spot
-Artifacts", CVPR 2018: L = 30·mean((x − x̂)²) + L2.
+Artifacts", CVPR 2018: L = 30·mean((x − x̂)²).
 """
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from ssl_trainers import models
-from ssl_trainers.core.config.method import Config, architecture
+from ssl_trainers.core.config.method import Config, OptimizerName, architecture
+from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
-from ssl_trainers.core.optimization.schedules import ScheduleName
 from ssl_trainers.losses import mean_squared_error
-from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.shared import AugmentedConfig, last_layer
 from ssl_trainers.utils.deferred import Tensor, ops
@@ -18,6 +18,14 @@ from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.plug_ins import is_dotted
 
 ERROR_WEIGHT = 30.0
+DecoderName = Literal["subpixel", "bilinear"]
+
+
+def build_decoder(
+    kind: DecoderName, code: tuple[int, ...], stride: int, channels: int, width: float
+) -> Any:
+    build = models.subpixel_decoder if kind == "subpixel" else models.decoder
+    return build(code, stride, channels, width)
 
 
 def require_padded(config: Config) -> None:
@@ -35,23 +43,27 @@ def require_padded(config: Config) -> None:
 
 
 class ArtifactsRecipe(AugmentedConfig):
-    """The paper trains the autoencoder and spot-artifacts alike."""
+    """The autoencoder and spot-artifacts are trained alike."""
 
-    schedule: ScheduleName = "linear"
-    momentum: float = 0.5
-    epsilon: float = 1e-5
-    weight_decay: float = 5e-5
-    decay_kind: Literal["decoupled", "loss", "gradient"] = "loss"
-    bias_gradient: float = 2.0
+    optimizer: OptimizerName = "muon"
+    learning_rate: float = 4e-3
+    warmup: float = 0.03
+    weight_decay: float = 2e-4
+    min_crop_area: float = 1.0
+    colour_jitter: bool = False
 
 
 class AutoencoderConfig(ArtifactsRecipe):
-    model: BackboneName = "encoder5"
     batch_size: int = 32
+    decoder: DecoderName = setting(
+        "subpixel", "paint each cell of the code at once, or double the map stage by stage"
+    )
 
 
 class Autoencoder(Trainer[AutoencoderConfig]):
     """Reconstruct an image from the backbone's last layer."""
+
+    gains_by_cpu_bfloat16 = True
 
     @classmethod
     def side_multiple(cls, config: AutoencoderConfig) -> int:
@@ -60,11 +72,19 @@ class Autoencoder(Trainer[AutoencoderConfig]):
             raise UserError("The decoder doubles its map, so --vit-patch must be a power of two.")
         return stride
 
+    @classmethod
+    def inherited_settings(
+        cls, stored: Mapping[str, Any], given: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        own = {"decoder": stored["decoder"]} if "decoder" in stored else {}
+        return super().inherited_settings(stored, given) | own
+
     def build_model(self) -> list[Part]:
         config, data = self.config, self.data
         self.build_backbone()
         code = self.map_shapes(data.height, data.width)[last_layer(config)]
-        self.decoder = models.decoder(code, self.side_multiple(config), data.channels, config.width)
+        stride = self.side_multiple(config)
+        self.decoder = build_decoder(config.decoder, code, stride, data.channels, config.width)
         decayed = ("*/kernel", "*/bias")
         return [self.main_part("autoencoder", self.backbone, self.decoder, decayed=decayed)]
 
