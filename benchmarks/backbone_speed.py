@@ -13,7 +13,8 @@ import json
 import math
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
@@ -94,6 +95,21 @@ def our_call(
     return lambda count: [program.run(inputs).scalars() for _ in range(count)]
 
 
+@contextmanager
+def pytorch(python: str) -> Iterator[Callable[[Any], Any]]:
+    """Yield a function that sends a request to torch_backbones.py, and returns its answer."""
+    command = python, Path(__file__).with_name("torch_backbones.py")
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as torch:
+
+        def ask(request: Any) -> Any:
+            print(json.dumps(request), file=torch.stdin, flush=True)
+            return json.loads(torch.stdout.readline())
+
+        yield ask
+
+
 def race(
     engine: Engine, networks: Networks, cell: dict[str, Any], ask: Callable[[Any], Any]
 ) -> tuple[int, float, float]:
@@ -125,15 +141,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=("float32", "bfloat16"), default="float32")
     args = parser.parse_args()
     collect_garbage_rarely()
-    command = args.torch_python, Path(__file__).with_name("torch_backbones.py")
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as torch:
-
-        def ask(request: Any) -> Any:
-            print(json.dumps(request), file=torch.stdin, flush=True)
-            return json.loads(torch.stdout.readline())
-
+    with pytorch(args.torch_python) as ask:
         engine, ratios = Compute(devices="cpu").start(), []
         for model, side in itertools.product(args.models, args.sides):
             is_too_large = model == SMALL_STEM and side > SMALL_STEM_UP_TO

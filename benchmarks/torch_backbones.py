@@ -105,6 +105,7 @@ def prepared(cell: dict[str, Any]) -> tuple[Callable[[], None], dict[str, int]]:
     size = max(
         n for n in (2, 4, 8, 16, 32) if n == 2 or n * counter.get_total_flops() < cell["flop"]
     )
+    size = cell.get("batch_size", size)
     x = torch.randn(size, 3, side, side).to(memory_format=torch.channels_last)
     whole, labels = nn.Sequential(network, nn.Linear(features, 10)), torch.arange(size) % 10
     optimizer = torch.optim.Adam(whole.train(cell["trains"]).parameters(), 1e-4)

@@ -39,6 +39,8 @@ def prepare(backend: str) -> None:
     """Set the environment for `backend`; whatever imports Keras afterwards gets that engine."""
     os.environ["KERAS_BACKEND"] = backend
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on AMD, yet far faster
+    # The thread that starts an operation takes a share of it, which spares waking one more.
+    os.environ.setdefault("TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD", "true")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Take GPU memory as it is needed, so that an evaluation can run beside training.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

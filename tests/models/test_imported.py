@@ -11,7 +11,7 @@ import tensorflow as tf
 from safetensors.numpy import load_file, save_file
 
 from benchmarks.slim_weights import seeded_images, seeded_variable
-from ssl_trainers import UserError, train
+from ssl_trainers import UserError, features, train
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.hub import WeightsUnavailable, hub_file
 from ssl_trainers.core.state.init_sources import open_init, stored_form
@@ -161,3 +161,12 @@ def test_a_resnet_from_hugging_face_under_both_kinds_of_name(tmp_path):
     )
     assert first.keys() == second.keys()
     assert all((first[name] == second[name]).all() for name in first)
+
+
+@pytest.mark.slow
+def test_bfloat16_features_are_near_those_of_float32_and_cached_apart(data):
+    exact, rounded = (
+        features(weights_or_skip(RESNET18), data / "val", image_size=32, precision=precision)
+        for precision in (None, "bfloat16")
+    )
+    assert 1e-4 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.1
