@@ -95,10 +95,11 @@ def _product_over_windows(maps: Tensor, kernel: Tensor, taps: Sequence[np.ndarra
         cells = np.where((earlier < 0) | (later < 0) | (later >= side), -1, earlier * side + later)
         cells = cells.reshape(len(earlier) * len(own), -1)
     is_used = (cells >= 0).any(axis=0)
-    if ((cells := cells[:, is_used]) < 0).any():
+    cells, used_taps = cells[:, is_used], np.flatnonzero(is_used)
+    if (cells < 0).any():
         flat, cells = ops.pad(flat, ((0, 1), (0, 0))), np.where(cells < 0, outside, cells)
     windows = ops.reshape(_take(flat, cells.ravel()), (len(cells), -1))
-    used = _take(ops.reshape(kernel, (len(is_used), -1)), np.flatnonzero(is_used))
+    used = _take(ops.reshape(kernel, (is_used.size, -1)), used_taps)
     outputs = ops.matmul(windows, ops.reshape(used, (-1, kernel.shape[-1])))
     return ops.reshape(outputs, (count, *map(len, taps), -1))
 

@@ -65,7 +65,7 @@ class ConvBlock(keras.Sequential):
                 dtype = layers.pop(0).compute_dtype
                 x = convolve_doubled(ops.cast(x, dtype), ops.cast(conv.kernel, dtype))
             elif layer is conv and is_fixed and tower.infers_on_cpu and _gains_by_folding(conv, x):
-                x = _folded(conv, *layers.pop(0).gain_and_bias(), ops.cast(x, conv.compute_dtype))
+                x = _folded(conv, layers.pop(0), ops.cast(x, conv.compute_dtype))
             else:
                 x = layer(x, training=training)
         return x
@@ -179,7 +179,8 @@ def _gains_by_folding(conv: keras.Layer, inputs: Tensor) -> bool:
     return cells > math.prod(conv.kernel.shape[:-1])
 
 
-def _folded(conv: keras.Layer, gain: Tensor, bias: Tensor, x: Tensor) -> Tensor:
+def _folded(conv: keras.Layer, norm: BatchNorm, x: Tensor) -> Tensor:
+    gain, bias = norm.gain_and_bias()
     gain = ops.reshape(gain, conv.kernel.shape[2:]) if isinstance(conv, DepthwiseConv2D) else gain
     kernel = ops.cast(ops.cast(conv.kernel, "float32") * gain, x.dtype)
     return ops.add(conv.convolution_op(x, kernel), ops.cast(bias, x.dtype))
