@@ -20,8 +20,9 @@ from ssl_trainers import (
     write_report,
 )
 from ssl_trainers.cli.main import main
+from ssl_trainers.core.config.settings import flag
 from ssl_trainers.evaluation.fit import budget
-from tests.helpers import read_csv, state
+from tests.helpers import finish, read_csv, start, state
 
 pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
 METRICS = {"tags": "mAP", "numbers": "r2", "masks": "mIoU"}
@@ -141,8 +142,9 @@ def test_fine_tuning_cross_validates_by_groups(task, scenes, encoder, tmp_path):
         f"images/{n:03d}.png,{cells.format(n, n % 2, n // 12 % 2)},p{n // 4}" for n in range(24)
     )
     (tmp_path / "all.csv").write_text("\n".join([f"path,{header},patient", *rows]))
+    rates = [1e-3] if task == "masks" else [1e-3, 1e-2]  # A search trains six more networks.
     given = {"mode": "finetune", "steps": 3, "batch_size": 4, "folds": 2, "group_by": "patient"}
-    given |= {"image_root": scenes[0], "baseline": False, "learning_rates": [1e-3, 1e-2]}
+    given |= {"image_root": scenes[0], "baseline": False, "learning_rates": rates}
     results = transfer(encoder, tmp_path / "all.csv", out=tmp_path / "a", **given)
     assert (results["metric"], results["test_images"]) == (METRICS[task], 24)
     assert "with each patient on one side" in results["tested"]
@@ -186,3 +188,16 @@ def test_predict_replaces_its_own_table_but_no_manifest(scenes, encoder, tmp_pat
 def test_unfit_settings_are_refused(task, given, message, scenes, encoder, tmp_path):
     with pytest.raises(UserError, match=message):
         transfer(encoder, *sets(scenes, task), tmp_path, **given)
+
+
+@pytest.mark.slow
+def test_two_towers_on_jax_learn_masks_as_one_on_tensorflow_does(scenes, tmp_path):
+    pytest.importorskip("jax")
+    given = {"steps": 2, "width": 0.25, "batch_size": 4, "optimizer": "sgd", "learning_rate": 0.1}
+    flags = [word for name, value in given.items() for word in (flag(name), value)]
+    places = "--data", scenes[0], "--out", tmp_path / "two"
+    other = start("train", "supervised", *places, *flags, "--backend", "jax", "--towers", 2)
+    train("supervised", scenes[0], tmp_path / "one", **given)
+    finish(other)
+    for name, values in state(tmp_path / "one").items():
+        np.testing.assert_allclose(state(tmp_path / "two")[name], values, atol=1e-3, err_msg=name)

@@ -39,6 +39,7 @@ def read(source, trained_on=None, **given):
     [
         ("path,size/n@A,1.5/n@B,2", "numbers"),
         ("path;target/n@A;1,5/n@B;2", "numbers"),
+        ("path,size/n@A,\N{MINUS SIGN}1.5/n@B,2", "numbers"),
         ("path,size/n@A,1/n@B,2.0", None),
         ("path,class/n@A,1.5/n@B,2", None),
         ("path,a,b/n@A,0,1/n@B,1,", "tags"),
@@ -124,6 +125,7 @@ def test_a_test_set_has_the_tags_of_training(root, messages):
         ("tags", "path,a,b/n@A,0,0/n@B,0,0", "No image of .* has a tag"),
         ("numbers", "path,a/n@A,1/n@B,12 kg", "line 3: '12 kg' under 'a' is no number"),
         ("numbers", "path,a,b/n@A,1,3/n@B,2,x/n@C,3,4", "line 3: 'x' under 'b'"),
+        ("numbers", "path;a;b/n@A;1;1.222,5/n@B;2;(3)", "line 2: '1.222,5' under 'b'"),
         ("numbers", "path,a/n@A,inf/n@B,2", "line 2: 'inf'"),
         ("numbers", "path,a/n@A,1e99/n@B,2", "line 2.*too large"),
         ("numbers", 'path,a/n@A,"1,250"/n@B,2', "line 2.*thousands"),

@@ -11,6 +11,7 @@ from ssl_trainers.utils.errors import UserError
 
 SWITCHES = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 _USUAL_SHARE = 0.75
+_LIKE_A_NUMBER = re.compile(r"[-+(\N{MINUS SIGN}]?[.,]?\d[\d\s.,']*([eE][-+]?\d+)?[-)%]?")
 _MAY_BE_QUANTITIES = ("label", "target")
 _INDEX_HEADING = re.compile(r"|unnamed: \d+(\.\d+)?|index|level 0|row|#|\.\.\.1")  # of pandas and R
 
@@ -58,11 +59,13 @@ def holds_switches(cells: Sequence[str], share: float = _USUAL_SHARE) -> bool:
 
 
 def holds_numbers(cells: Sequence[str], share: float = _USUAL_SHARE) -> bool:
-    return _mostly(cells, lambda cell: bool(NUMBER.fullmatch(plain_label(cell))), share)
+    """Numbers in a form that cannot be read count too, so that their column is not passed over."""
+    return _mostly(cells, lambda cell: bool(_LIKE_A_NUMBER.fullmatch(cell)), share)
 
 
 def holds_fractions(cells: Sequence[str]) -> bool:
-    numbers = filter(NUMBER.fullmatch, map(plain_label, set(cells)))
+    texts = (plain_label(cell.lstrip("\N{MINUS SIGN}")) for cell in set(cells))
+    numbers = filter(NUMBER.fullmatch, texts)
     return holds_numbers(cells) and not all(n.strip("+- %").isdecimal() for n in numbers)
 
 
