@@ -30,7 +30,7 @@ from ssl_trainers.utils.keys import content_key
 from ssl_trainers.utils.memo import memoised
 
 _PREREQUISITE_SHARE = 0.2  # of a method's time, for the run that it starts from
-_PREREQUISITE = {"model": "convnet4", "width": 0.25, "learning_rate": 3e-3}
+_PREREQUISITE = {"model": "convnet4", "width": 0.25}
 _RANKED_EXAMPLES = {"images": 5000, "videos": 500}
 _LONGER = 10
 _OF_THE_LABELS = ("rows", "labels", "classes", "groups", "annotations", "target_info")
