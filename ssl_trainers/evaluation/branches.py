@@ -9,6 +9,7 @@ import numpy as np
 
 from ssl_trainers.core.config.method import ARCHITECTURE
 from ssl_trainers.core.method.encoder import Encoder
+from ssl_trainers.core.method.networks import building
 from ssl_trainers.core.method.variables import named_layers, own_weights
 from ssl_trainers.core.state.init_sources import open_init, stored_form
 from ssl_trainers.core.state.run_folder import RunFolder
@@ -31,6 +32,7 @@ class TrainedBranch:
     branch: Branch
     weights: Arrays  # under the names of a run's backbone
     settings: dict[str, Any]  # those that its run stores; empty for downloaded weights
+    precision: str | None = None  # by default float32
 
     @classmethod
     def open(cls, name: str, side: int | None = None) -> Self:
@@ -97,12 +99,14 @@ class TrainedBranch:
     @cached_property
     def encoder(self) -> Encoder:
         is_ours = self.branch.architecture and not is_dotted(self.branch.architecture["model"])
-        key = content_key(**asdict(self.branch) | {"origin": None}) if is_ours else None
+        arithmetic = asdict(self.branch) | {"origin": None, "precision": self.precision}
+        key = content_key(**arithmetic) if is_ours else None
         return replace(self.encoder_of(self.branch.features), cache_key=key)
 
     def encoder_of(self, outputs: Callable[[Any, Tensor], Tensors], side: int = 0) -> Encoder:
         """`outputs` takes the backbone and images, whose `side` counts if the branch has none."""
-        backbone = self.branch.build(_SCOPE)
+        with building(0, self.precision or "float32"):
+            backbone = self.branch.build(_SCOPE)
         layers = [] if backbone is None else named_layers(backbone, _SCOPE)
         variables = {f"{path}/{v.name}": v for path, layer in layers for v in own_weights(layer)}
 

@@ -100,6 +100,15 @@ def test_validation_decides_nothing_and_a_second_fit_encodes_nothing(
         np.testing.assert_allclose(state(tmp_path)[name], values, atol=1e-5, err_msg=name)
 
 
+def test_bfloat16_reaches_the_encoders_and_is_cached_apart(
+    fitted, data, pool, pretrained, tmp_path
+):
+    given = {"unlabelled_data": pool, "labels_per_class": 4, "precision": "bfloat16"}
+    fit(data / "train", tmp_path, encoders=pretrained, **given)
+    rounded, exact = (state(run)["head/mean"] for run in (tmp_path, fitted[0]))
+    assert 0 < np.abs(rounded - exact).max() < 0.05 * np.abs(exact).max()
+
+
 def test_a_manifest_gives_labels_groups_and_a_pool(data, pretrained, tmp_path):
     files = sorted((data / "train").glob("*/*"))
     lines = [f"{f},{f.parent.name if n % 2 else ''},p{n % 8 // 2}" for n, f in enumerate(files)]

@@ -39,7 +39,7 @@ class Networks:
 
     def __init__(self, trainer: BaseTrainer[Any], precision: str = "float32") -> None:
         self.trainer = trainer
-        with _building(trainer.config.seed, precision):
+        with building(trainer.config.seed, precision):
             self.parts = {part.name: part for part in trainer.build_model()}
         self.variables: dict[str, Any] = {}
         self.part_of: dict[str, Part] = {}
@@ -184,7 +184,7 @@ def scopes_of(names: Iterable[str]) -> str:
 
 
 @contextmanager
-def _building(seed: int, precision: str) -> Iterator[None]:
+def building(seed: int, precision: str) -> Iterator[None]:
     """Set Keras's global choices while networks are made, and leave the caller's as they were."""
     policy, random_state = keras.config.dtype_policy(), random.getstate()
     keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")

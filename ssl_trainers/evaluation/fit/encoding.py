@@ -8,10 +8,7 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.evaluation.branches import TrainedBranch
 from ssl_trainers.evaluation.fit.budget import Clock, plan_encoding
-from ssl_trainers.evaluation.fit.candidates import (
-    PRETRAINED,
-    STATISTICS,
-)
+from ssl_trainers.evaluation.fit.candidates import PRETRAINED, STATISTICS
 from ssl_trainers.evaluation.fit.pretraining import has_up, pretrain, reading_side, workspace
 from ssl_trainers.evaluation.fit.sets import FitSets
 from ssl_trainers.utils.console import log
@@ -74,7 +71,8 @@ def encode(
 
 
 def workspace_of(given: list[TrainedBranch], sets: FitSets, runtime: Runtime, clock: Clock) -> Path:
-    costs, device = [replace(one.branch, origin="") for one in given], runtime.start().description
+    costs = [replace(one.branch, origin="") for one in given]
+    device = runtime.start().description, runtime.precision
     return workspace(sets.for_pretraining, seconds=clock.total, branches=costs, device=device)
 
 

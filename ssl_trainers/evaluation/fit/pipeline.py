@@ -1,5 +1,6 @@
 """The stages of `fit`: encode, pretrain, learn from the labels and the pool, and store."""
 
+from dataclasses import replace
 from typing import Any
 
 from ssl_trainers.core.config.image_settings import MEASUREMENT_SETTINGS, ImageSettings
@@ -29,6 +30,7 @@ def fit_model(
     runtime: Runtime,
 ) -> dict[str, Any]:
     given, warnings = open_encoders(settings.encoders)
+    given = [replace(one, precision=runtime.precision) for one in given]
     licences = {one.branch.origin: licence_of(one.branch.origin) for one in given}
     for origin, licence in licences.items():
         log.info(f"Encoder: {origin}" + (f" (licence: {licence})" if licence else ""))
