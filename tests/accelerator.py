@@ -61,5 +61,6 @@ if __name__ == "__main__":
         [*((m, {}) for m in METHODS), ("rotation", POOLING)]
     ):
         text = lowered_on_jax(Conformance(method, Path(sys.argv[1], str(number)), **settings))
-        assert "bf16" in text, f"{method} does not compute in bfloat16"
+        # wsci's steps run no backbone, and its heads are float32.
+        assert "bf16" in text or method == "wsci", f"{method} does not compute in bfloat16"
         assert "select_and_scatter" not in text, f"{method} pools by XLA's own gradient"

@@ -68,7 +68,7 @@ def draw_worst(path: Path, panels: Mapping[str, Tested], data: DataInfo) -> None
     for row in sorted(at_hand, key=lambda row: _pixel_accuracy(confusions[row]))[:_SHOWN]:
         part, position = places[row]
         one = first.parts[part][0].subset(np.array([position]))
-        cells = [(picture := _thumbnail(one), shortened(one.paths[0].rpartition("/")[2], 18))]
+        cells = [(picture := _thumbnail(one), shortened(one.paths[0].rpartition("/")[2], 14))]
         cells.append((_overlay(picture, one.mask(0), table), "truth"))
         for title, (scores, parts) in panels.items():
             (predicted,) = segment(cast(Model, parts[part][1]), one, data)

@@ -48,7 +48,7 @@ def segment(model: Model, images: ImageSet, data: DataInfo) -> Iterator[np.ndarr
     layouts = [_windows(size, data, images.reading.stretch) for size in sizes]
     if data.fit != "tile" and (large := sum(len(windows) > 1 for windows in layouts)):
         log.info(
-            f"{large:,} images are larger than those of training, so they are cut into windows of "
+            f"Images that are larger than those of training ({large:,}) are cut into windows of "
             "that size. If they are merely sharper, give --stretch."
         )
     count = sum(map(len, layouts))
