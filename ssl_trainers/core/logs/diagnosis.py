@@ -23,10 +23,7 @@ def diagnose(lines: Lines, trainer: BaseTrainer[Any], total: int) -> dict[str, s
         return {}
     warnings = {}
     if signs := _signs_of_collapse(lines):
-        warnings["collapse"] = (
-            f"The features have collapsed: {signs}, so all images look much alike to the network. "
-            "Try a lower --learning-rate or --weight-decay, a larger batch or the default settings."
-        )
+        warnings["collapse"] = collapse_warning(signs)
     later = {tag: _mean(lines, tag, step // 2, step) for tag in lines[-1]}
     warnings |= trainer.own_warnings({t: mean for t, mean in later.items() if mean is not None})
     early = max(_WARMUP, total // 100)
@@ -47,6 +44,13 @@ def diagnose(lines: Lines, trainer: BaseTrainer[Any], total: int) -> dict[str, s
                 "stronger augmentation or another method."
             )
     return warnings
+
+
+def collapse_warning(signs: str) -> str:
+    return (
+        f"The features have collapsed: {signs}, so all images look much alike to the network. "
+        "Try a lower --learning-rate or --weight-decay, a larger batch or the default settings."
+    )
 
 
 def _signs_of_collapse(lines: Lines) -> str:

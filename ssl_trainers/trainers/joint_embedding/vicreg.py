@@ -2,11 +2,16 @@
 Self-Supervised Learning", ICLR 2022: L = λ·s + μ·v + ν·c.
 """
 
+from collections.abc import Mapping
+
 from ssl_trainers.core.config.settings import setting
+from ssl_trainers.core.logs.diagnosis import collapse_warning
 from ssl_trainers.losses.joint_embedding import vicreg_terms
 from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, JointEmbeddingConfig
 from ssl_trainers.utils.deferred import Tensor
+
+_COLLAPSED_VARIANCE_LOSS = 0.97
 
 
 class VICRegConfig(JointEmbeddingConfig):
@@ -27,3 +32,9 @@ class VICReg(JointEmbedding[VICRegConfig]):
             config.invariance_weight * s + config.variance_weight * v + config.covariance_weight * c
         )
         return loss, terms._asdict()
+
+    def own_warnings(self, means: Mapping[str, float]) -> dict[str, str]:
+        """The embedding can shrink to a point while the directions of its rows still differ."""
+        if (shortfall := means.get("losses/variance", 0)) < _COLLAPSED_VARIANCE_LOSS:
+            return {}
+        return {"collapse": collapse_warning(f"losses/variance is {shortfall:.2f} of at most 1")}
