@@ -32,7 +32,7 @@ def as_linear(predict: Predictor, features: np.ndarray) -> Linear | None:
 
     A step along each feature in turn, from their mean, shows that feature's weights.
     """
-    from scipy.special import expit, logit, softmax
+    from scipy.special import logit
 
     sample = features[:: -(-len(features) // _ROWS_AT_ONCE)].astype(np.float64)
     mean, spread = sample.mean(axis=0), sample.std(axis=0)
@@ -48,16 +48,11 @@ def as_linear(predict: Predictor, features: np.ndarray) -> Linear | None:
     trials = np.concatenate([sample, (sample + np.roll(sample, 1, axis=0)) / 2])
     wanted = predict(trials).astype(np.float64)
     tolerance = _TOLERANCE * np.ptp(wanted, axis=0) + 1e-6 * np.abs(wanted).max(axis=0)
-    activations = {
-        "linear": (np.asarray, np.asarray),
-        "softmax": (lambda logits: softmax(logits, axis=1), np.log),
-        "sigmoid": (expit, logit),
-    }
-    for name, (activation, inverse) in activations.items():
+    for activation, inverse in {"linear": np.asarray, "softmax": np.log, "sigmoid": logit}.items():
         with np.errstate(all="ignore"):  # The wrong inverse gives NaN, which agrees with nothing.
             logits = inverse(answered)
             kernel = (logits[1:] - logits[0]) / steps[:, None]
-            bias = logits[0] - mean @ kernel
-            if (np.abs(activation(trials @ kernel + bias) - wanted) <= tolerance).all():
-                return Linear(kernel, bias, name)
+            model = Linear(kernel, logits[0] - mean @ kernel, activation)
+            if (np.abs(model(trials) - wanted) <= tolerance).all():
+                return model
     return None

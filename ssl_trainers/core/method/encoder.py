@@ -116,6 +116,10 @@ def require_backbone(networks: Networks) -> Any:
     return networks.trainer.backbone
 
 
+def backbone_weights(weights: Arrays) -> Arrays:
+    return {name: values for name, values in weights.items() if name.startswith("backbone/")}
+
+
 def as_vectors(values: Tensor, pool: bool = True) -> Tensor:
     if pool and values.ndim == 5:  # over a clip's time
         values = ops.mean(values, axis=1)

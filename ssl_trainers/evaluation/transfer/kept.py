@@ -9,6 +9,7 @@ import numpy as np
 
 from ssl_trainers.core.config.image_settings import IMAGE_SETTINGS
 from ssl_trainers.core.config.method import ARCHITECTURE
+from ssl_trainers.core.method.encoder import backbone_weights
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.checkpoints import evaluated_weights
 from ssl_trainers.core.state.earlier_outputs import holds_probe
@@ -96,7 +97,7 @@ def frozen_probe(
         "test_crop": protocol.test_crop,
     }
     method = "video-probe" if source.takes_videos else "probe"
-    weights = {n: v for n, v in probes.run.weights.items() if n.startswith("backbone/")}
+    weights = backbone_weights(probes.run.weights)
     weights |= {f"probe/{name}": values.astype(np.float32) for name, values in head.items()}
     runtime = {"backend": source.compute.backend}
     kept = KeptProbe(Record(method, settings, runtime, sources, data, 0), weights)

@@ -4,6 +4,7 @@ import numpy as np
 
 from ssl_trainers.core.config.image_settings import IMAGE_SETTINGS
 from ssl_trainers.core.config.method import ARCHITECTURE
+from ssl_trainers.core.method.encoder import backbone_weights
 from ssl_trainers.core.state.run_folder import Record, Sources, package_versions
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import random_subset
@@ -32,7 +33,7 @@ class PixelProbes:
         branch = Branch(
             source.name, stored_architecture(source.config.as_dict()), None, channels, named
         )
-        backbone = TrainedBranch(branch, _of_the_backbone(run.weights), {})
+        backbone = TrainedBranch(branch, backbone_weights(run.weights), {})
         branches = {
             "backbone": backbone if named else backbone.for_masks(unlabelled.size),
             "image": TrainedBranch.of_the_image(unlabelled),
@@ -65,7 +66,7 @@ class PixelProbes:
 
     def _fit(self, split: Split, start: int | None) -> tuple[FrozenMaps, Arrays]:
         if start not in self._maps:
-            weights = _of_the_backbone(self._random_start(split.seed))
+            weights = backbone_weights(self._random_start(split.seed))
             self._maps[start] = self._maps[None].with_weights("backbone", weights)
         if (key := (start, split.train.rows.tobytes())) not in self._heads:
             examples = self._task.training_examples(split.train)
@@ -76,7 +77,3 @@ class PixelProbes:
                 raise TrainingDiverged("The features are not finite. Take an earlier --checkpoint.")
             self._heads[key] = linear_head(pixels, len(examples.target_info["names"]))
         return self._maps[start], self._heads[key]
-
-
-def _of_the_backbone(weights: Arrays) -> Arrays:
-    return {name: values for name, values in weights.items() if name.startswith("backbone/")}

@@ -16,6 +16,7 @@ from safetensors.numpy import save_file
 from ssl_trainers.core.config.image_settings import IMAGE_SETTINGS
 from ssl_trainers.core.config.method import ARCHITECTURE, architecture
 from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.method.encoder import backbone_weights
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
@@ -114,7 +115,7 @@ class TrainedProbes:
         if not path.exists():
             weights = RandomStarts(self._source.load(), self._unlabelled)(seed)
             with atomic_path(path) as scratch:
-                save_file({n: v for n, v in weights.items() if n.startswith("backbone/")}, scratch)
+                save_file(backbone_weights(weights), scratch)
 
     def _train_and_test(self, plan: Plan, split: Split) -> ProbeResult:
         protocol = self._protocol
