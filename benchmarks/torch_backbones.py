@@ -22,6 +22,7 @@ from torch_reference import Residual, block, classifier
 IN_TIMM = {
     "mobilenet": "mobilenetv1_100",
     "inception-v3": "inception_v3",
+    "convnext": "convnext_tiny",
     "dinov2": "vit_small_patch14_dinov2",
     "dinov2-large": "vit_large_patch14_dinov2",
 }
@@ -76,6 +77,8 @@ def twin(config: dict[str, Any], side: int) -> nn.Module:
         )
         options = {"class_token": False, "qkv_bias": False, "act_layer": nn.ReLU}
         return VisionTransformer(side, config["vit_patch"], 3, 0, "avg", **shape, **options)
+    if model == "vit":
+        return VisionTransformer(side, config["vit_patch"], 3, 0, embed_dim=384, num_heads=6)
     if model.startswith("dinov2"):
         return timm.create_model(IN_TIMM[model], num_classes=0, img_size=side // 14 * 14)
     if model == "convnet4" or config["resnet_variant"] == "small":

@@ -10,7 +10,7 @@ from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.config.settings import divide
 from ssl_trainers.core.state.output_guard import results_folder
-from ssl_trainers.core.state.run_folder import Sources
+from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.evaluation.transfer.pipeline import run_transfer
 from ssl_trainers.evaluation.transfer.protocol import Starts, TransferProtocol
 from ssl_trainers.report.plots.neighbours import plot_neighbours
@@ -48,6 +48,9 @@ def transfer(
     paths = [as_source(one, reading) for one in (data, val_data, test_data)]
     sources = Sources(paths[0], paths[1], absolute(image_root))
     protocol = TransferProtocol.parse(with_inferred_task(own, sources.data))
-    size = as_size(protocol.image_size)
+    size, earlier = as_size(protocol.image_size), RunFolder(folder)
+    is_resumed = protocol.mode == "finetune" and earlier.is_run()
+    if is_resumed and "image_interpolation" not in earlier.read().settings:  # It began as bilinear.
+        reading = {"image_interpolation": None} | reading
     source = open_run_or_weights(run, Compute.parse(compute), checkpoint, sources, reading, size)
     return run_transfer(source, protocol, sources, paths[2], folder, baseline, plot_neighbours)

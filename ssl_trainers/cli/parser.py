@@ -59,7 +59,7 @@ class Parser(argparse.ArgumentParser):
         self.add("--image-root", "DIR", "where a manifest's paths start; by default its folder")
 
     def add_stored_run(self, or_weights: bool = False) -> None:
-        others = ", or a ResNet or DINOv2 on Hugging Face, such as facebook/dinov2-small"
+        others = ", or weights from timm or transformers, such as facebook/dinov2-small"
         self.require("run", "RUN", "a run folder" + others * or_weights)
         self.add_checkpoint()
 

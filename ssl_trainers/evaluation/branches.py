@@ -50,12 +50,12 @@ class TrainedBranch:
         layers = list(family.layers[-3:])
         if family.layers[0] == "patches":
             depth = len(family.layers) - 1
-            layers = [FEATURES, *(family.layers[depth * quarters // 4] for quarters in (2, 3, 4))]
-        return cls(
-            Branch(origin, stored, side or family.pretrained_side, 3, layers),
-            source.read(names),
-            {},
-        )
+            blocks = (family.layers[depth * quarters // 4] for quarters in (2, 3, 4))
+            layers = [FEATURES, *dict.fromkeys(blocks)]
+        branch = Branch(origin, stored, side or family.pretrained_side, 3, layers)
+        if source.settings["image_interpolation"] != "bicubic":
+            branch = replace(branch, interpolation="bilinear")
+        return cls(branch, source.read(names), {})
 
     @classmethod
     def of_statistics(cls, images: ImageSet) -> Self:
@@ -90,11 +90,10 @@ class TrainedBranch:
 
     def shrunk(self, size: float) -> Self:
         """Downloaded weights take smaller images. A run keeps the side that it was trained at."""
-        return (
-            self
-            if self.settings or size == 1
-            else self.changed(side=round((self.branch.side or 0) * size))
-        )
+        if self.settings or size == 1:
+            return self
+        patch = Architecture(**self.branch.architecture or {}).family.patch_multiple
+        return self.changed(side=patch * round((self.branch.side or 0) * size / patch))
 
     @cached_property
     def encoder(self) -> Encoder:

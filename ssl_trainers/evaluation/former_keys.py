@@ -22,7 +22,7 @@ _CONFIG = (
 )
 _LABELS = "class_weights labels_per_class held_out_fold folds group_by label_noise"
 _TRIALS = "labels_per_class seed repeats folds group_by class_weights"
-_ADDED_SINCE = ("epsilon_hat",)  # to the methods' own configs
+_ADDED_SINCE = ("epsilon_hat", "autoencoder_model_args")  # to the methods' own configs
 _FIELDS = {
     "SupervisedConfig": f"{_CONFIG} min_crop_area mirror colour_jitter {_LABELS} lr_decay_factor "
     "lr_decay_epochs head test_crop dropout padded_crop",

@@ -8,8 +8,8 @@ from ssl_trainers.models.backbones.autoencoder import Encoder5
 from ssl_trainers.models.backbones.base import FEATURES as FEATURES
 from ssl_trainers.models.backbones.base import Backbone, BackboneConfig
 from ssl_trainers.models.backbones.convnet4 import ConvNet4
+from ssl_trainers.models.backbones.convnext import ConvNeXt
 from ssl_trainers.models.backbones.dctnet import DCTNet
-from ssl_trainers.models.backbones.dinov2 import DINOv2
 from ssl_trainers.models.backbones.discriminators import DCGAN, SNGAN
 from ssl_trainers.models.backbones.inception import InceptionV3
 from ssl_trainers.models.backbones.mobilenet import MobileNet
@@ -18,6 +18,7 @@ from ssl_trainers.models.backbones.resnet import ResNet, ResNet20
 from ssl_trainers.models.backbones.small_inception import SmallInception
 from ssl_trainers.models.backbones.transformer import VisionTransformer
 from ssl_trainers.models.backbones.video import C3D, Motion4, VideoBackbone, VideoResNet
+from ssl_trainers.models.backbones.vit.family import ViT
 from ssl_trainers.utils.plug_ins import import_callable, is_dotted
 
 FAMILIES: tuple[type[Backbone], ...] = (
@@ -26,6 +27,7 @@ FAMILIES: tuple[type[Backbone], ...] = (
     AlexNet,
     ResNet,
     ResNet20,
+    ConvNeXt,
     MobileNet,
     InceptionV3,
     SmallInception,
@@ -33,7 +35,7 @@ FAMILIES: tuple[type[Backbone], ...] = (
     DCGAN,
     SNGAN,
     VisionTransformer,
-    DINOv2,
+    ViT,
     Motion4,
     C3D,
     VideoResNet,

@@ -128,6 +128,35 @@ class LocalResponseNorm(keras.layers.Layer):
         return input_shape
 
 
+class PooledNorm(keras.layers.Layer):
+    """The layer shifts and scales a map, so that its mean is the layer norm of its former mean.
+
+    A network that ends with that norm then has its features as the mean of its last map.
+    """
+
+    def __init__(self, epsilon: float, **options: Any) -> None:
+        super().__init__(dtype="float32", **options)
+        self.epsilon = epsilon
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        self.gamma = self.add_weight(input_shape[-1:], "ones", name="gamma")
+        self.beta = self.add_weight(input_shape[-1:], "zeros", name="beta")
+
+    def call(self, x: Tensor) -> Tensor:
+        pooled = ops.mean(x, axis=tuple(range(1, x.ndim - 1)), keepdims=True)
+        mean = ops.mean(pooled, axis=-1, keepdims=True)
+        variance = ops.mean(ops.square(pooled - mean), axis=-1, keepdims=True)
+        return (x - mean) * ops.rsqrt(variance + self.epsilon) * self.gamma.value + self.beta.value
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return input_shape
+
+
+def gelu(x: Tensor) -> Tensor:
+    """oneDNN knows GELU in this form, and fuses it. ONNX lacks the erfc that `ops.gelu` uses."""
+    return (x * 0.5) * (ops.erf(x * 0.5**0.5) + 1.0)
+
+
 def conv_block(
     name: str,
     filters: int,

@@ -6,6 +6,7 @@ Positions are (row, column), and pixel centres lie on whole numbers.
 import math
 
 import numpy as np
+from PIL import Image
 
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
@@ -61,6 +62,12 @@ def resize_matrix(old: int, new: int) -> np.ndarray:
     distance = np.abs((np.arange(new)[:, None] + 0.5) * (old / new) - (np.arange(old) + 0.5))
     weights = np.maximum(0, 1 - distance / max(1, old / new))
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def bicubic_matrix(old: int, new: int) -> np.ndarray:
+    """Return [new, old], which is Pillow's bicubic resize along one axis."""
+    identity = Image.fromarray(np.eye(old, dtype=np.float32))
+    return np.array(identity.resize((old, new), Image.Resampling.BICUBIC))
 
 
 def crop(images: Tensor, corners: Tensor, size: Size) -> Tensor:

@@ -67,7 +67,8 @@ class Trainer(BaseTrainer[ConfigT]):
             return {}
         names = [*ARCHITECTURE, *(["options"] if is_dotted(model) else [])]
         inherited: dict[str, Any] = {name: stored.get(name) for name in names}
-        return {**inherited, **Architecture(**inherited).family.fine_tuning}
+        gentle = Architecture(**inherited).family.fine_tuning
+        return {**inherited, "image_interpolation": stored.get("image_interpolation"), **gentle}
 
     @classmethod
     def with_settings_from_data(cls, given: Mapping[str, Any], source: str) -> dict[str, Any]:

@@ -254,5 +254,5 @@ def test_downloaded_weights_are_exported_and_kept(tmp_path, monkeypatch):
 
     tested, out = noisy(30, seed=1), tmp_path / "out"
     results = transfer(name, noisy(30, seed=0), tested, out, image_size=32, baseline=False)
-    monkeypatch.delattr("ssl_trainers.core.state.init_sources.hub_file")
+    monkeypatch.delattr("ssl_trainers.core.state.init_sources._from_hub")
     assert evaluate(out, tested, tmp_path / "scores")["accuracy"] == results["accuracy"]

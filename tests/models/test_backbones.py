@@ -65,6 +65,7 @@ def test_the_choices_of_model_follow_the_registry():
         ("mobilenet", 1 / 16),
         ("inception-v3", 1 / 16),
         ("dinov2", 1 / 6),
+        ("convnext", 1 / 24),
     ],
 )
 def test_a_table_names_every_variable_and_inverts(model, width):
@@ -79,10 +80,13 @@ def test_a_table_names_every_variable_and_inverts(model, width):
     for table in tables:
         theirs = table.exported({name.removeprefix("backbone/"): v for name, v in ours.items()})
         if table.format == "slim":
-            found, weights = convert_slim(theirs, theirs.get)
+            found, weights, _ = convert_slim(theirs, theirs.get)
         else:
-            found, weights = convert_pytorch(theirs, {})
-        assert found == Architecture(model, width, **table.settings)
+            description = {"architecture": table.network}
+            found, weights, _ = convert_pytorch(
+                theirs, description if table.format == "timm" else {}
+            )
+        assert (found.model, found.width) == (model, width)
         np.testing.assert_equal(weights, ours)
 
 

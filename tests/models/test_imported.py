@@ -11,14 +11,14 @@ import tensorflow as tf
 from safetensors.numpy import load_file, save_file
 
 from benchmarks.slim_weights import seeded_images, seeded_variable
-from ssl_trainers import UserError, features, train
+from ssl_trainers import Config, UserError, features, train
+from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.hub import WeightsUnavailable, hub_file
 from ssl_trainers.core.state.init_sources import open_init, stored_form
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.state.warm_start import warm_start
 from ssl_trainers.datasets.image_set import DataInfo
-from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.models.extractors.resnet import resnet18, resnet18_layers
 from ssl_trainers.trainers.supervised.supervised import Supervised, SupervisedConfig
 from tests.helpers import ROOT, numpy, state, tensor, weights_or_skip
@@ -66,9 +66,8 @@ def test_slim(tmp_path, name, given):
 
 def exported_again(init, kind):
     source = open_init(str(init))
-    (table,) = (
-        t for t in Architecture(**source.settings).family.weight_tables() if t.format == kind
-    )
+    family = architecture(Config.parse(source.settings)).family
+    (table,) = (t for t in family.weight_tables() if t.format == kind)
     weights = source.read(source.names)
     return table.exported({name.removeprefix("backbone/"): v for name, v in weights.items()})
 
@@ -120,10 +119,10 @@ def test_faulty_files_are_named(tmp_path):
     with pytest.raises(UserError, match="not a whole TensorFlow checkpoint"):
         open_init(str(tmp_path / "c.ckpt"))
     save_file({"conv1.weight": np.zeros((1, 1, 1, 1))}, tmp_path / "model.safetensors")
-    with pytest.raises(UserError, match="it is not a plain ResNet"):
+    with pytest.raises(UserError, match="those of no network that we build"):
         open_init(str(tmp_path))
     (tmp_path / "config.json").write_text('{"architecture": "resnetblur50"}')
-    with pytest.raises(UserError, match="resnetblur50 is not a plain ResNet"):
+    with pytest.raises(UserError, match=r"resnetblur50 is no network.*a plain ResNet"):
         open_init(str(tmp_path / "model.safetensors"))
 
 

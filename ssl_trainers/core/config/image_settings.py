@@ -3,7 +3,7 @@
 from typing import Self
 
 from ssl_trainers.core.config.settings import Settings, setting
-from ssl_trainers.datasets.decode.options import Fit, PixelKind, ReadOptions
+from ssl_trainers.datasets.decode.options import Fit, Interpolation, PixelKind, ReadOptions
 from ssl_trainers.datasets.decode.ranges import RangeName
 from ssl_trainers.utils.errors import UserError
 
@@ -16,6 +16,9 @@ class ImageSettings(Settings):
         None, "how larger images are fitted; by default pictures are scaled, measurements tiled"
     )
     stretch: bool = setting(False, "stretch images of another shape to the size, not crop them")
+    image_interpolation: Interpolation | None = setting(
+        None, "how images are resized; by default bilinear, or as downloaded weights state"
+    )
     image_channels: tuple[int, ...] = setting((), "the channels to use, counted from 1", at_least=1)
     image_levels: tuple[float, ...] | None = setting(
         None, "the low and high of measurements, per channel or for all; by default estimated"
@@ -46,6 +49,9 @@ class ImageSettings(Settings):
             self.image_channels,
             self.image_levels or (),
             self.image_range,
+            interpolation=None
+            if self.image_interpolation == "bilinear"
+            else self.image_interpolation,
         )
 
     def with_reading_of(self, settled: ReadOptions) -> Self:

@@ -25,6 +25,7 @@ class _Images(TypedDict, total=False):
     image_kind: str | None
     image_fit: str | None
     stretch: bool
+    image_interpolation: str | None
     image_channels: Ints
     image_levels: Floats | None
     image_range: str | None
@@ -80,6 +81,7 @@ class TrainKeywords(RuntimeKeywords, _Images, _Size, total=False):
     resnet_variant: str | None
     halvings: int | None
     vit_patch: int | None
+    model_args: Mapping[str, Any] | None
     input_scaling: str | None
     preset: str | None
     batch_size: int

@@ -58,6 +58,9 @@ class Config(ImageSettings):
     vit_patch: int | None = setting(
         None, "side of a transformer's patches; by default an eighth of the image's", at_least=1
     )
+    model_args: dict[str, Any] | None = setting(
+        None, "changes to a vit, dinov2 or convnext; set one by --model-args/depth 6"
+    )
     input_scaling: InputScaling | None = setting(
         None, f"{', '.join(SCALING_NAMES)}, or MEAN/DEVIATION; by default as --init expects"
     )
@@ -98,7 +101,7 @@ class Config(ImageSettings):
     train_scopes: tuple[str, ...] = setting((), "train only these scopes, such as backbone/conv4")
 
     init: str | None = setting(
-        None, "a run or its checkpoint, a ResNet or DINOv2 on Hugging Face, or a tf-slim checkpoint"
+        None, "a run or its checkpoint, weights from timm or transformers, or a tf-slim checkpoint"
     )
     init_scopes: tuple[str, ...] = setting((), "load only these scopes from --init")
     init_exclude: tuple[str, ...] = setting((), "scopes not to load from --init")

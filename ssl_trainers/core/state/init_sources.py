@@ -1,33 +1,24 @@
 """--init may name a run, its checkpoint, weights from PyTorch or a tf-slim checkpoint."""
 
-import dataclasses
-import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
-
 from ssl_trainers.core.config.method import ARCHITECTURE
 from ssl_trainers.core.state.checkpoints import Checkpoint, evaluated_weights
-from ssl_trainers.core.state.hub import WeightsUnavailable, hub_file
+from ssl_trainers.core.state.hub import pinned
+from ssl_trainers.core.state.pytorch_files import from_disk, from_hub, holds_weights
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.engines.tensorflow_checkpoints import checkpoint_variables
 from ssl_trainers.models.backbones.weight_table import UnknownNetwork
-from ssl_trainers.models.weights.convert import Converted, convert_pytorch, convert_slim
-from ssl_trainers.models.weights.preprocessing import stated_scaling
-from ssl_trainers.utils.console import log
+from ssl_trainers.models.weights.convert import SUPPORTED, Converted, convert_slim
 from ssl_trainers.utils.errors import UserError
 
-_WEIGHTS, _DESCRIPTION = "model.safetensors", "config.json"
-_PREPROCESSOR = "preprocessor_config.json"
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w./-]*)?")
 _PART_OF_CHECKPOINT = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 
 
@@ -53,11 +44,9 @@ def open_init(init: str) -> InitSource:
     """Open what `init` names. It must have passed through `stored_form`."""
     path = Path(init)
     if not path.is_absolute():
-        remedy = "If you meant a run, check its path; else check the name and the network."
-        weights, description = (hub_file(init, name, remedy) for name in (_WEIGHTS, _DESCRIPTION))
-        return _from_hub(init, weights, description)
-    if (path / _WEIGHTS).is_file():
-        return _imported(init, lambda: _from_pytorch(path / _WEIGHTS, path / _DESCRIPTION))
+        return _from_hub(init)
+    if holds_weights(path):
+        return _imported(init, lambda: from_disk(path))
     if prefix := _slim_prefix(path):
         return _imported(init, lambda: _from_slim(prefix))
     if not path.exists():
@@ -67,7 +56,7 @@ def open_init(init: str) -> InitSource:
         )
     checkpoint = Checkpoint(path) if path.is_file() else RunFolder(path).checkpoint()
     if not any("/" in name for name in checkpoint.names):
-        return _imported(init, lambda: _from_pytorch(path, path.with_name(_DESCRIPTION)))
+        return _imported(init, lambda: from_disk(path))
     run = RunFolder(checkpoint.path.parent.parent)
     return InitSource(
         str(checkpoint.path),
@@ -81,12 +70,24 @@ def open_init(init: str) -> InitSource:
 def names_weights(text: str) -> bool:
     """Say whether `text` names weights to import, and not a run."""
     path = Path(stored_form(text))
-    return not path.is_absolute() or (path / _WEIGHTS).is_file() or bool(_slim_prefix(path))
+    return not path.is_absolute() or holds_weights(path) or bool(_slim_prefix(path))
+
+
+def revisions_of(*origins: str | None) -> dict[str, str]:
+    """Map each model on Hugging Face that these weights or runs stem from to its commit."""
+    found = {}
+    for path in (Path(origin) for origin in origins if origin):
+        if _HUB_NAME.fullmatch(path.as_posix()):
+            repository, _, commit = pinned(path.as_posix()).partition("@")
+            found[repository] = commit
+        elif (run := RunFolder(path.parent.parent if path.is_file() else path)).is_run():
+            found |= run.read().revisions
+    return found
 
 
 @lru_cache(maxsize=1)  # one command asks for their settings, then for the weights
-def _from_hub(name: str, weights: Path, description: Path) -> InitSource:
-    return _imported(name, lambda: _from_pytorch(weights, description, name))
+def _from_hub(name: str) -> InitSource:
+    return _imported(name, lambda: from_hub(pinned(name)))
 
 
 def _slim_prefix(path: Path) -> str | None:
@@ -108,41 +109,14 @@ def _from_slim(prefix: str) -> Converted:
         return convert_slim(names, read)
 
 
-def _from_pytorch(weights: Path, description: Path, repository: str | None = None) -> Converted:
-    try:
-        notes, stored = _json_in(description), load_file(weights)
-        network, named = convert_pytorch(stored, notes)
-        preprocessor = description.with_name(_PREPROCESSOR)
-        if repository and "pretrained_cfg" not in notes:  # timm's models have no such file
-            with suppress(WeightsUnavailable):
-                preprocessor = hub_file(repository, _PREPROCESSOR, "")
-        if scaling := stated_scaling(notes, _json_in(preprocessor)):
-            network = dataclasses.replace(network, input_scaling=scaling)
-        elif "model_type" in notes:
-            _warn_of_unknown_scaling(repository or str(weights.parent))
-        return Converted(network, named)
-    except KeyError as error:
-        raise UnknownNetwork(f"it lacks {error}") from None
-    except (OSError, SafetensorError, TypeError, ValueError) as error:
-        raise UnknownNetwork(f"it cannot be read ({error})") from None
-
-
-def _json_in(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}
-
-
-@lru_cache(maxsize=1)  # one command opens the weights several times
-def _warn_of_unknown_scaling(origin: str) -> None:
-    log.warning(
-        f"No {_PREPROCESSOR} of {origin} states a mean and a deviation, so ImageNet's are taken. "
-        "If the weights were trained with others, put that file beside them."
-    )
-
-
 def _imported(init: str, convert: Callable[[], Converted]) -> InitSource:
     try:
-        architecture, weights = convert()
+        architecture, weights, interpolation = convert()
     except UnknownNetwork as error:
-        raise UserError(f"{init} cannot be imported: {error}. Name other weights.") from None
+        raise UserError(
+            f"{init} cannot be imported: {error}. From timm and transformers, we import "
+            f"{SUPPORTED}. Any other model works as an ONNX file: see docs/onnx-encoders.md."
+        ) from None
     settings = {name: getattr(architecture, name) for name in ARCHITECTURE}
+    settings["image_interpolation"] = interpolation
     return InitSource(init, weights.keys(), lambda names: {n: weights[n] for n in names}, settings)

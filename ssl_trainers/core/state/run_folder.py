@@ -48,6 +48,11 @@ class Record:
     history: list[dict[str, Any]] = field(default_factory=list)  # changes made on resuming
     versions: dict[str, str] = field(default_factory=dict)  # of the packages that began the run
 
+    @property
+    def revisions(self) -> dict[str, str]:
+        """`versions` also has the commit of each model on Hugging Face that the run stems from."""
+        return {name: commit for name, commit in self.versions.items() if "/" in name}
+
 
 class RunFolder:
     def __init__(self, path: PathLike) -> None:

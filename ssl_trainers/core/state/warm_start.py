@@ -92,7 +92,7 @@ def _require_its_architecture(source: InitSource, trainer: BaseTrainer[Any]) -> 
     """Refuse another variant's weights, which would load and give wrong features."""
     ours = architecture(trainer.config)
     is_deliberate = ours.resnet_variant == "posefix"  # its authors start it from slim's weights
-    for name in ("model",) if is_deliberate else ("model", "resnet_variant"):
+    for name in ("model",) if is_deliberate else ("model", "resnet_variant", "model_args"):
         if (theirs := source.settings[name]) != getattr(ours, name):
             raise UserError(
                 f"--init {source.origin} is for {flag(name)} {theirs}, not {getattr(ours, name)}. "

@@ -82,7 +82,7 @@ class Decoder:
     def _picture(self, file: IO[bytes], region: Region | None) -> tuple[np.ndarray, ImageHeader]:
         """Decode with Pillow, unless it would drop some of the file's bits or channels."""
         size = None if self.decodes_whole else self.size
-        options = size, self.bands, self.reading.stretch, region
+        options = size, self.bands, self.reading.stretch, region, self.reading.interpolation
         if not (kind := numeric_format(file)):
             image, header = decode(file, *options)
             if header.mode.startswith("I"):  # a deep PNM file

@@ -7,6 +7,7 @@ from ssl_trainers.utils.errors import UserError
 
 PixelKind = Literal["picture", "measured"]
 Fit = Literal["scale", "crop", "tile"]
+Interpolation = Literal["bilinear", "bicubic"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class ReadOptions:
     uncropped: bool = False  # every pixel has a target, so none may be cut off
     # The first release left out NaN, ignored nodata, and left TIFF pictures to Pillow.
     as_first_released: bool = False
+    interpolation: Interpolation | None = None  # None is bilinear
 
     @property
     def is_measured(self) -> bool:

@@ -57,14 +57,20 @@ def decode(
     channels: int = 3,
     stretch: bool = False,
     region: Region | None = None,
+    interpolation: str | None = None,
 ) -> tuple[np.ndarray, ImageHeader]:
     """Return uint8 [height, width, channels]. Without a `size`, the picture keeps its own."""
     with opened_picture(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
-        return picture_pixels(image, size, channels, stretch, region)
+        return picture_pixels(image, size, channels, stretch, region, interpolation)
 
 
 def picture_pixels(
-    image: Image.Image, size: Size | None, channels: int, stretch: bool, region: Region | None
+    image: Image.Image,
+    size: Size | None,
+    channels: int,
+    stretch: bool,
+    region: Region | None,
+    interpolation: str | None,
 ) -> tuple[np.ndarray, ImageHeader]:
     """Do what `decode` does, for a picture that is open."""
     require_within_limit(image.height, image.width, size)
@@ -77,8 +83,10 @@ def picture_pixels(
     if not (region and image.size[::-1] == region.picture != header[:2]):
         ImageOps.exif_transpose(image, in_place=True)
     picture = as_viewed(image, channels)
-    if size:
-        picture = _crop_region(picture, region, size) if region else fit(picture, size, stretch)
+    if size and region:
+        picture = _crop_region(picture, region, size)
+    elif size:
+        picture = fit(picture, size, stretch, interpolation)
     return np.atleast_3d(np.asarray(picture)), header
 
 
@@ -137,13 +145,14 @@ def _is_sideways(image: Image.Image) -> bool:
     return image.format != "TIFF" and orientation in SIDEWAYS_ORIENTATIONS
 
 
-def fit(image: Image.Image, size: Size, stretch: bool = False) -> Image.Image:
+def fit(
+    image: Image.Image, size: Size, stretch: bool = False, interpolation: str | None = None
+) -> Image.Image:
     """Scale the image to cover `size` and crop its centre, or else stretch it to `size`."""
     if image.size == size[::-1]:
         return image
-    if stretch:
-        return image.resize(size[::-1], Image.Resampling.BILINEAR)
-    return ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
+    method = Image.Resampling[(interpolation or "bilinear").upper()]
+    return image.resize(size[::-1], method) if stretch else ImageOps.fit(image, size[::-1], method)
 
 
 def _crop_region(image: Image.Image, region: Region, size: Size) -> Image.Image:

@@ -50,18 +50,22 @@ def make_tiles(
         if not usable:
             raise DecodeError(f"NaN or nodata values: {total:,}")
     if is_scaled:
-        return Tiles(resized(image[..., kept], size, reading.stretches), size, usable, gaps=total)
+        scaled = resized(image[..., kept], size, reading.stretches, reading.interpolation)
+        return Tiles(scaled, size, usable, gaps=total)
     return Tiles(image, size, usable, kept, len(corners) - len(usable), total)
 
 
-def resized(image: np.ndarray, size: Size, stretch: bool = False) -> np.ndarray:
+def resized(
+    image: np.ndarray, size: Size, stretch: bool = False, interpolation: str | None = None
+) -> np.ndarray:
     """Resize [H, W, C] as pictures are resized, channel by channel, and keep its dtype."""
     if image.shape[:2] == size:
         return image
     planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(image, -1, 0))
-    return rounded_to(
-        image.dtype, np.dstack([np.asarray(fit(plane, size, stretch)) for plane in planes])
-    )
+    values = np.dstack([np.asarray(fit(plane, size, stretch, interpolation)) for plane in planes])
+    if interpolation == "bicubic" and image.dtype.kind in "iu":  # It overshoots at edges.
+        values = values.astype(float).clip(np.iinfo(image.dtype).min, np.iinfo(image.dtype).max)
+    return rounded_to(image.dtype, values)
 
 
 def rounded_to(dtype: np.dtype, values: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ssl_trainers.core.state.hub import WeightsUnavailable
+from ssl_trainers.core.state.hub import WeightsUnavailable, hub_file, pinned
 from ssl_trainers.evaluation.branches import TrainedBranch
 from ssl_trainers.utils.console import log
 
@@ -33,7 +33,7 @@ def licence_of(origin: str) -> str | None:
 
     if origin.startswith("/"):
         return None
-    with suppress(Exception):  # The hub's own errors, and those of whichever HTTP client it uses.
-        if licence := ModelCard.load(origin).data.license:
+    with suppress(Exception):  # The card may be missing, or hold anything.
+        if licence := ModelCard.load(hub_file(pinned(origin), "README.md", "")).data.license:
             return str(licence)
-    return f"see https://huggingface.co/{origin}"
+    return f"see https://huggingface.co/{origin.partition('@')[0]}"

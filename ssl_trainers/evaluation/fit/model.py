@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ssl_trainers.core.state.init_sources import revisions_of
 from ssl_trainers.core.state.run_folder import Record, RunFolder, Sources, package_versions
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
@@ -71,7 +72,7 @@ def write_run(
     # An earlier model goes first, so that its weights are never read under the new classes.
     for file in (run.results_file, run.checkpoints.file(0), *run.images.glob("*-0000000.png")):
         file.unlink(missing_ok=True)
-    run.write(
-        Record(model.method, config.as_dict(), runtime, sources, data, 0, [], package_versions())
-    )
+    origins = (branch["origin"] for branch in model.settings["branches"].values())
+    versions = package_versions() | revisions_of(*origins)
+    run.write(Record(model.method, config.as_dict(), runtime, sources, data, 0, [], versions))
     run.checkpoints.save(0, model.weights, towers=1, seconds=0)

@@ -11,9 +11,9 @@ from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.cache.entries import cached_entry, entry_path
 from ssl_trainers.datasets.checks.orientation import has_upright_orientation
 from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.preprocess.resample import bicubic_matrix
 from ssl_trainers.trainers.runs.planning import plan_training
 from ssl_trainers.trainers.runs.training import execute_plan
-from ssl_trainers.trainers.supervised.fitted import bicubic
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.keys import content_key, digest
 from ssl_trainers.utils.memo import memoised
@@ -98,7 +98,7 @@ def has_up(sets: Sequence[ImageSet]) -> bool:
 
 def _shrunk(images: ImageSet) -> list[np.ndarray]:
     """Return float32 images from 0 to 1, resized as the finished model will resize them."""
-    matrix, parts = bicubic(images.size[0], min(images.size[0], _SIDE)), []
+    matrix, parts = bicubic_matrix(images.size[0], min(images.size[0], _SIDE)), []
     for start in range(0, len(images), _AT_ONCE):
         x = images.take(np.arange(start, min(start + _AT_ONCE, len(images))))
         x = np.einsum(

@@ -104,7 +104,8 @@ def frozen_probe(
     if is_dotted(source.config.model) or not _is_ours(source):
         _require_same_features(kept, probes.run, split.train, protocol.pool)
     settings = stored_method(method).config_class.parse(settings).as_dict()
-    return KeptProbe(replace(kept.record, settings=settings, versions=package_versions()), weights)
+    versions = package_versions() | source.record.revisions
+    return KeptProbe(replace(kept.record, settings=settings, versions=versions), weights)
 
 
 def augmented_probe(trained: RunFolder, layer: str) -> KeptProbe:

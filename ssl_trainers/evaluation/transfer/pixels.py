@@ -59,9 +59,8 @@ class PixelProbes:
         settings |= {name: getattr(self._protocol, name) for name in OF_THE_LABELS}
         config = FittedSegmenterConfig.parse(settings | {"image_size": split.train.size})
         runtime, data = {"backend": self._source.compute.backend}, split.train.info()
-        record = Record(
-            "pixel-probe", config.as_dict(), runtime, sources, data, 0, [], package_versions()
-        )
+        versions = package_versions() | self._source.record.revisions
+        record = Record("pixel-probe", config.as_dict(), runtime, sources, data, 0, [], versions)
         return KeptProbe(record, weights)
 
     def _fit(self, split: Split, start: int | None) -> tuple[FrozenMaps, Arrays]:

@@ -150,8 +150,9 @@ class TrainedProbes:
             settings["labels"] = protocol.labels
             if not source.takes_videos:
                 settings |= {"task": protocol.task, "target": protocol.target}
-                has_hidden_layers = architecture(source.config).family.classifier_units
-                settings["head"] = "flatten" if has_hidden_layers else "mean"
+                family = architecture(source.config).family
+                pooled = "standard" if family.classifies_by_token else "mean"
+                settings["head"] = "flatten" if family.classifier_units else pooled
         else:
             settings |= {"layers": protocol.layers, "pool": protocol.pool}
         reserved = {*settings, "learning_rate", "init", "minutes"} - {"head", "preset"}

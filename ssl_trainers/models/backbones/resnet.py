@@ -1,17 +1,24 @@
 """The ResNets follow He et al., "Deep Residual Learning for Image Recognition", CVPR 2016."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 from ssl_trainers import models
-from ssl_trainers.models.backbones.base import Backbone, Layer, numbered
-from ssl_trainers.models.backbones.resnet_weights import SIZES, resnet_tables
-from ssl_trainers.models.backbones.weight_table import WeightTable
+from ssl_trainers.models.backbones import resnet_weights
+from ssl_trainers.models.backbones.base import Backbone, Imported, Layer, numbered
+from ssl_trainers.models.backbones.resnet_weights import BOTTLENECK_EXPANSION, SIZES
+from ssl_trainers.models.backbones.weight_table import (
+    Arrays,
+    Counterpart,
+    Description,
+    Head,
+    Library,
+    WeightTable,
+)
 from ssl_trainers.utils.deferred import Tensor, keras
 
 SMALL_STEM_UP_TO = 64  # pixels
-_BOTTLENECK_EXPANSION = 4
 
 
 class ResNet(Backbone):
@@ -21,6 +28,8 @@ class ResNet(Backbone):
     """
 
     names = tuple(SIZES)
+    title = "a plain ResNet-18, 34, 50, 101 or 152"
+    library_names = "|".join(["resnet", *SIZES])
 
     @cached_property
     def stride(self) -> int:  # type: ignore[override]
@@ -51,7 +60,16 @@ class ResNet(Backbone):
         return stages
 
     def weight_tables(self) -> list[WeightTable]:
-        return resnet_tables(self.config.model)
+        return resnet_weights.tables(self.config.model)
+
+    @classmethod
+    def imported(cls, stored: Arrays, description: Description) -> Imported | None:
+        return resnet_weights.read(stored, description)
+
+    def counterpart(
+        self, library: Library, weights: Arrays, size: Sequence[int], head: Head | None
+    ) -> Counterpart:
+        return resnet_weights.write(self.config, library, weights, head)
 
 
 class ResNet20(Backbone):
@@ -92,7 +110,7 @@ def _unit(
     if bottleneck:
         branch = conv("a", filters, 1)(inputs)
         branch = conv("b", filters, 3, stride)(branch)
-        branch = conv("c", filters * _BOTTLENECK_EXPANSION, 1, relu=False)(branch)
+        branch = conv("c", filters * BOTTLENECK_EXPANSION, 1, relu=False)(branch)
     else:
         branch = conv("a", filters, 3, stride)(inputs)
         branch = conv("b", filters, 3, relu=False)(branch)

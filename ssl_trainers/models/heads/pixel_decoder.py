@@ -11,19 +11,24 @@ from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.models.transformer_layers import positions
 from ssl_trainers.utils.deferred import Tensor
 
+_VIT12_CHANNELS = 192
+
 
 class PixelDecoder(keras.Model):
     def __init__(
         self, architecture: Architecture, depth: int, width: float, outputs: int, **options: Any
     ) -> None:
         super().__init__(**options)
+        family: Any = architecture.family
+        if not isinstance(family, VisionTransformer):  # It gets the blocks of vit12.
+            architecture = Architecture("vit12", family.channels / _VIT12_CHANNELS)
         narrower = VisionTransformer(replace(architecture, width=architecture.width * width))
         channels = narrower.channels
         self.narrow = keras.layers.Dense(channels, name="narrow")
         self.mask_token = self.add_weight((channels,), "zeros", name="mask_token")
         self.blocks = narrower.blocks(depth)
         self.pixels = keras.layers.Dense(outputs, dtype="float32", name="pixels")
-        self.narrow.build((None, VisionTransformer(architecture).channels))
+        self.narrow.build((None, family.channels))
         for layer in (*self.blocks, self.pixels):
             layer.build((None, channels))
         self.built = True

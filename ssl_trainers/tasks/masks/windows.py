@@ -81,7 +81,8 @@ def _probabilities(
                 continue
             image = images.original(position)
             for top, left, (height, width), _ in windows:
-                yield resized(image[top : top + height, left : left + width], images.size, True)
+                window = image[top : top + height, left : left + width]
+                yield resized(window, images.size, True, images.reading.interpolation)
 
     values = math.prod(images.size) * len(data.target_info["names"])
     at_once, waiting = 4 * int(np.clip(_VALUES_AT_ONCE // (4 * values), 1, 32)), inputs()

@@ -17,6 +17,7 @@ from ssl_trainers.preprocess.distortions import random_resized_crop
 from ssl_trainers.preprocess.patches import patchify, unpatchify
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.base import Trainer
+from ssl_trainers.trainers.shared import last_layer
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
@@ -65,11 +66,16 @@ class MAE(Trainer[MAEConfig]):
                 "visible. Lower it, or give a smaller --vit-patch."
             )
 
+    @classmethod
+    def side_multiple(cls, config: MAEConfig) -> int:
+        return architecture(config).family.patch_multiple
+
     def chance_levels(self) -> Mapping[str, float]:
         return {_EXPLAINED_TAG: 0.0}
 
     def build_model(self) -> list[Part]:
         config, pixels = self.config, self.patch**2 * self.data.channels
+        self.scaling = models.InputScaling(config.input_scaling) if config.input_scaling else None
         self.decoder = models.PixelDecoder(
             architecture(config), config.decoder_depth, config.decoder_width, pixels, name="decoder"
         )
@@ -96,12 +102,9 @@ class MAE(Trainer[MAEConfig]):
     def predict(self, x: Tensor, random: Random) -> Prediction:
         kept = ops.argsort(random.uniform((self.patches,)), axis=1)[:, : self.visible]
         places = ops.one_hot(kept, self.patches)  # [B, visible, patches]
-        embedding, *blocks = architecture(self.config).layers
-        tokens = self.backbone.get_layer(embedding)(x)
-        tokens = ops.reshape(tokens, (-1, self.patches, tokens.shape[-1]))
-        tokens, maps = ops.matmul(ops.cast(places, tokens.dtype), tokens), {}
-        for block in blocks:
-            tokens = maps[block] = self.backbone.get_layer(block)(tokens)
+        scaled = x if self.scaling is None else self.scaling(x)
+        maps = architecture(self.config).family.visible_tokens(self.backbone, scaled, places)
+        tokens = maps[last_layer(self.config)]
         places = ops.reshape(places, (-1, self.visible, *self.grid))
         target = patchify(x, self.patch)
         if self.config.normalise_patches:

@@ -79,6 +79,7 @@ class SpotArtifactsConfig(ArtifactsRecipe):
     autoencoder_resnet_variant: ResNetVariant | None = setting(None, _FROM_INIT)
     autoencoder_halvings: int | None = setting(None, _FROM_INIT, at_least=1, at_most=10)
     autoencoder_vit_patch: int | None = setting(None, _FROM_INIT, at_least=1)
+    autoencoder_model_args: dict[str, Any] | None = setting(None, _FROM_INIT)
     autoencoder_input_scaling: InputScaling | None = setting(None, _FROM_INIT)
 
     def __post_init__(self) -> None:

@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.core.config.method import Config
+from ssl_trainers.core.config.method import Config, architecture
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.method.parts import Part
-from ssl_trainers.core.state.init_sources import names_weights, open_init, stored_form
+from ssl_trainers.core.state.init_sources import names_weights, open_init, revisions_of, stored_form
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.run_folder import Record, Sources
 from ssl_trainers.core.state.warm_start import warm_start
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.engines.base import Engine
-from ssl_trainers.models.catalog import Architecture
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log, quietly
@@ -49,7 +48,7 @@ class ImportedRun(StoredRun):
         weights = open_init(self.name)
         self.step, self.variable_names = 0, weights.names
         self._choose_engine(compute, None)
-        side = Architecture(**weights.settings).family.pretrained_side
+        side = architecture(Config.parse(weights.settings)).family.pretrained_side
         config = Config.parse(
             {**weights.settings, "image_size": side, "init": self.name, **settings}
         )
@@ -62,7 +61,8 @@ class ImportedRun(StoredRun):
             levels = " ".join(f"{level:.9g}" for level in info.levels)
             log.info(f"To read other sets like {data.data}, give --image-levels {levels}")
         self.config = config.resolved(info)
-        self.record = Record(name, self.config.as_dict(), {}, data, info, 0)
+        versions = revisions_of(self.name)
+        self.record = Record(name, self.config.as_dict(), {}, data, info, 0, versions=versions)
         self.trainer = _BackboneAlone(self.config, info)
 
     def load(self, engine: Engine | None = None) -> LoadedRun:

@@ -12,6 +12,7 @@ from ssl_trainers.core.config.settings import flag
 from ssl_trainers.core.logs.progress import logging_to
 from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
+from ssl_trainers.core.state.init_sources import revisions_of
 from ssl_trainers.core.state.migrations import with_former_defaults
 from ssl_trainers.core.state.run_folder import Record, RunFolder, Sources, package_versions
 from ssl_trainers.core.training.hooks import build_hooks
@@ -153,7 +154,7 @@ def _record(plan: Plan, trainer: Trainer[Any], runtime: Runtime) -> Record:
         is_debug_run = config.debug and config.debug_steps > 0
         total = config.debug_steps if is_debug_run else config.total_steps(data.count)
         parts = config.as_dict(), runtime.as_dict(), plan.sources, data, total
-        return Record(plan.method, *parts, versions=package_versions())
+        return Record(plan.method, *parts, versions=package_versions() | revisions_of(config.init))
     old = plan.run.read()
     earlier = Runtime().as_dict() | old.runtime  # an older run lacks the newer settings
     before = {"total_steps": old.total_steps, **earlier, **vars(old.sources)}

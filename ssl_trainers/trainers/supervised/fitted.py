@@ -11,7 +11,6 @@ from functools import cached_property, reduce
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-from PIL import Image
 
 from ssl_trainers import models
 from ssl_trainers.core.config.method import Config
@@ -19,7 +18,7 @@ from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.models.catalog import FEATURES, Architecture
-from ssl_trainers.preprocess.resample import separable
+from ssl_trainers.preprocess.resample import bicubic_matrix, resize_matrix, separable
 from ssl_trainers.tasks.base import Task
 from ssl_trainers.tasks.registry import TaskSettings
 from ssl_trainers.trainers.supervised.base import ChosenLabels, Classifier, LabelsConfig
@@ -40,6 +39,7 @@ class Branch:
     layers: list[str]
     deviations: list[str] | None = None  # those of the layers whose spread over the map is read too
     flips: list[int] | None = None  # axes; features are then averaged with the flipped image's
+    interpolation: str | None = None  # by which images get their side; None is bicubic
 
     @property
     def blocks(self) -> list[str]:
@@ -60,7 +60,8 @@ class Branch:
         if (count := images.shape[-1]) != self.channels:
             images = ops.matmul(images, _channel_means(count, self.channels))
         if self.side and tuple(images.shape[1:3]) != (self.side, self.side):
-            images = separable(images, *(bicubic(side, self.side) for side in images.shape[1:3]))
+            matrix = resize_matrix if self.interpolation == "bilinear" else bicubic_matrix
+            images = separable(images, *(matrix(side, self.side) for side in images.shape[1:3]))
         maps = backbone(images)
         return {layer: maps[layer] for layer in self.layers}
 
@@ -176,9 +177,3 @@ def _channel_means(old: int, new: int) -> np.ndarray:
     """Return [old, new]. Of three new channels, the first is the mean of channels 1, 4, 7, ..."""
     belongs = np.arange(old)[:, None] % new == np.arange(new) % old
     return (belongs / belongs.sum(axis=0)).astype(np.float32)
-
-
-def bicubic(old: int, new: int) -> np.ndarray:
-    """Return Pillow's bicubic resize along one axis, as a matrix [new, old]."""
-    identity = Image.fromarray(np.eye(old, dtype=np.float32))
-    return np.array(identity.resize((old, new), Image.Resampling.BICUBIC))

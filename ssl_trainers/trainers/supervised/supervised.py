@@ -13,6 +13,7 @@ from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.evaluators.base import Evaluator
 from ssl_trainers.evaluators.wrong_labels import Memorisation
+from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.preprocess.augment import padded_crop, random_mirror
 from ssl_trainers.preprocess.views import central_crop, fixed_views, resize
 from ssl_trainers.tasks.base import Task
@@ -56,6 +57,7 @@ class Supervised(Classifier[SupervisedConfig]):
     """Learn the images' own classes, or the targets of another --task."""
 
     data_spec_class = ChosenLabels
+    head_reads_token = False  # in place of the last map
 
     @cached_property
     def task(self) -> Task:
@@ -81,6 +83,7 @@ class Supervised(Classifier[SupervisedConfig]):
 
     def _dense_head(self, outputs: int) -> Any:
         if self.config.head == "standard":
+            self.head_reads_token = architecture(self.config).family.classifies_by_token
             return standard_head(self, "head", self.size, outputs)
         shape = self.map_shapes(*self.size)[last_layer(self.config)]
         return models.classifier_head("head", shape, outputs, flatten=self.config.head == "flatten")
@@ -90,7 +93,7 @@ class Supervised(Classifier[SupervisedConfig]):
         x = self.augmented(batch)
         batch = task.moved(batch, lambda targets: config.move(targets, same_draws))
         maps = self.backbone(x, training=True)
-        layers, last = self._in_order(maps), last_layer(config)
+        layers, last = self._for_head(maps), last_layer(config)
         if config.dropout:
             if getattr(self.head, "input_shape", (0, 0))[1] is None:  # It reads the map's mean.
                 layers[last] = ops.mean(layers[last], axis=(1, 2), keepdims=True)
@@ -107,6 +110,13 @@ class Supervised(Classifier[SupervisedConfig]):
 
     def _in_order(self, by_layer: Mapping[str, Any]) -> dict[str, Any]:
         return {layer: by_layer[layer] for layer in architecture(self.config).layers}
+
+    def _for_head(self, maps: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        layers = self._in_order(maps)
+        if self.head_reads_token:  # as a map of one cell
+            token = maps[FEATURES]
+            layers[last_layer(self.config)] = ops.reshape(token, (-1, 1, 1, token.shape[-1]))
+        return layers
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
         return self.task.loss(logits, self.task.batch_targets(batch), self.data)
@@ -128,5 +138,5 @@ class Supervised(Classifier[SupervisedConfig]):
     def classify_crops(self, batch: Batch) -> dict[str, Tensor]:
         layer, whole = last_layer(self.config), (self.data.height, self.data.width)
         x = central_crop(resize(batch.images, whole), self.size)  # all, but for --padded-crop
-        outputs = self.head(self.task.head_input(self._in_order(self.backbone(x)), x))
+        outputs = self.head(self.task.head_input(self._for_head(self.backbone(x)), x))
         return {layer: self.task.activation(outputs, self.data)}

@@ -117,7 +117,7 @@ class WSCI(Classifier[WSCIConfig]):
         """The backbone is usually frozen, so its defaults for fine-tuning are left out."""
         inherited = super().inherited_settings(stored, given)
         kept = {name: inherited[name] for name in (*ARCHITECTURE, "options") if name in inherited}
-        return kept | {"image_size": stored.get("image_size")}
+        return kept | {name: stored.get(name) for name in ("image_size", "image_interpolation")}
 
     def build_model(self) -> list[Part]:
         config, a = self.config, self.config.latent_size or 0

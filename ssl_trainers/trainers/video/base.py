@@ -50,9 +50,11 @@ class VideoConfig(Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.refuse_for("Videos")
-        if self.stretch or self.input_scaling or self.preset not in (None, "photo"):
+        for_images = self.stretch or self.image_interpolation or self.input_scaling
+        if for_images or self.preset not in (None, "photo"):
             raise UserError(
-                "--stretch, --input-scaling and --preset are for images. Leave them out."
+                "--stretch, --image-interpolation, --input-scaling and --preset are for images. "
+                "Leave them out."
             )
         if self.min_scale < self.crop:
             raise UserError("--min-scale must leave room for the crop. Raise it, or lower --crop.")

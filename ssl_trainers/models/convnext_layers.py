@@ -1,0 +1,51 @@
+"""A ConvNeXt's block mixes places by a depthwise convolution, and then channels by an MLP."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from ssl_trainers.models.convolution import Conv2D, DepthwiseConv2D
+from ssl_trainers.models.layers import gelu
+from ssl_trainers.utils.deferred import Tensor
+
+_FIRST_SCALE = 0.1  # From the paper's 1e-6, the blocks would hardly count in a short run.
+
+
+class AtLeastTwoCells(keras.layers.Layer):
+    """The layer pads a side of one cell, which a small image leads to, so that it can be halved."""
+
+    def call(self, x: Tensor) -> Tensor:
+        missing = [(0, int(side == 1)) for side in x.shape[1:3]]
+        return ops.pad(x, [(0, 0), *missing, (0, 0)]) if 1 in tuple(x.shape[1:3]) else x
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return input_shape[0], *(side and max(side, 2) for side in input_shape[1:3]), input_shape[3]
+
+
+class ConvNeXtBlock(keras.layers.Layer):
+    """The block adds λ·MLP(norm(depthwise(x)))."""
+
+    def __init__(self, channels: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.depthwise = DepthwiseConv2D(7, padding="same", use_bias=False, name="depthwise")
+        # A run looks up the initializer under the name of the variable.
+        self.depthwise.kernel_initializer = self.depthwise.depthwise_initializer
+        self.bias = self.add_weight((channels,), "zeros", name="bias")
+        self.norm = keras.layers.LayerNormalization(epsilon=1e-6, name="norm")
+        self.expand = Conv2D(4 * channels, 1, name="expand")
+        self.contract = Conv2D(channels, 1, name="contract")
+        start = keras.initializers.Constant(_FIRST_SCALE)
+        self.scale = self.add_weight((channels,), start, name="scale")
+
+    def build(self, input_shape: tuple[Any, ...]) -> None:
+        for layer in (self.depthwise, self.norm, self.expand):
+            layer.build(input_shape)
+        self.contract.build((*input_shape[:-1], self.expand.filters))
+
+    def call(self, x: Tensor) -> Tensor:
+        mixed = self.norm(self.depthwise(x) + self.bias.value)
+        return x + self.contract(gelu(self.expand(mixed))) * self.scale.value
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        return input_shape
