@@ -28,6 +28,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SLOW = (
     "comparing.md",
     "few-labels.md",
+    "pytorch.md",
     "scientific-images.md",
     "tasks.md",
     "transfer.md",

@@ -1,7 +1,7 @@
 """The public function `export`."""
 
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -14,16 +14,20 @@ from ssl_trainers.core.state.earlier_outputs import FILES, description_of, is_de
 from ssl_trainers.core.state.output_guard import foreign_file_error, results_file, results_folder
 from ssl_trainers.evaluators.generation.sampler import Sampler
 from ssl_trainers.exports import subjects
-from ssl_trainers.exports.formats import Format, require_possible, written
+from ssl_trainers.exports.formats import FOLDERS, Format, require_possible, written
+from ssl_trainers.exports.pytorch.folder import FILE_NAMES, ModelFolder, require_one_backbone
+from ssl_trainers.models.backbones.weight_table import Library
+from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.trainers.runs.imported import open_run_or_weights
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.deferred import ops
 from ssl_trainers.utils.errors import UserError
-from ssl_trainers.utils.files import PathLike, write_json
+from ssl_trainers.utils.files import PathLike, json_in, write_json
 
 _PROMISED_ERROR, _REFUSED_ERROR = 1e-4, 1e-2  # of the largest output, or of 1
 _BY_SUFFIX: dict[str, Format] = {".keras": "keras", ".onnx": "onnx", "": "savedmodel"}
+_LIBRARIES: dict[str | None, Library] = {"timm": "timm", "transformers": "transformers"}
 
 
 class Exporting(Settings):
@@ -53,21 +57,24 @@ def export(
     """
     options = Exporting.parse(settings)
     if not (kind := options.format or _BY_SUFFIX.get(Path(out).suffix.lower())):
-        raise UserError(f"The name {out} tells no format. Give --format keras, savedmodel or onnx.")
-    guard = results_folder if kind == "savedmodel" else results_file
+        raise UserError(
+            f"The name {out} tells no format. Give --format keras, savedmodel, onnx, timm or "
+            "transformers."
+        )
+    guard = results_folder if kind in FOLDERS else results_file
     path = guard(out, "export", [run, checkpoint])
     require_possible(kind, path)
     if (path / "saved_model.pb").exists() and not FILES["export"](path):
         raise foreign_file_error(path, "export")
     results_file(description_of(path), "export", [run], is_description)
-    backend = None if kind == "keras" else "tensorflow"
+    if library := _LIBRARIES.get(kind):
+        _require_own_files(path, run)
+    backend = None if kind == "keras" or library else "tensorflow"
     compute = Compute.parse({"backend": backend, "devices": "cpu", "precision": "float32"})
     source = open_run_or_weights(run, compute, checkpoint, None, {}, as_size(options.image_size))
     network, subject = _subject(source, options)
 
     loaded = source.load()
-    from ssl_trainers.exports.stock import stock_model  # it imports Keras
-
     weights, inputs = loaded.weights, subject.trial_inputs
     if network == "generator":
         weights = Sampler(loaded.engine, loaded.networks).calibrated(weights)
@@ -76,13 +83,11 @@ def export(
     for name, variable in loaded.networks.variables.items():
         variable.assign(weights[name])
     ours = ops.convert_to_numpy(subject.function(ops.convert_to_tensor(inputs)))
-    try:
-        model = stock_model(subject.function, inputs.shape[1:], subject.names)
-    except (TypeError, ValueError, NotImplementedError) as error:
-        raise UserError(
-            f"The {network} cannot be written in Keras's own layers. Your layers must use "
-            f"keras.ops, and not depend on the batch's size. Keras says: {error}"
-        ) from None
+    model = (
+        ModelFolder.of(library, source, subject, weights)
+        if library
+        else _in_keras(network, subject)
+    )
     with written(model, kind, path) as theirs:
         apart = max(np.abs(theirs(inputs[:n]) - ours[:n]).max() for n in (1, len(inputs)))
         difference = float(apart / max(1, np.abs(ours).max()))
@@ -92,16 +97,37 @@ def export(
         log.warning(f"The file's outputs differ from the run's by up to {difference:.2g}.")
     description = {
         "network": network,
+        "format": kind,
         "method": source.record.method,
         "checkpoint_step": source.step,
         "total_steps": source.record.total_steps,
         "input": {"name": subject.names[0], "shape": [None, *inputs.shape[1:]]},
         "output": {"name": subject.names[1], "shape": [None, *ours.shape[1:]]},
+        **(model.ends if library else {}),
         **subject.notes,
         "difference": difference,
     }
     write_json(description_of(path), description)
     return path
+
+
+def _require_own_files(folder: Path, run: PathLike) -> None:
+    is_ours = is_description(notes := description_of(folder))
+    is_ours = is_ours and json_in(notes).get("format") in _LIBRARIES
+    for name in FILE_NAMES:
+        results_file(folder / name, "export", [run, Path(run, name)], lambda _: is_ours)
+
+
+def _in_keras(network: str, subject: subjects.Subject) -> Any:
+    from ssl_trainers.exports.stock import stock_model  # it imports Keras
+
+    try:
+        return stock_model(subject.function, subject.trial_inputs.shape[1:], subject.names)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise UserError(
+            f"The {network} cannot be written in Keras's own layers. Your layers must use "
+            f"keras.ops, and not depend on the batch's size. Keras says: {error}"
+        ) from None
 
 
 def _subject(source: StoredRun, options: Exporting) -> tuple[str, subjects.Subject]:
@@ -112,9 +138,13 @@ def _subject(source: StoredRun, options: Exporting) -> tuple[str, subjects.Subje
     wants_backbone = options.layer or options.image_size
     usual = "generator" if source.is_generator else "backbone"
     usual = "backbone" if wants_backbone else "classifier" if source.is_classifier else usual
-    if (network := options.network or usual) == "backbone":
+    network, layer = options.network or usual, options.layer
+    if library := _LIBRARIES.get(options.format):
+        require_one_backbone(source, library, network, layer)
+        layer = FEATURES  # and not a method's own embedding, which comes from a head
+    if network == "backbone":
         size = source.input_size(as_size(options.image_size))
-        return network, subjects.backbone(source, source.feature_layer(options.layer), size)
+        return network, subjects.backbone(source, source.feature_layer(layer), size)
     if wants_backbone:
         raise UserError("--layer and --image-size are for --network backbone. Leave them out.")
     if network == "classifier":

@@ -9,7 +9,9 @@ from ssl_trainers.cli.parser import Parser
 
 def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_stored_run(or_weights=True)
-    parser.require("--out", "PATH", "the file to write, or a SavedModel's folder")
+    parser.require(
+        "--out", "PATH", "the file to write, or the folder for savedmodel, timm or transformers"
+    )
     add_settings(parser, Exporting)
     path = export(**parser.given(arguments))
     notes = json.loads(description_of(path).read_text())

@@ -13,11 +13,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ssl_trainers.core.state.pytorch_files import PREPROCESSOR
+from ssl_trainers.exports.pytorch.folder import ModelFolder
 from ssl_trainers.utils.deferred import keras, ops
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import DISK_FULL
 
-Format = Literal["keras", "savedmodel", "onnx"]
+Format = Literal["keras", "savedmodel", "onnx", "timm", "transformers"]
+FOLDERS = ("savedmodel", "timm", "transformers")
 _ONNX_OPSET = 17
 
 
@@ -51,8 +54,10 @@ def written(model: Any, kind: Format, path: Path) -> Iterator[Callable[[np.ndarr
                     f"The network cannot be written as {kind} ({error}). Try another --format."
                 ) from None
         yield run
-        if kind == "savedmodel":  # only its own parts: the folder may hold more
+        if kind in FOLDERS:  # only its own parts: the folder may hold more
             path.mkdir(exist_ok=True)
+            if kind == "timm":  # An earlier export for transformers has one more file.
+                (path / PREPROCESSOR).unlink(missing_ok=True)
             for part in scratch.iterdir():
                 shutil.rmtree(path / part.name, ignore_errors=True)
                 part.replace(path / part.name)
@@ -81,4 +86,10 @@ def _onnx(model: Any, path: str) -> Callable[[np.ndarray], np.ndarray]:
     return lambda inputs: session.run(None, {session.get_inputs()[0].name: inputs})[0]
 
 
-_WRITERS = {"keras": _keras, "savedmodel": _saved_model, "onnx": _onnx}
+_WRITERS: dict[Format, Callable[[Any, str], Callable[[np.ndarray], np.ndarray]]] = {
+    "keras": _keras,
+    "savedmodel": _saved_model,
+    "onnx": _onnx,
+    "timm": ModelFolder.save,
+    "transformers": ModelFolder.save,
+}
