@@ -5,11 +5,17 @@ from collections import defaultdict
 
 import numpy as np
 
+from ssl_trainers.datasets.checks.copies import Copy, near_copies, originals_of
+from ssl_trainers.datasets.checks.thumbnails import thumbnails_of
 from ssl_trainers.datasets.image_set import ImageSet
+from ssl_trainers.datasets.labels.folds import groups_of
+from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import first_few
 
 _BATCH_SIZE = 256
+_TOLERATED_SHARE = 0.003  # of near copies, which are too few to matter
+_MOST_SEARCHED, _MOST_KNOWN = 1000, 50_000  # images, of the test set and of the train set
 
 
 def _content_keys(images: ImageSet, by_file: bool) -> list[object]:
@@ -40,14 +46,52 @@ def shared_images(train: ImageSet, test: ImageSet) -> list[tuple[str, str]]:
     return pairs
 
 
-def warn_of_overlap(train: ImageSet, test: ImageSet, use: str = "training") -> list[str]:
-    """Log a warning if the sets share images, and return it in a list, which is otherwise empty."""
-    if not (pairs := shared_images(train, test)):
+def nearly_shared_images(train: ImageSet, test: ImageSet) -> list[tuple[str, str]]:
+    """Do what `shared_images` does for near copies, among samples that take a few seconds."""
+    if train.streamed or test.streamed or train.noun != ImageSet.noun:
         return []
-    place = "repeat others in it" if train is test else f"are also in {train.source}, for {use}"
-    warning = (
-        f"{len(pairs):,} of the {len(test):,} {test.noun} of {test.source} {place}, "
-        f"which flatters the result: {first_few([f'{a} = {b}' for a, b in pairs], 3)}. Remove them."
-    )
-    log.warning(warning)
-    return [warning]
+    gallery = _shuffled(train, _MOST_KNOWN)
+    queries = gallery if train is test else _shuffled(test, _MOST_SEARCHED)
+    others = None if train is test else thumbnails_of(gallery)
+    copies = near_copies(thumbnails_of(queries), others, _MOST_SEARCHED, sure=True)
+    if train is test:  # No fold divides a group, such as the slices of a volume.
+        in_order = np.argsort(gallery.rows).tolist()
+        copies = list(originals_of(across_groups(copies, gallery), in_order).values())
+    ours, theirs = queries.paths, gallery.paths
+    best_last = sorted(copies, key=lambda one: one.score)
+    return sorted({ours[one.query]: theirs[one.original] for one in best_last}.items())
+
+
+def across_groups(copies: list[Copy], images: ImageSet) -> list[Copy]:
+    """Leave out the pairs within a group, where images are expected to be alike."""
+    if (groups := groups_of(images)) is None:
+        return copies
+    return [one for one in copies if groups[one.query] != groups[one.original]]
+
+
+def _shuffled(images: ImageSet, most: int) -> ImageSet:
+    return images.subset(generator(0, Purpose.EVALUATION).permutation(len(images))[:most])
+
+
+def warn_of_overlap(train: ImageSet, test: ImageSet, use: str = "training") -> list[str]:
+    """Log a warning of exact copies and one of near copies, if there are any, and return them."""
+    warnings, whole = [], f"of the {len(test):,} {test.noun} of {test.source}"
+    if exact := shared_images(train, test):
+        place = "repeat others in it" if train is test else f"are also in {train.source}, for {use}"
+        examples = first_few([f"{a} = {b}" for a, b in exact], 3)
+        warnings.append(
+            f"{len(exact):,} {whole} {place}, which flatters the result: {examples}. Remove them."
+        )
+    named = {path for path, _ in exact}
+    near = [pair for pair in nearly_shared_images(train, test) if pair[0] not in named]
+    if len(near) > _TOLERATED_SHARE * min(len(test), _MOST_SEARCHED):
+        place = "others in it" if train is test else f"some in {train.source}, for {use}"
+        is_sampled = len(test) > _MOST_SEARCHED or len(train) > _MOST_KNOWN
+        warnings.append(
+            f"{'At least ' * is_sampled}{len(near):,} {whole} are near copies of {place}, which "
+            f"flatters the result: {first_few([f'{a} ≈ {b}' for a, b in near], 3)}. "
+            "'ssl-trainers inspect --audit' shows them all."
+        )
+    for warning in warnings:
+        log.warning(warning)
+    return warnings

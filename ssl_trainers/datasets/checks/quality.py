@@ -1,0 +1,74 @@
+"""These checks find blank and blurred images. Each judges an image beside the rest of its set."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ssl_trainers.datasets.checks.thumbnails import grey_blocks
+from ssl_trainers.datasets.image_set import ImageSet
+
+_FLAT, _FAINT = 0.5 / 255, 5 / 255  # ranges of a thumbnail, where white is 1
+_FAINT_SHARE = 0.05  # of the range of the set's more varied images
+_EXTREME = 0.03  # A brightness so near to black or white is that of a failed exposure.
+_SURELY_BLURRED, _NEVER_BLURRED, _BLUR_DEVIATIONS = 0.5, 0.7, 6  # of the set's median sharpness
+_DEVIATIONS_PER_MAD = 1.4826
+
+
+class Quality(NamedTuple):
+    """Each score [N] is 0 for a sound image, and rises to 1 with the fault."""
+
+    blank: np.ndarray
+    blurred: np.ndarray
+
+
+def quality_of(images: ImageSet, thumbnails: np.ndarray) -> Quality:
+    if not len(images):
+        return Quality(np.empty(0), np.empty(0))
+    measures = [
+        [grey.mean(axis=(1, 2)), _sharpness(grey), _sharpness(_halved(grey))]
+        for grey in grey_blocks(images, "Measuring sharpness")
+    ]
+    brightness, *sharpnesses = np.concatenate(measures, axis=1)
+    blank = _blankness(np.ptp(thumbnails, axis=(1, 2)).astype(float), brightness)
+    # At half the size, noise and a JPEG's blocks no longer pass for detail.
+    return Quality(blank, np.maximum(*(_blur(one, blank == 0) for one in sharpnesses)))
+
+
+def robust_deviation(values: np.ndarray) -> float:
+    """Estimate the standard deviation so that a few extreme values have no part in it."""
+    return float(_DEVIATIONS_PER_MAD * np.median(np.abs(values - np.median(values))))
+
+
+def _blankness(ranges: np.ndarray, brightness: np.ndarray) -> np.ndarray:
+    """A faint image is no blank if the set runs down to it, as satellite images do to open sea."""
+    is_faint = ranges <= min(_FAINT, _FAINT_SHARE * np.quantile(ranges, 0.9))
+    is_blank = is_faint & ((ranges < _FLAT) | (np.abs(brightness - 0.5) > 0.5 - _EXTREME))
+    if not is_blank.all():
+        is_blank |= is_faint & (ranges < np.quantile(ranges[~is_blank], 0.05) / 10)
+    return is_blank * (1 - ranges)
+
+
+def _blur(sharpness: np.ndarray, is_judged: np.ndarray) -> np.ndarray:
+    if not is_judged.any():
+        return np.zeros(len(sharpness))
+    relative = sharpness / max(np.median(sharpness[is_judged]), 1e-6)
+    limit = 1 - _BLUR_DEVIATIONS * robust_deviation(relative[is_judged])
+    is_blurred = is_judged & (relative < np.clip(limit, _SURELY_BLURRED, _NEVER_BLURRED))
+    return is_blurred * (1 - relative)
+
+
+def _halved(grey: np.ndarray) -> np.ndarray:
+    rows = grey[:, :-1:2] + grey[:, 1::2]
+    return rows[:, :, :-1:2] + rows[:, :, 1::2]
+
+
+def _sharpness(grey: np.ndarray) -> np.ndarray:
+    """Return curvature over slope, which falls with the width of edges, whatever their contrast.
+
+    Fourth powers let the strongest edges decide, so a sharp subject on a soft ground is sharp.
+    """
+    slope, curvature = (
+        sum(np.square(np.square(np.diff(grey, order, axis))).sum(axis=(1, 2)) for axis in (1, 2))
+        for order in (1, 2)
+    )
+    return (curvature / (slope + np.float32(1e-20))) ** 0.25
