@@ -33,5 +33,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev,jax,onnx]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,heic,jax,medical,onnx,parquet]'
 	touch $@

@@ -32,6 +32,7 @@ SLOW = (
     "scientific-images.md",
     "tasks.md",
     "transfer.md",
+    "volumes.md",
     "writing-a-method.md",
     "wrong-labels.md",
 )
@@ -42,6 +43,7 @@ NEEDED_WEIGHTS = {
     "scientific-images.md": ["timm/resnet18.a1_in1k"],
     "tasks.md": ["timm/resnet18.a1_in1k"],
     "transfer.md": ["timm/resnet18.a1_in1k", "facebook/dinov2-small"],
+    "volumes.md": ["timm/resnet18.a1_in1k"],
     "wrong-labels.md": ["timm/resnet18.a1_in1k"],
 }
 FIRST_RUNS = """
@@ -102,6 +104,18 @@ def write_special_sets(root):
     write_poses(root / "estimated.json", annotations, deviation=2)
 
 
+def write_scans_and_shards(root):
+    from tests import scans  # It skips the test without the extras.
+
+    images, labels = stripes(24, seed=5)
+    scans.write_parquet(root / "set" / "data" / "train-00000-of-00001.parquet", images, labels)
+    for n, image in enumerate(images):
+        own = {"PatientID": str(n % 6), "SeriesInstanceUID": f"1.{n % 12}"}
+        scans.save(scans.dicom(image[..., 0].astype("u2"), **own), root / f"scans/{n % 12}/IM{n}")
+    rows = [(f"scans/{n}", CLASSES[n % 3]) for n in range(9)]
+    write_manifest(root / "series.csv", [("path", "label"), *rows])
+
+
 @pytest.fixture(scope="module")
 def desk(data, tmp_path_factory):
     """The files that the pages speak of, and the runs that the README leaves."""
@@ -141,6 +155,8 @@ def test_a_reader_can_follow_the_page(page, desk, tmp_path, monkeypatch):
         pytest.importorskip("tf2onnx", reason="needs the onnx extra")
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     monkeypatch.setattr(sys, "path", list(sys.path))
+    if page.name in ("data.md", "volumes.md"):
+        write_scans_and_shards(tmp_path / "desk")
     if page.name == "README.md":
         shutil.rmtree("runs")
     names = {}

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from ssl_trainers.utils.errors import UserError
 
-DATA_HELP = "a folder, an archive, tar shards, a manifest or list, an .npz file or module.DataSet"
+DATA_HELP = "a folder, archive, manifest or list, tar or Parquet shards, .npz or module.DataSet"
 
 
 class Parser(argparse.ArgumentParser):

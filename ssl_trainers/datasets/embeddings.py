@@ -1,6 +1,7 @@
 """This module reads the HDF5 files of `embed`, and other programs' files that hold only `emb`."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,14 +12,16 @@ import numpy as np
 
 from ssl_trainers.datasets.decode.decoder import Decoder
 from ssl_trainers.datasets.decode.display import Display
+from ssl_trainers.datasets.decode.formats.base import Stacks
 from ssl_trainers.datasets.decode.gaps import filled
 from ssl_trainers.datasets.decode.measurements import read_header, read_values
+from ssl_trainers.datasets.decode.options import ReadOptions
 from ssl_trainers.datasets.decode.pictures import DecodeError
 from ssl_trainers.datasets.decode.tiling import resized
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.loading.images import is_npz, native_shape, open_images
 from ssl_trainers.datasets.sources.dispatch import list_source
-from ssl_trainers.datasets.sources.file_names import is_image_name
+from ssl_trainers.datasets.sources.file_names import is_image_name, is_parquet_name
 from ssl_trainers.datasets.sources.listing import Listing
 from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, manifest_rows
 from ssl_trainers.datasets.sources.table import read_table
@@ -43,6 +46,8 @@ class Embeddings:
         """Embeddings with the same root mean the same image by the same path."""
         if self.data and self.data.lower().endswith(MANIFEST_SUFFIXES):
             return os.path.realpath(self.image_root or os.path.dirname(self.data))
+        if self.data and is_parquet_name(self.data):
+            return os.path.realpath(os.path.dirname(self.data))
         return os.path.realpath(self.data or self.file)
 
     def described_by(self, manifest: PathLike) -> "Embeddings":
@@ -110,7 +115,7 @@ def thumbnails(embeddings: Embeddings, rows: Sequence[int], height: int) -> list
         images = open_images(source, native_shape(source)[:2])
         names, picture = images.names, lambda row: images.pictures(np.array(row))
     else:
-        listing = list_source(source, embeddings.image_root)
+        listing = _listing_with(paths[0], source, embeddings.image_root)
         names, picture = listing.names, lambda row: _thumbnail(listing, row, height)
     positions = {name: position for position, name in enumerate(names)}
     # The path of a tile is that of its file, then '#top,left'.
@@ -121,6 +126,16 @@ def thumbnails(embeddings: Embeddings, rows: Sequence[int], height: int) -> list
         return [picture(positions[file]) for file in files]
     except (KeyError, DecodeError):
         raise UserError(f"{source} has changed since it was embedded.") from None
+
+
+def _listing_with(path: str, source: str, image_root: str | None) -> Listing:
+    """List stacks as they were embedded, which a path tells: it names a slice, or a file."""
+    listing = list_source(source, image_root)
+    file = re.sub(r"#\d+,\d+$", "", path)
+    if file in listing.names:
+        return listing
+    stacks: Stacks = "slices" if re.search(r"\.tiff?#", file, re.IGNORECASE) else "channels"
+    return list_source(source, image_root, reading=ReadOptions(stacks=stacks))
 
 
 def _thumbnail(listing: Listing, row: int, height: int) -> np.ndarray:

@@ -78,7 +78,7 @@ class ImageSet:
     annotations: dict[str, Pixels] = field(default_factory=dict)  # each [stored, ...]
     reading: ReadOptions = PICTURES
     shown: tuple[int, ...] = ()  # the positions of the channels that montages show
-    groups: np.ndarray | None = None  # [stored]: names, such as those of patients
+    groups: np.ndarray | None = None  # [stored]: names or numbers; by default, of the volumes
     # What a task remembers of its targets, as values for JSON: their names, their scale, ...
     target_info: dict[str, Any] = field(default_factory=dict)
     listing: Listing | None = None  # of the stored rows, if they are files

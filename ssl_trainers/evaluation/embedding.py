@@ -175,7 +175,7 @@ def features_by_extractor(
     own, reading, machine = divide(settings, Embedding, ImageSettings, Compute)
     config, compute = Config.parse(reading), Compute.parse(machine)
     source = own_data(as_source(data, reading), config)
-    height, width, count = native_shape(source, image_root)
+    height, width, count = native_shape(source, image_root, config.reading)
     kept = config.image_channels or ((1, 2, 3) if count > 3 else ())
     how = replace(config.reading, pixels=config.image_kind or "picture", channels=kept)
     images = open_images(

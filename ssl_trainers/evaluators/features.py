@@ -9,7 +9,7 @@ from ssl_trainers.core.method.batch import Montage
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.training.monitors import Observation
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.datasets.labels.folds import stratified_folds
+from ssl_trainers.datasets.labels.folds import groups_of, stratified_folds
 from ssl_trainers.datasets.sampling.draws import evenly_spaced, random_subset
 from ssl_trainers.evaluators.base import Evaluator, Training
 from ssl_trainers.evaluators.feature_space import illustrate
@@ -46,7 +46,7 @@ class FeatureQuality(Evaluator):
         count = training.runtime.monitor_images or (_VIDEOS if images.noun == "videos" else usual)
         if len(labelled) == 1:
             (only,) = labelled
-            folds = stratified_folds(only.labels, 3, seed=0)
+            folds = stratified_folds(only.labels, 3, seed=0, groups=groups_of(only))
             labelled = [only.subset(positions) for positions in folds[0]] if folds else []
         # Files are cut into tiles only now, so that the tiles of one file stay on one side.
         self._sample, *self._probe_sets = (

@@ -49,7 +49,8 @@ def summarise_images(
         modes = {f"{pixels.shape[-1]} x {pixels.dtype}": len(pixels)}
         details = {"formats": {"NPZ": len(pixels)}, "modes": modes}
     else:
-        scan = scan_images(source, list_source(source, image_root), size, reading, cache_gb=None)
+        listing = list_source(source, image_root, reading=reading)
+        scan = scan_images(source, listing, size, reading, cache_gb=None)
         images = file_set(scan)
         images = with_levels(images, reading.levels) if len(images) else images
         warn_of_changes(scan)

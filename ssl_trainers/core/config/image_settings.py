@@ -3,6 +3,7 @@
 from typing import Self
 
 from ssl_trainers.core.config.settings import Settings, setting
+from ssl_trainers.datasets.decode.formats.base import Stacks
 from ssl_trainers.datasets.decode.options import Fit, Interpolation, PixelKind, ReadOptions
 from ssl_trainers.datasets.decode.ranges import RangeName
 from ssl_trainers.utils.errors import UserError
@@ -24,8 +25,13 @@ class ImageSettings(Settings):
         None, "the low and high of measurements, per channel or for all; by default estimated"
     )
     image_range: RangeName | None = setting(None, "the range of pictures given as float arrays")
-    image_key: str = setting("image", "the image's key in a Python data set, such as a/b")
-    label_key: str = setting("label", "the label's key in a Python data set")
+    image_key: str = setting(
+        "image", "the image's Parquet column, or its key in a data set, as a/b"
+    )
+    label_key: str = setting("label", "the label's Parquet column, or its key in a data set")
+    image_stacks: Stacks | None = setting(
+        None, "what TIFF pages and NIfTI's fourth axis are; by default the files decide"
+    )
 
     def __post_init__(self) -> None:
         levels = self.image_levels or ()
@@ -49,6 +55,10 @@ class ImageSettings(Settings):
             self.image_channels,
             self.image_levels or (),
             self.image_range,
+            self.image_stacks,
+            # A Parquet file's columns are found under other usual names too.
+            None if self.image_key == ImageSettings.image_key else self.image_key,
+            None if self.label_key == ImageSettings.label_key else self.label_key,
             interpolation=None
             if self.image_interpolation == "bilinear"
             else self.image_interpolation,
@@ -70,4 +80,4 @@ class ImageSettings(Settings):
 
 IMAGE_SETTINGS = tuple(ImageSettings.fields())
 # Weights that were trained on measurements expect these settings again.
-MEASUREMENT_SETTINGS = ("image_kind", "image_channels", "image_levels")
+MEASUREMENT_SETTINGS = ("image_kind", "image_channels", "image_levels", "image_stacks")

@@ -31,6 +31,7 @@ class _Images(TypedDict, total=False):
     image_range: str | None
     image_key: str
     label_key: str
+    image_stacks: str | None
 
 
 class _Size(TypedDict, total=False):

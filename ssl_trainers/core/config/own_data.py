@@ -12,6 +12,7 @@ from ssl_trainers.utils.plug_ins import import_plug_in, is_dotted
 # A path, a dotted path, an array, (images, labels), or anything with a length and an index.
 Data: TypeAlias = Any
 _FILE_ENDINGS = {"csv", "tsv", "txt", "json", "npz", "zip", "tar", "gz", "tgz", "bz2", "xz"}
+_FILE_ENDINGS |= {"parquet", "nii", "dcm", "tif", "tiff"}
 
 
 def as_source(data: Data, settings: Mapping[str, Any]) -> Any:

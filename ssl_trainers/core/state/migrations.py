@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 from ssl_trainers.core.config.settings import Settings
 
 # What a run did if its config.yaml does not state the setting.
-_IF_UNSTATED = {"image_kind": "picture", "image_fit": "scale", "preset": "photo"}
+_FORMER_READING = {"image_stacks": "channels"}
+_IF_UNSTATED = {"image_kind": "picture", "image_fit": "scale", "preset": "photo", **_FORMER_READING}
 _IF_UNSTATED_ON_VIDEOS = {"decay_filter": ["*"]}
 _IF_UNSTATED_IN_WSCI = {"epsilon_hat": False}
 _IF_UNSTATED_IN_BILEVEL = {"loss_power": 0.0}
@@ -60,7 +61,8 @@ def with_unstated_settings(
 def with_former_defaults(config: ConfigT, method: str, stored: Mapping[str, Any]) -> ConfigT:
     """Put back the defaults that changed since the run began, so that its command resumes it."""
     is_video = bool(stored.get("frames"))
-    former = _FORMER_DEFAULTS.get(method, {}) | _unstated_in_family(method, stored, is_video)
+    former = _FORMER_READING | _FORMER_DEFAULTS.get(method, {})
+    former |= _unstated_in_family(method, stored, is_video)
     fields = config.fields()
     return config.replace(
         **{

@@ -23,7 +23,7 @@ def open_as_first_trained(run: RunFolder, open_data: Callable[[], Opened]) -> Op
     with suppress(UserError), reading_as_first_released():
         if (found := open_data())[1].info().fingerprint == fingerprint:
             log.warning(
-                f"{run.path} began when gaps, masks and some TIFF files were read in another way, "
+                f"{run.path} began when gaps, masks and some formats were read in another way, "
                 "and carries on with the same examples. A new run would read them all as it should."
             )
             return found

@@ -6,13 +6,10 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image
 
+from ssl_trainers.datasets.decode.formats.base import StoredValues, Window
+from ssl_trainers.datasets.decode.formats.registry import MEDICAL, format_of
 from ssl_trainers.datasets.decode.gaps import filled
-from ssl_trainers.datasets.decode.measurements import (
-    numeric_format,
-    read_header,
-    read_stored,
-    read_values,
-)
+from ssl_trainers.datasets.decode.measurements import read_header, read_stored, read_values
 from ssl_trainers.datasets.decode.options import PICTURES, ReadOptions
 from ssl_trainers.datasets.decode.pictures import (
     DecodeError,
@@ -28,6 +25,7 @@ from ssl_trainers.datasets.decode.tiling import Tiles, make_tiles
 
 Shape = tuple[int, int, int]  # height, width, channels
 _WHITES = (255, 1023, 4095, 65535)  # cameras store 8, 10 or 12 bits in files of 16
+_AFTER_FIRST_RELEASE = ("HEIF", "JPEG2000", *MEDICAL)
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,8 @@ class Decoder:
 
     def __call__(self, file: IO[bytes], region: Region | None = None) -> tuple[Tiles, ImageHeader]:
         image, header, nodata = self._values(file, region)
+        if self.reading.as_first_released and header.format in _AFTER_FIRST_RELEASE:
+            raise DecodeError("not in a format that was read when the run began")
         return make_tiles(image, self.size, self.reading, nodata), header
 
     def original(self, file: IO[bytes]) -> np.ndarray:
@@ -83,12 +83,12 @@ class Decoder:
         """Decode with Pillow, unless it would drop some of the file's bits or channels."""
         size = None if self.decodes_whole else self.size
         options = size, self.bands, self.reading.stretch, region, self.reading.interpolation
-        if not (kind := numeric_format(file)):
+        if not (found := format_of(file)):
             image, header = decode(file, *options)
             if header.mode.startswith("I"):  # a deep PNM file
                 header = header._replace(bands=1, dtype="int32")
             return image, header
-        is_array, is_deep = kind == "NPY", kind == "PNG"
+        is_array, is_deep = found.name == "NPY", found.name == "PNG"
         stored, is_legacy = read_header(file), self.reading.as_first_released
         if not is_array:
             require_within_limit(stored.height, stored.width, size)
@@ -102,31 +102,31 @@ class Decoder:
                     raise
         if is_legacy and is_array and not np.isfinite(read_values(file).values).all():
             raise DecodeError("NaN or infinite values")
-        image, seen = picture_pixels(
-            _to_picture(file, self.reading.image_range, self.full_range), *options
-        )
+        picture = _to_picture(read_stored(file, stored), self.reading.image_range, self.full_range)
+        image, seen = picture_pixels(picture, *options)
         stored = stored._replace(height=seen.height, width=seen.width)
         if is_deep and not stored.bands:  # it has transparency
             stored = stored._replace(bands=3, dtype="uint16")
         return image, stored._replace(bands=0) if is_array else stored
 
 
-def _to_picture(file: IO[bytes], image_range: str | None, full_range: bool) -> Image.Image:
-    """Turn a TIFF, PNG or NumPy file into a picture, which carries the file's orientation.
+def _to_picture(stored: StoredValues, image_range: str | None, full_range: bool) -> Image.Image:
+    """Turn a file's values into a picture, which carries the file's orientation.
 
-    White is the top of the bits in use, or with `full_range` always that of 16 bits.
+    White is the top of its window, or of the bits in use, or with `full_range` that of 16 bits.
     """
-    stored = read_stored(file)
     values, alpha = stored.values, None
     if stored.header.format == "PNG" and values.shape[-1] in (2, 4):
         values, alpha = values[..., :-1], _as_bytes(values[..., -1:], _WHITES[-1:])
     if values.shape[-1] not in (1, 3):
         raise DecodeError(f"{values.shape[-1]} channels, where pictures have 1 or 3")
-    if values.dtype == np.int8 and stored.header.format == "TIFF":  # black is -128
+    if values.dtype == np.int8 and stored.header.format != "NPY":  # black is -128
         values = (values.astype(np.int16) + 128).astype(np.uint8)
     if values.dtype != np.uint8:
         values = filled(values, stored.nodata)[0]
-        if values.dtype.kind == "f" or stored.header.format == "NPY":
+        if stored.window:
+            values = _through_window(values, stored.window)
+        elif values.dtype.kind == "f" or stored.header.format == "NPY":
             values = _from_range(values, image_range)
         else:
             values = _as_bytes(values, _WHITES[-1:] if full_range else _WHITES)
@@ -135,6 +135,11 @@ def _to_picture(file: IO[bytes], image_range: str | None, full_range: bool) -> I
     picture = Image.fromarray(values[..., 0] if values.shape[-1] == 1 else values)
     picture.getexif()[ExifTags.Base.Orientation] = stored.orientation
     return picture
+
+
+def _through_window(values: np.ndarray, window: Window) -> np.ndarray:
+    black, white = window
+    return convert_range((values - black) / (white - black or 1), "0->1", "0->255")
 
 
 def _as_bytes(values: np.ndarray, whites: tuple[int, ...]) -> np.ndarray:

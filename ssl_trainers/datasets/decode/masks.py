@@ -1,13 +1,18 @@
 """A mask's file holds a class for each pixel, as an index or as a colour."""
 
+from contextlib import AbstractContextManager
 from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from ssl_trainers.datasets.decode.formats.registry import MEDICAL, format_of
+from ssl_trainers.datasets.decode.formats.slices import SLICE
+from ssl_trainers.datasets.decode.measurements import read_values
 from ssl_trainers.datasets.decode.pictures import (
     DecodeError,
     Size,
+    as_decode_error,
     large_pictures_allowed,
     opened_picture,
     require_within_limit,
@@ -32,7 +37,7 @@ class Mask(NamedTuple):
 
 def decode_mask(file: IO[bytes]) -> Mask:
     """Read a palette's indices, never its colours. An RGB file of greys holds indices too."""
-    with large_pictures_allowed(), opened_picture(file) as image:
+    with large_pictures_allowed(), _opened(file) as image:
         require_within_limit(image.height, image.width, None)
         if image.format in ("JPEG", "MPO"):
             raise DecodeError(f"it is a JPEG file, whose values are smeared. {_REMEDY}")
@@ -45,6 +50,14 @@ def decode_mask(file: IO[bytes]) -> Mask:
 
 def resized_mask(mask: np.ndarray, size: Size) -> np.ndarray:
     return np.asarray(Image.fromarray(mask).resize(size[::-1], Image.Resampling.NEAREST))
+
+
+def _opened(file: IO[bytes]) -> AbstractContextManager[Image.Image]:
+    if not (found := format_of(file)) or found.name not in (SLICE.name, *MEDICAL):
+        return opened_picture(file)
+    values = read_values(file).values
+    with as_decode_error():
+        return Image.fromarray(values[..., 0] if values.shape[-1] == 1 else values)
 
 
 def _read(image: Image.Image) -> Mask:

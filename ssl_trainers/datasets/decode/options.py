@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ssl_trainers.datasets.decode.formats.base import Stacks
 from ssl_trainers.utils.errors import UserError
 
 PixelKind = Literal["picture", "measured"]
@@ -20,8 +21,12 @@ class ReadOptions:
     channels: tuple[int, ...] = ()  # those that are kept, counted from 1
     levels: tuple[float, ...] = ()  # of measurements: each channel's low, then its high
     image_range: str | None = None  # of pictures that are held as floats
+    stacks: Stacks | None = None  # what the pages of TIFF files and NIfTI's fourth axis are
+    image_key: str | None = None  # the column of a Parquet file that holds the images
+    label_key: str | None = None  # and that of their classes
     uncropped: bool = False  # every pixel has a target, so none may be cut off
-    # The first release left out NaN, ignored nodata, and left TIFF pictures to Pillow.
+    # The first release left out NaN, ignored nodata, left TIFF pictures to Pillow, and knew
+    # fewer formats.
     as_first_released: bool = False
     interpolation: Interpolation | None = None  # None is bilinear
 
@@ -48,4 +53,5 @@ class ReadOptions:
         return len(self.channels) or count
 
 
+AUTOMATIC = ReadOptions()
 PICTURES = ReadOptions("picture", "scale")

@@ -9,11 +9,16 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from ssl_trainers.datasets.decode.extras import Extra
+from ssl_trainers.utils.errors import UserError
+
 Size = tuple[int, int]  # height, width
 
 MAX_PIXELS = 80_000_000
 MAX_TILED_PIXELS = 170_000_000  # Pillow opens up to 179 million
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+HEIC = Extra("heic", "pi_heif", "HEIC")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 _OUT_OF_MEMORY = ("out of memory", "decoder error -9")  # as Pillow's codecs put it in an OSError
 
@@ -24,7 +29,7 @@ class DecodeError(Exception):
 
 def is_transient(error: BaseException) -> bool:
     """Tell whether the system, not the file's content, made a read fail, as a permission does."""
-    if isinstance(error, OSError) and error.errno is not None:
+    if isinstance(error, ImportError) or (isinstance(error, OSError) and error.errno is not None):
         return True
     return error.__cause__ is not None and is_transient(error.__cause__)
 
@@ -107,7 +112,7 @@ def as_decode_error() -> Iterator[None]:
     """Turn errors into a DecodeError, since decoders raise many types on damaged input."""
     try:
         yield
-    except MemoryError:  # the machine's fault, not the file's
+    except (DecodeError, UserError, MemoryError):  # The last two are not the file's fault.
         raise
     except Exception as error:
         if str(error).startswith(_OUT_OF_MEMORY):
@@ -119,13 +124,27 @@ def as_decode_error() -> Iterator[None]:
 def opened_picture(file: IO[bytes]) -> Iterator[Image.Image]:
     with as_decode_error():
         try:
-            with Image.open(file, formats=_FORMATS) as image:
+            with _open(file) as image:
                 yield image
         except UnidentifiedImageError:
             is_empty = not file.seek(0, io.SEEK_END)
             raise DecodeError("empty file" if is_empty else "not in a known image format") from None
         except Image.DecompressionBombError:
             raise DecodeError(f"larger than {MAX_TILED_PIXELS:,} pixels") from None
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    file.seek(0)
+    start = file.read(32)
+    file.seek(0)
+    if not (start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS) or b"avif" in start:
+        return Image.open(file, formats=_FORMATS)
+    HEIC.require()
+    from pi_heif import HeifImageFile
+
+    image = HeifImageFile(file)  # It is the primary image, which libheif turns upright.
+    require_within_limit(image.height, image.width, None)
+    return image
 
 
 def as_viewed(image: Image.Image, channels: int = 3) -> Image.Image:

@@ -16,6 +16,7 @@ from ssl_trainers.datasets.poses.coco import read_annotations
 from ssl_trainers.datasets.poses.skeletons import COCO
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
 from ssl_trainers.datasets.sources.dispatch import list_source
+from ssl_trainers.datasets.sources.file_names import without_suffix
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
@@ -94,4 +95,4 @@ def _matches(names: Sequence[str], candidates: Sequence[str]) -> np.ndarray:
 
 
 def _stem(name: str) -> str:
-    return posixpath.splitext(posixpath.normpath(name))[0]
+    return without_suffix(posixpath.normpath(name))

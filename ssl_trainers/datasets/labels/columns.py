@@ -90,7 +90,7 @@ def table_columns(
     table: Table, named: Sequence[str] = (), without: str | None = None
 ) -> list[Column]:
     """Return the `named` columns, or else all that may hold targets but the one `without`."""
-    width, lines = len(table.titles), list(table.records)
+    width, lines = len(table.titles), table.lines
     numbers = list(dict.fromkeys(map(table.column_headed, named)))
     if not named:
         left_out = [

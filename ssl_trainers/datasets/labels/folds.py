@@ -1,5 +1,6 @@
 """Cross-validation folds keep the shares of the targets, and divide no group."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,34 +15,50 @@ from ssl_trainers.datasets.sampling.draws import (
     rank_within_class,
 )
 from ssl_trainers.datasets.sources.arrays import read_arrays
-from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, manifest_column
-from ssl_trainers.utils.errors import UserError
+from ssl_trainers.datasets.sources.class_names import plain_label
+from ssl_trainers.datasets.sources.listing import VOLUME
+from ssl_trainers.datasets.sources.table import Table, heading
+from ssl_trainers.utils.errors import UserError, first_few
 
 FOLDS = 5
 Fold = tuple[np.ndarray, np.ndarray]  # the positions to learn from, and those held out
 
 
 def can_have_groups(images: ImageSet, column: str) -> bool:
-    return column in images.annotations or images.source.lower().endswith(
-        (*MANIFEST_SUFFIXES, ".npz")
-    )
+    has_table = images.listing and images.listing.table
+    is_array = column in images.annotations or is_npz(images.source)
+    return bool(has_table or is_array or _header_keys(images, column) or heading(column) == "path")
 
 
 def with_groups(images: ImageSet, column: str | None) -> ImageSet:
-    """Return a copy with groups from a manifest's column, an .npz array or a data set's key."""
+    """Return a copy with groups from a table's column, an array, or the files' headers.
+
+    Without a `column`, the slices of a volume remain a group. Groups from headers are only numbers.
+    """
     if column is None:
         return images
     if not can_have_groups(images, column):
+        kinds = " or ".join(images.listing.groups) if images.listing else ""
         raise UserError(
             f"--group-by reads a column, and {images.source} has none called '{column}'. Give a "
-            f"manifest with the header path,label,{column}."
+            f"manifest with the header path,label,{column}{f', or group by {kinds}' * bool(kinds)}."
         )
+    if images.listing and (keys := _header_keys(images, column)):
+        lacking = [images.names[row] for row in images.rows if not keys[row]]
+        if lacking and heading(column) != VOLUME:
+            raise UserError(
+                f"No header gives the {column} of {first_few(lacking)} in {images.source}. Give a "
+                f"manifest with the header path,label,{column}."
+            )
+        return replace(images, groups=images.listing.group_numbers(heading(column)))
     if column in images.annotations:
         names = np.asarray(images.annotations[column])
-    elif is_npz(images.source):
-        names = read_arrays(Path(images.source), column)[column]
+    elif heading(column) == "path":
+        names = np.array(images.names)
+    elif images.listing and images.listing.table:
+        names = np.array(_filled_cells(images.listing.table, column, images.rows))
     else:
-        names = np.array(manifest_column(Path(images.source), column))
+        names = read_arrays(Path(images.source), column)[column]
     if names.size != len(images.names):
         raise UserError(f"'{column}' of {images.source} needs one value for each image.")
     return replace(images, groups=np.array([_normalised(str(name)) for name in names.ravel()]))
@@ -49,6 +66,27 @@ def with_groups(images: ImageSet, column: str | None) -> ImageSet:
 
 def groups_of(images: ImageSet) -> np.ndarray | None:
     return None if images.groups is None else images.groups[images.rows]
+
+
+def shared_groups(train: ImageSet, held_out: ImageSet, column: str | None) -> str | None:
+    """Say which groups two sets share, or return "". None means that they cannot be compared.
+
+    Both have their groups by `column`. A group from a header is told by one of its files.
+    """
+    ours, theirs = (_header_keys(one, column or VOLUME) for one in (train, held_out))
+    if ours and theirs:
+        known = {ours[row] for row in train.rows} - {""}
+        files = {theirs[row]: held_out.names[row] for row in held_out.rows[::-1]}
+        shared = [f"of {name}" for key, name in reversed(files.items()) if key in known]
+    elif column is None or heading(column) == "path":
+        shared = []
+    elif ours or theirs:
+        return None
+    else:
+        names = [np.asarray(groups_of(one)) for one in (train, held_out)]
+        shared = np.intersect1d(names[0], names[1]).tolist()
+    both = f"{train.source} and {held_out.source}"
+    return f"{both} share the {column or VOLUME} {first_few(shared)}." if shared else ""
 
 
 def stratified_folds(
@@ -121,6 +159,21 @@ def _folds_of_groups(
         fold_of[group] = np.lexsort((held.sum(axis=1), (held @ shares).round(12)))[0]
         held[fold_of[group]] += shares
     return fold_of[groups]
+
+
+def _header_keys(images: ImageSet, column: str) -> Sequence[str]:
+    """Return the keys of a kind of group that the files give. A table's own column comes first."""
+    listing, kind = images.listing, heading(column)
+    if not listing or (listing.table and kind in listing.table.headings):
+        return ()
+    return listing.groups.get(kind, ())
+
+
+def _filled_cells(table: Table, column: str, rows: np.ndarray) -> list[str]:
+    cells, lines = table.cells(table.column_headed(column)), table.lines
+    if empty := sorted({lines[row] for row in rows if not cells[row]}):
+        raise UserError(f"{table.path} has no '{column}' on lines {first_few(empty)}. Fill it in.")
+    return list(map(plain_label, cells))
 
 
 def _normalised(name: str) -> str:

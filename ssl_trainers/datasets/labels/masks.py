@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from ssl_trainers.datasets.decode.masks import MOST_VALUES, Mask, decode_mask
+from ssl_trainers.datasets.decode.options import ReadOptions
 from ssl_trainers.datasets.decode.pictures import DecodeError
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.labels.columns import table_columns
 from ssl_trainers.datasets.sources.archive import find_archive
 from ssl_trainers.datasets.sources.columns import holds_files, is_unknown
 from ssl_trainers.datasets.sources.dispatch import list_source
+from ssl_trainers.datasets.sources.examples import examples_in
+from ssl_trainers.datasets.sources.file_names import split_part, volume_format_named
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing, Masks
 from ssl_trainers.datasets.sources.manifest import list_named
 from ssl_trainers.datasets.sources.mask_folders import IMAGES
@@ -51,7 +54,17 @@ def find_masks(source: str, listing: Listing | None, named: Sequence[str]) -> Ma
         )
     pairs = zip(listing.names, found[0].cells, strict=True)
     paths = {name: cell.replace("\\", "/") for name, cell in pairs if not is_unknown(cell)}
-    files = list_named(table.path, listing.image_root, [*paths.values()], [NO_CLASS] * len(paths))
+    named_files = [split_part(path)[0] for path in paths.values()]
+    files = list_named(table.path, listing.image_root, named_files, [NO_CLASS] * len(paths))
+    # A volume of masks gives each slice the one with its number.
+    parts = [
+        split_part(path)[1] or (split_part(name)[1] if volume_format_named(path) else "")
+        for name, path in paths.items()
+    ]
+    if any(parts):
+        files = examples_in(files, f"{source} (masks)", ReadOptions(stacks="slices"), parts)
+    if len(files.names) != len(paths):
+        raise UserError(f"Some masks of {source} are volumes, where the images are not. Pair them.")
     return Masks(files, {name: row for row, name in enumerate(paths)})
 
 

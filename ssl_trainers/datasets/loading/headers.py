@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ssl_trainers.datasets.decode.formats.registry import MEDICAL
 from ssl_trainers.datasets.decode.measurements import read_header, read_values
 from ssl_trainers.datasets.decode.pictures import MAX_PIXELS, DecodeError, ImageHeader, Size
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
@@ -44,6 +45,8 @@ class HeaderSample:
             (one.height * one.width for one in self._headers.values()), default=0
         )
         self.is_huge = bool(self.size and self.size[0] * self.size[1] > MAX_PIXELS)
+        medical = sum(one.format in MEDICAL for one in self._headers.values())
+        self.is_medical = 2 * medical > len(self._headers)
 
     def is_measured(self, image_range: str | None) -> bool:
         """Tell whether half the files or more are measurements. Arrays in a given range are not."""
@@ -66,5 +69,7 @@ class HeaderSample:
         return statistics.mode(kinds or [(3, "uint8")])
 
     def _read(self, row: int) -> ImageHeader:
+        if self._listing.known_header and (header := self._listing.known_header(row)):
+            return header
         with self._listing.open(row) as file:
             return read_header(file)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ssl_trainers.datasets.decode.decoder import Decoder, Shape
 from ssl_trainers.datasets.decode.levels import estimate_levels, saturated_shares
-from ssl_trainers.datasets.decode.options import ReadOptions
+from ssl_trainers.datasets.decode.options import AUTOMATIC, ReadOptions
 from ssl_trainers.datasets.decode.pictures import Size, large_pictures_allowed
 from ssl_trainers.datasets.first_release import AS_FIRST_RELEASED
 from ssl_trainers.datasets.image_set import ImageSet
@@ -27,6 +27,7 @@ from ssl_trainers.datasets.sources.arrays import (
     with_channels,
 )
 from ssl_trainers.datasets.sources.dispatch import list_source
+from ssl_trainers.datasets.sources.examples import are_too_many_to_skip
 from ssl_trainers.datasets.sources.listing import Listing
 from ssl_trainers.datasets.sources.python_data import item_annotations
 from ssl_trainers.utils.console import log
@@ -37,10 +38,8 @@ DEFAULT_CACHE_GB = 8.0
 _LARGEST_DEFAULT_SIDE = 64  # what a laptop trains on in minutes
 _LARGEST_WHOLE_SIDE = 128  # of measurements that are not tiled by default
 _SMALLEST_DEFAULT_SIDE = 16
-_TOLERATED_FILES, _TOLERATED_SHARE = 10, 0.05
 _SAMPLED_VALUES, _FEWEST_SAMPLED = 20_000_000, 16  # for the levels; images
 _TOLERATED_SATURATION = 0.05
-_AUTOMATIC = ReadOptions()
 
 
 def is_npz(source: str) -> bool:
@@ -52,7 +51,7 @@ def open_images(
     size: Size | None = None,
     *,
     channels: int | None = None,
-    reading: ReadOptions = _AUTOMATIC,
+    reading: ReadOptions = AUTOMATIC,
     choose_side: Callable[[int], int] = int,
     image_root: PathLike | None = None,
     cache_gb: float = DEFAULT_CACHE_GB,
@@ -72,7 +71,7 @@ def open_images(
         images = _open_arrays(source, size, channels, reading, choose_side)
     else:
         with large_pictures_allowed():
-            found = listing or list_source(source, image_root, with_classes)
+            found = listing or list_source(source, image_root, with_classes, reading)
             scan = scan_images(source, found, size, reading, cache_gb, channels, choose_side)
         annotations = {} if listing else item_annotations(source)
         images = replace(_usable_files(scan), annotations=annotations)
@@ -96,7 +95,11 @@ def scan_images(
     choose_side: Callable[[int], int] = int,
 ) -> Scan:
     """Choose a decoder from a sample of the files' headers, and scan them all with it."""
+    for level, remark in listing.remarks:
+        log.log(level, remark)
     headers = HeaderSample(listing)
+    if headers.is_medical and not headers.is_huge:  # Anatomy is seen whole, and not in tiles.
+        reading = replace(reading, fit=reading.fit or "scale")
     mostly_measured = headers.is_measured(reading.image_range)
     reading = _with_defaults(reading, mostly_measured, headers.is_huge)
     size = size or default_size(headers.size, choose_side, reading.is_measured)
@@ -109,13 +112,17 @@ def scan_images(
     return scan_files(source, listing, decoder, cache_gb, headers)
 
 
-def native_shape(source: PathLike, image_root: PathLike | None = None) -> Shape:
+def native_shape(
+    source: PathLike, image_root: PathLike | None = None, reading: ReadOptions = AUTOMATIC
+) -> Shape:
     """Return the typical height, width and channels of the images, read as pictures."""
     source = os.fspath(source)
     if is_npz(source):
         _, height, width, channels = read_npz(Path(source))[0].shape
         return height, width, channels
-    return *(HeaderSample(list_source(source, image_root, False)).size or default_size(None)), 3
+    return *(
+        HeaderSample(list_source(source, image_root, False, reading)).size or default_size(None)
+    ), 3
 
 
 def default_size(
@@ -226,9 +233,11 @@ def report_skipped(source: str, reasons: Mapping[str, str], total: int) -> None:
         return
     summary = f"{skipped:,} of the {total:,} files in {source} cannot be read"
     examples = first_few([f"{name} ({reason})" for name, reason in reasons.items()])
-    if skipped > min(total / 2, max(_TOLERATED_FILES, _TOLERATED_SHARE * total)):
+    if are_too_many_to_skip(skipped, total):
+        is_mixed = any(", where most " in reason for reason in reasons.values())
+        remedy = "Repair or remove them" + ", or give --image-kind picture" * is_mixed
         raise UserError(
-            f"{summary}, which is too many to skip: {examples}. Repair or remove them; "
+            f"{summary}, which is too many to skip: {examples}. {remedy}; "
             "'ssl-trainers inspect DATA --out DIR' lists them all."
         )
     log.warning(f"{summary}; skipping {examples}.")

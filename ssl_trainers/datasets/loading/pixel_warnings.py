@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ssl_trainers.datasets.decode.formats.registry import MEDICAL
 from ssl_trainers.datasets.decode.options import PICTURES, ReadOptions
 from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.loading.scan import Scan
@@ -28,7 +29,10 @@ def warn_of_changes(scan: Scan) -> None:
         )
     if scan.holes:
         log.warning(f"Leaving out tiles of NaN or nodata in {counted(scan.holes)}.")
-    if reduced := [listing.names[row] for row in scan.reduced]:
+    reduced = [listing.names[row] for row in scan.reduced]
+    if reduced and scan.formats.keys() <= set(MEDICAL):
+        log.info(f"{len(reduced):,} images of {source} are read in 8 bits, as a viewer shows them")
+    elif reduced:
         white = (
             "65,535, so that one of 12 bits is nearly black"
             if decoder.full_range

@@ -29,7 +29,7 @@ _BLOCK_BYTES = 32 << 20  # decoded pixels held at once, unless one file is large
 _ARRAYS = ("checksums", "sizes", "starts", "corners")
 _NOTES = ("problems", "doubtful", "reduced", "holes", "gaps")
 _LARGEST_STREAMED = 2048 * 2048  # pixels of a file that is decoded again for each of its tiles
-_VERSION = 2  # raise it when the notes, or the pixels that a file decodes to, change
+_VERSION = 3  # raise it when the notes, or the pixels that a file decodes to, change
 
 
 @dataclass(frozen=True)

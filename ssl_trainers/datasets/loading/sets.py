@@ -14,7 +14,7 @@ from ssl_trainers.datasets.decode.tiling import make_tiles
 from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet, Originals, Pixels
 from ssl_trainers.datasets.loading.scan import Scan
 from ssl_trainers.datasets.loading.stream import CachedTiles, StreamedPixels
-from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
+from ssl_trainers.datasets.sources.listing import NO_CLASS, VOLUME, Listing
 from ssl_trainers.datasets.tiled_set import with_tiles
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import first_few
@@ -78,9 +78,8 @@ def listed_set(
     rows = np.delete(np.arange(len(listing.names)), list(problems))
     labels, classes = number_classes([listing.classes[row] for row in rows.tolist()])
     skipped = {listing.names[row]: reason for row, reason in problems.items()}
-    return ImageSet(
-        source, pixels, listing.names, checksums, rows, labels, classes, skipped, listing=listing
-    )
+    images = ImageSet(source, pixels, listing.names, checksums, rows, labels, classes, skipped)
+    return replace(images, listing=listing, groups=listing.group_numbers(VOLUME))
 
 
 def number_classes(per_image: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -86,10 +86,15 @@ def positions_of_few(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
 
 
 def split_by_share(images: ImageSet, share: float, seed: int) -> tuple[ImageSet, ImageSet]:
-    """Return a train and a validation set, which has `share` of each class but never all of it."""
-    ranks = rank_within_class(images.labels, generator(seed, Purpose.FOLDS))
-    sizes = np.bincount(images.labels)[images.labels]
-    held_out = ranks < np.minimum(np.rint(share * sizes), sizes - 1)
+    """Return a train and a validation set, which has `share` of each class but never all of it.
+
+    A group stays whole, and counts once, for the class of its first image.
+    """
+    units = np.arange(len(images)) if images.groups is None else images.groups[images.rows]
+    _, firsts, unit_of = np.unique(units, return_index=True, return_inverse=True)
+    ranks = rank_within_class(labels := images.labels[firsts], generator(seed, Purpose.FOLDS))
+    sizes = np.bincount(labels)[labels]
+    held_out = (ranks < np.minimum(np.rint(share * sizes), sizes - 1))[unit_of]
     return images.subset(np.flatnonzero(~held_out)), images.subset(np.flatnonzero(held_out))
 
 

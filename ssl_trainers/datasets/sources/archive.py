@@ -6,11 +6,12 @@ import re
 import stat
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ssl_trainers.datasets.decode.formats.registry import START_BYTES
 from ssl_trainers.datasets.sources.class_names import (
     classes_from_folders,
     classes_of,
@@ -20,6 +21,7 @@ from ssl_trainers.datasets.sources.file_names import images_among
 from ssl_trainers.datasets.sources.ignored import FileFilter, without_thumbnails
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing, file_stamp
 from ssl_trainers.datasets.sources.members import Members, damaged, member_name, refuse_bomb
+from ssl_trainers.datasets.sources.parquet_shards import shards_or_images
 from ssl_trainers.datasets.sources.tar import TAR_SUFFIXES, tar_members
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.keys import digest
@@ -62,6 +64,13 @@ def list_members(path: Path, inner: str, wanted: Callable[[str], bool]) -> Listi
     return _listing([path], inner, images, names, [NO_CLASS] * len(names))
 
 
+def images_by_folder(path: Path, inner: str, folders: Iterable[str]) -> dict[str, list[str]]:
+    """Return the images under each of the `folders`, whose paths start at `inner`."""
+    archive = _open(path)
+    files = {one: archive.under(posixpath.join(inner, one), FileFilter(one)) for one in folders}
+    return {folder: _images_among(archive, found) for folder, found in files.items()}
+
+
 def list_shards(paths: Sequence[Path]) -> Listing:
     """List tar shards, in which `key.cls` holds the class of `key.jpg`."""
     splits = {re.split(r"[-_.\d]", path.name)[0] for path in paths}
@@ -83,10 +92,20 @@ def _examples(archive: Members, inner: str) -> list[_Example]:
         for name, member in files.items()
         if member in archive.labels
     }
+    images = without_thumbnails(_images_among(archive, files), file_filter.source)
     return [
         _Example(name, archive, files[name], labels.get(_sample_key(name), NO_CLASS))
-        for name in without_thumbnails(images_among(files), file_filter.source)
+        for name in shards_or_images(list(files), images, file_filter.source)
     ]
+
+
+def _images_among(archive: Members, files: dict[str, str]) -> list[str]:
+    def start_of(name: str) -> bytes | None:
+        with suppress(OSError):
+            return archive.read(files[name], START_BYTES)
+        return None
+
+    return images_among(files, start_of)
 
 
 def _cls_file_classes(images: Sequence[_Example], source: object) -> list[str] | None:
@@ -105,7 +124,13 @@ def _listing(
                 "folder."
             )
     stamp = digest([*(file_stamp(path.resolve()) for path in paths), inner, *names])
-    return Listing(names, classes, lambda row: images[row].archive.read(images[row].member), stamp)
+    return Listing(
+        names,
+        classes,
+        lambda row: images[row].archive.read(images[row].member),
+        stamp,
+        locate=lambda row: (images[row].archive.path.resolve(), images[row].member),
+    )
 
 
 def _open(path: Path) -> Members:
@@ -122,9 +147,10 @@ def _zip_members(path: Path) -> Members:
     refuse_bomb(path, sum(info.file_size for info in archive.infolist()))
     found = {member_name(_zip_name(info)): info for info in archive.infolist()}
 
-    def read(name: str) -> bytes:
+    def read(name: str, most: int = -1) -> bytes:
         try:
-            return archive.read(found[name])
+            with archive.open(found[name]) as member:
+                return member.read(most)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise OSError(str(error)) from error  # the member is damaged or encrypted
 

@@ -75,10 +75,14 @@ def classes_from_folders(names: Sequence[str], source: str, *, archive: bool) ->
     wrapper = ""
     if len(tops) == 1 and any("/" in folder for folder in folders):
         (top,) = tops
-        if archive or _TRAINING_SPLIT.fullmatch(top) or _HELD_OUT_SPLIT.fullmatch(top):
+        if archive or is_split_name(top):
             wrapper = top
     classes = {folder: class_name(folder.removeprefix(wrapper).lstrip("/")) for folder in folders}
     return [classes[posixpath.dirname(name)] for name in names]
+
+
+def is_split_name(name: str) -> bool:
+    return bool(_TRAINING_SPLIT.fullmatch(name) or _HELD_OUT_SPLIT.fullmatch(name))
 
 
 def _refuse_pooled_splits(folders: Iterable[str], source: str) -> None:

@@ -4,10 +4,19 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from ssl_trainers.datasets.sources.class_names import MISSING, NUMBER, plain_label
+from ssl_trainers.datasets.sources.class_names import (
+    MISSING,
+    NUMBER,
+    classes_of,
+    first_fraction,
+    plain_label,
+    refuse_mixed_splits,
+)
 from ssl_trainers.datasets.sources.file_names import is_image_name
+from ssl_trainers.datasets.sources.listing import NO_CLASS
 from ssl_trainers.datasets.sources.table import CLASS_HEADINGS, Table
-from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.console import log
+from ssl_trainers.utils.errors import UserError, first_few
 
 SWITCHES = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 _USUAL_SHARE = 0.75
@@ -27,6 +36,31 @@ def label_column(table: Table) -> int | None:
 
 def declares_classes(title: str) -> bool:
     return _class_heading(title) not in (None, *_MAY_BE_QUANTITIES)
+
+
+def classes_in(table: Table, column: int) -> list[str]:
+    """Return each record's class. Labels that are quantities give none."""
+    classes = classes_of(list(map(plain_label, table.cells(column))), table.path)
+    title = "".join(table.headings[column : column + 1])
+    if not declares_classes(title) and (fraction := first_fraction(classes)):
+        log.warning(
+            f"{table.path} has no classes: its labels are quantities, such as {fraction} on line "
+            f"{table.lines[classes.index(fraction)]}. If each value is a class, head the column "
+            "'class'."
+        )
+        return [NO_CLASS] * len(classes)
+    return classes
+
+
+def refuse_split_column(table: Table) -> None:
+    splits = set(table.cells(table.column_headed("split"))) if "split" in table.headings else set()
+    try:
+        refuse_mixed_splits(splits, str(table.path))
+    except UserError:
+        raise UserError(
+            f"The 'split' column of {table.path} mixes {first_few(sorted(splits))}, and pooling "
+            "them would leak held-out images into training. Save one manifest per split."
+        ) from None
 
 
 def filled_columns(table: Table) -> list[int]:

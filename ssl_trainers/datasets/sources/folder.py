@@ -2,19 +2,33 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
+from ssl_trainers.datasets.decode.formats.registry import START_BYTES
 from ssl_trainers.datasets.sources.class_names import classes_from_folders
 from ssl_trainers.datasets.sources.file_names import images_among
 from ssl_trainers.datasets.sources.ignored import FileFilter, without_thumbnails
 from ssl_trainers.datasets.sources.listing import Listing, file_stamp
+from ssl_trainers.datasets.sources.parquet_shards import shards_or_images
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.keys import digest
 
 
 def list_folder(root: Path) -> Listing:
-    names = without_thumbnails(images_among(find_files(root)), str(root))
+    """List the images, volumes or Parquet files."""
+    files = find_files(root)
+    images = without_thumbnails(images_among(files, partial(_start_of, root)), str(root))
+    names = shards_or_images(files, images, str(root))
     return list_files(root, names, classes_from_folders(names, str(root), archive=False))
+
+
+def images_under(root: Path) -> list[str]:
+    return images_among(walk(root), partial(_start_of, root))
+
+
+def is_image_file(path: Path) -> bool:
+    return path.is_file() and bool(images_among([path.name], partial(_start_of, path.parent)))
 
 
 def find_files(root: Path) -> list[str]:
@@ -44,6 +58,16 @@ def list_files(root: Path, names: list[str], classes: list[str]) -> Listing:
         stamp=digest(file_stamp(os.path.join(base, name)) for name in names),
         folder=base,
     )
+
+
+def _start_of(root: Path, name: str) -> bytes | None:
+    if not os.path.isfile(path := root / name):  # Opening a pipe would wait for ever.
+        return b""
+    try:
+        with path.open("rb") as file:
+            return file.read(START_BYTES)
+    except OSError:
+        return None
 
 
 def _file_names(

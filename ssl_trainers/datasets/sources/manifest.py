@@ -4,30 +4,33 @@ import os
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unicodedata import normalize
 
-from ssl_trainers.datasets.sources.archive import find_archive, list_members
-from ssl_trainers.datasets.sources.class_names import (
-    classes_of,
-    first_fraction,
-    plain_label,
-    refuse_mixed_splits,
-)
+from ssl_trainers.datasets.decode.options import AUTOMATIC, ReadOptions
+from ssl_trainers.datasets.sources.archive import find_archive, images_by_folder, list_members
 from ssl_trainers.datasets.sources.columns import (
-    declares_classes,
+    classes_in,
     filled_columns,
     holds_files,
     holds_fractions,
     holds_switches,
     label_column,
     merely_counts,
+    refuse_split_column,
     surplus_cells,
 )
-from ssl_trainers.datasets.sources.file_names import is_array_name, is_image_name, is_video_name
-from ssl_trainers.datasets.sources.folder import list_files
+from ssl_trainers.datasets.sources.examples import examples_in
+from ssl_trainers.datasets.sources.file_names import (
+    is_array_name,
+    is_example_name,
+    is_image_name,
+    split_part,
+)
+from ssl_trainers.datasets.sources.folder import images_under, list_files
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
 from ssl_trainers.datasets.sources.table import (
     Table,
@@ -41,19 +44,23 @@ from ssl_trainers.utils.keys import digest
 MANIFEST_SUFFIXES = (".csv", ".tsv")
 
 
-def list_manifest(path: Path, image_root: Path | None, with_classes: bool = True) -> Listing:
+def list_manifest(
+    path: Path, image_root: Path | None, with_classes: bool = True, reading: ReadOptions = AUTOMATIC
+) -> Listing:
+    """A row names an image, a slice or a Parquet row, or else all in a volume or a folder."""
     table = read_table(path, is_image_name, is_array_name)
-    listing = list_named(path, image_root, *manifest_rows(table, with_classes))
-    return replace(listing, table=table, image_root=image_root)
-
-
-def manifest_column(path: Path, name: str) -> list[str]:
-    """Return the cells under the heading `name`, for the same rows as `manifest_rows`."""
-    table = read_table(path, is_image_name, is_video_name, is_array_name)
-    cells = table.cells(table.column_headed(name))
-    if empty := [line for line, cell in zip(table.records, cells, strict=True) if not cell]:
-        raise UserError(f"{path} has no '{name}' on lines {first_few(empty)}. Fill it in.")
-    return list(map(plain_label, cells))
+    cells, classes = manifest_rows(table, with_classes)
+    rows, names = _with_folders_opened(cells, image_root or path.parent)
+    if names != cells:
+        table, classes = table.subset(rows), [classes[row] for row in rows]
+    files, parts = zip(*map(split_part, names), strict=True)
+    listing = replace(
+        list_named(path, image_root, list(files), classes), table=table, image_root=image_root
+    )
+    listing = examples_in(listing, str(path), reading, parts)
+    if listing.table and len(listing.names) > len(cells) == len(set(map(_normalised, cells))):
+        _check_repeats(path, listing.table.lines, listing.names, listing.classes)
+    return listing
 
 
 def list_named(
@@ -68,7 +75,24 @@ def list_named(
     found = [positions.get(_normalised(name), -1) for name in names]
     _require_all(path, image_root, names, [position >= 0 for position in found])
     stamp = digest([members.stamp, *names])
-    return Listing(names, classes, lambda position: members.read(found[position]), stamp)
+    return replace(
+        members.subset(found), names=names, classes=classes, stamp=stamp, is_excerpt=False
+    )
+
+
+def _with_folders_opened(cells: list[str], root: Path) -> tuple[list[int], list[str]]:
+    """Replace each folder, such as that of a DICOM series, by its images. Return their rows too."""
+    unknown = {c for c in cells if not (is_example_name(c) or split_part(c)[1])}
+    if unknown and (place := find_archive(root)):
+        inside = images_by_folder(*place, unknown)
+    else:
+        inside = {cell: images_under(root / cell) for cell in unknown if (root / cell).is_dir()}
+    rows, names = [], []
+    for row, cell in enumerate(cells):
+        found = [posixpath.join(cell, name) for name in inside.get(cell, ())] or [cell]
+        rows += [row] * len(found)
+        names += found
+    return rows, names
 
 
 def list_on_disk(
@@ -76,6 +100,7 @@ def list_on_disk(
 ) -> Listing:
     """List plain files as the disk spells them. macOS decomposes accents; spreadsheets do not."""
     root = image_root or path.parent
+    root = root.parent if root.is_file() else root  # The names of a file's parts start beside it.
 
     def spelling(name: str) -> str:
         forms = name, normalize("NFC", name), normalize("NFD", name)
@@ -89,8 +114,7 @@ def list_on_disk(
 def manifest_rows(table: Table, with_classes: bool = True) -> tuple[list[str], list[str]]:
     """Return the files that the manifest names, in its order, and their classes."""
     path, cells = table.path, table.cells(table.path_column)
-    if "split" in table.headings:
-        _refuse_split_column(path, set(table.cells(table.column_headed("split"))))
+    refuse_split_column(table)
     for line, cell in zip(table.records, cells, strict=True):
         if not cell:
             raise UserError(
@@ -98,7 +122,7 @@ def manifest_rows(table: Table, with_classes: bool = True) -> tuple[list[str], l
             )
     names = [cell.replace("\\", "/") for cell in cells]
     classes = _classes(table) if with_classes else [NO_CLASS] * len(names)
-    _check_repeats(path, list(table.records), names, classes)
+    _check_repeats(path, table.lines, names, classes)
     return names, classes
 
 
@@ -124,17 +148,7 @@ def _classes(table: Table) -> list[str]:
             raise unclosed_quote(path, line)
         if column == len(headings) - 1 and any(row[column + 1 :]):
             raise surplus_cells(table, line)
-    classes = classes_of([plain_label(row[column]) for row in records.values()], path)
-    title = "".join(headings[column : column + 1])
-    is_declared = declares_classes(title)
-    if not is_declared and (fraction := first_fraction(classes)):
-        log.warning(
-            f"{path} has no classes: its labels are quantities, such as {fraction} on line "
-            f"{list(records)[classes.index(fraction)]}. If each value is a class, head the column "
-            "'class'."
-        )
-        return [NO_CLASS] * len(records)
-    return classes
+    return classes_in(table, column)
 
 
 def _class_column(table: Table) -> int | None:
@@ -163,7 +177,9 @@ def _class_column(table: Table) -> int | None:
     return others[0] if others else None
 
 
-def _check_repeats(path: Path, lines: list[int], names: list[str], classes: list[str]) -> None:
+def _check_repeats(
+    path: Path, lines: Sequence[int], names: Sequence[str], classes: Sequence[str]
+) -> None:
     """Refuse a file with two classes. A repeat in one class stays, as it may balance them."""
     labelled: dict[str, tuple[int, str]] = {}
     spellings = list(map(_normalised, names))
@@ -179,13 +195,3 @@ def _check_repeats(path: Path, lines: list[int], names: list[str], classes: list
             f"{path} lists these more than once, so they count several times and may be both "
             f"learned and tested: {first_few(repeated)}."
         )
-
-
-def _refuse_split_column(path: Path, splits: set[str]) -> None:
-    try:
-        refuse_mixed_splits(splits, str(path))
-    except UserError:
-        raise UserError(
-            f"The 'split' column of {path} mixes {first_few(sorted(splits))}, and pooling them "
-            "would leak held-out images into training. Save one manifest per split."
-        ) from None

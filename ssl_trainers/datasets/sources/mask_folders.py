@@ -4,6 +4,7 @@ import posixpath
 from dataclasses import replace
 from unicodedata import normalize
 
+from ssl_trainers.datasets.sources.file_names import without_suffix
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing, Masks
 from ssl_trainers.utils.errors import UserError
 
@@ -42,7 +43,7 @@ def _under(listing: Listing, top: str) -> tuple[list[int], list[str]]:
     for row, (name, folder) in enumerate(zip(listing.names, listing.classes, strict=True)):
         first, _, inner = folder.partition("/")
         if first.lower() == top:
-            stem = posixpath.splitext(posixpath.basename(name))[0]
+            stem = without_suffix(posixpath.basename(name))
             rows.append(row)
             stems.append(normalize("NFC", f"{inner}/{stem}").casefold())
     return rows, stems

@@ -37,14 +37,14 @@ class Members:
     sizes: Mapping[str, int]  # of the files, by name
     links: Mapping[str, str]  # symbolic links, and their targets
     folders: Collection[str]  # need not include those that hold something
-    read_file: Callable[[str], bytes]
+    read_file: Callable[[str, int], bytes]  # up to so many bytes, or all for −1
     labels: Mapping[str, str] = field(default_factory=dict)  # the text of each .cls file
 
-    def read(self, member: str) -> bytes:
+    def read(self, member: str, most: int = -1) -> bytes:
         if member not in self.sizes:
             target = self.links.get(member, member)
             raise FileNotFoundError(f"it leads to {target}, which is no file of the archive")
-        return self.read_file(member)
+        return self.read_file(member, most)
 
     def under(self, inner: str, file_filter: FileFilter | None) -> dict[str, str]:
         """Return each file's member by its path from `inner`. Without a filter, all count."""

@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from ssl_trainers.datasets.sources.file_names import is_example_name, is_video_name
+from ssl_trainers.datasets.sources.file_names import is_example_name, is_image_name, is_video_name
 from ssl_trainers.utils.errors import UserError, first_few
 
 CLASS_HEADINGS = ("label", "class", "class name", "category", "identity", "pid", "target")
@@ -23,6 +23,7 @@ _KNOWN_HEADING = re.compile(rf"({'|'.join(CLASS_HEADINGS)})s?|{_PATH_HEADING.pat
 _INVISIBLE = re.compile(r'\ufeff|(?<!\0)\0+(?=[,;\t|"\n]|$)')
 _SEPARATORS = ",;\t|"
 _SAMPLED_LINES = 1000  # from which the separator is chosen
+_TITLE_LINES = 10  # among which a header is sought
 
 Rows = dict[int, list[str]]  # by line number
 IsPath = Callable[[str], bool]
@@ -35,6 +36,11 @@ class Table:
     titles: list[str]  # the header, if there is one; it may be narrower than the records
     path_column: int
     separator: str
+    excerpt_lines: Sequence[int] = ()  # of a subset, whose records are numbered anew
+
+    @property
+    def lines(self) -> Sequence[int]:
+        return self.excerpt_lines or list(self.records)
 
     @cached_property
     def headings(self) -> list[str]:
@@ -51,8 +57,10 @@ class Table:
         return self.headings.index(heading(name))
 
     def subset(self, rows: Sequence[int]) -> "Table":
-        lines = list(self.records)
-        return replace(self, records={lines[row]: self.records[lines[row]] for row in rows})
+        """A row may be taken several times, as that of a volume is for its slices."""
+        records, lines = list(self.records.values()), self.lines
+        taken = {number: records[row] for number, row in enumerate(rows)}
+        return replace(self, records=taken, excerpt_lines=[lines[row] for row in rows])
 
 
 def heading(cell: str) -> str:
@@ -62,7 +70,9 @@ def heading(cell: str) -> str:
 def read_table(path: Path, *kinds: IsPath) -> Table:
     """Parse the file. Its paths are of the first of the `kinds` that any cell matches."""
     rows, separator = _read_rows(path)
-    for is_path in kinds:
+    # The names of DICOM files and of their folders may have no ending, so a heading must tell.
+    headed = [_under_path_heading(rows).__contains__] if is_image_name in kinds else []
+    for is_path in (*kinds, *headed):
         if first := next((line for line, row in rows.items() if any(map(is_path, row))), None):
             break
     else:
@@ -77,6 +87,15 @@ def read_table(path: Path, *kinds: IsPath) -> Table:
     width = max(map(len, records.values()))
     records = {line: row + [""] * (width - len(row)) for line, row in records.items()}
     return Table(path, records, header[:width], column, separator)
+
+
+def _under_path_heading(rows: Rows) -> set[str]:
+    for line, row in islice(rows.items(), _TITLE_LINES):
+        if named := [n for n, cell in enumerate(row) if _PATH_HEADING.fullmatch(heading(cell))]:
+            column = next((n for n in named if "path" in row[n].lower()), named[0])
+            cells = {_cell(below, column) for number, below in rows.items() if number > line}
+            return cells - {"", row[column]}
+    return set()
 
 
 def _header(above: Rows, records: Rows, column: int, first: int) -> tuple[list[str], int]:
@@ -196,7 +215,7 @@ def _plausibility(lines: list[str], separator: str) -> tuple[int, ...]:
     return (
         len(rows),
         several if 2 * several > len(rows) else -several,  # if few split, it is part of a name
-        any(len(row) > 1 and _has_known_heading(row) for row in sample[:10]),
+        any(len(row) > 1 and _has_known_heading(row) for row in sample[:_TITLE_LINES]),
         -sum("\t" in cell for cell in cells),
         -sum(not set(cell).isdisjoint(_SEPARATORS) for cell in filter(is_example_name, cells)),
     )

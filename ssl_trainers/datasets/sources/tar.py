@@ -57,11 +57,11 @@ def tar_members(path: Path) -> Members:
             "blocks, it is an unfinished copy that lacks files: copy or download it again."
         )
 
-    def read(name: str) -> bytes:
+    def read(name: str, most: int) -> bytes:
         offset, size = index["files"][name]
         with tar.open("rb") as file:
             file.seek(offset)
-            return file.read(size)
+            return file.read(size if most < 0 else min(size, most))
 
     sizes = {name: size for name, (_, size) in index["files"].items()}
     return Members(path, sizes, index["links"], index["folders"], read, index["labels"])

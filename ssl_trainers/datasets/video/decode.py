@@ -16,7 +16,7 @@ import numpy as np
 
 from ssl_trainers.datasets.decode.decoder import Decoder, Shape
 from ssl_trainers.datasets.decode.pictures import MAX_PIXELS, DecodeError, ImageHeader
-from ssl_trainers.datasets.sources.file_names import is_image_name
+from ssl_trainers.datasets.sources.file_names import is_picture_name
 from ssl_trainers.datasets.sources.ignored import is_ignored_name
 
 # The frame's place among those decoded, its timestamp, and the checksum of its pixels.
@@ -137,7 +137,9 @@ class FrameFolder:
     """A folder of images is a video without times, so it has whatever rate is asked for."""
 
     def __init__(self, path: Path) -> None:
-        names = (p for p in path.iterdir() if is_image_name(p.name) and not is_ignored_name(p.name))
+        names = (
+            p for p in path.iterdir() if is_picture_name(p.name) and not is_ignored_name(p.name)
+        )
         self.files = sorted(names, key=_natural_order)
 
     def header(self) -> VideoHeader:

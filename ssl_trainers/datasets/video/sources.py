@@ -7,7 +7,12 @@ from pathlib import Path
 
 from ssl_trainers.datasets.sources.archive import find_archive
 from ssl_trainers.datasets.sources.class_names import class_name, classes_from_folders
-from ssl_trainers.datasets.sources.file_names import VIDEO_SUFFIXES, is_image_name, is_video_name
+from ssl_trainers.datasets.sources.file_names import (
+    VIDEO_SUFFIXES,
+    is_image_name,
+    is_picture_name,
+    is_video_name,
+)
 from ssl_trainers.datasets.sources.folder import find_files, list_files, missing_source, walk
 from ssl_trainers.datasets.sources.ignored import without_thumbnails
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
@@ -80,7 +85,7 @@ def _list_folder(folder: Path) -> Listing:
     if not names and _hmdb_files(folder):
         raise UserError(f"{folder} holds several splits. Name one, such as {folder / 'train1'}.")
     if not names and (
-        frames := without_thumbnails(list(filter(is_image_name, files)), str(folder))
+        frames := without_thumbnails(list(filter(is_picture_name, files)), str(folder))
     ):
         names = sorted({posixpath.dirname(name) or "." for name in frames})
         log.info(f"{folder} has no video files, so each folder of images counts as a video")

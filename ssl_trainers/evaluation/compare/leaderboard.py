@@ -153,7 +153,7 @@ class Leaderboard:
 def _protocol(comparison: Comparison, splits: Sequence[Split]) -> str:
     if not splits:
         return _WEAK
-    units = "groups" if comparison.group_by else "examples"
+    units = "examples" if splits[0].test.groups is None else "groups"
     covered = (
         "; another --seed would add noise of its own"
         if comparison.repeats == 1

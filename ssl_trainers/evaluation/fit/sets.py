@@ -15,9 +15,10 @@ from ssl_trainers.datasets.labels.folds import FOLDS, Fold, with_groups
 from ssl_trainers.datasets.loading.images import is_npz, native_shape, open_images
 from ssl_trainers.datasets.sampling.draws import positions_of_few, positions_per_class
 from ssl_trainers.datasets.sources.dispatch import list_source
-from ssl_trainers.datasets.sources.listing import NO_CLASS
+from ssl_trainers.datasets.sources.listing import NO_CLASS, VOLUME
+from ssl_trainers.datasets.sources.python_data import is_items
 from ssl_trainers.evaluation.fit.settings import FitSettings
-from ssl_trainers.evaluators.probes.splits import Split
+from ssl_trainers.evaluators.probes.splits import Split, held_out_apart
 from ssl_trainers.tasks.base import ANY_TARGET, Task
 from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.errors import UserError
@@ -92,12 +93,14 @@ def open_sets(
     warnings, validation = warn_of_overlap(labelled, labelled), None
     if sources.val_data:
         validation = task.with_targets(open_images(sources.val_data, **options), labelled.info())
-        warnings += warn_of_overlap(labelled, validation)
+        validation, shared = held_out_apart(labelled, validation, settings.group_by, refuses=False)
+        warnings += shared + warn_of_overlap(labelled, validation)
         for pool in filter(None, unique):
             warnings += warn_of_overlap(pool, validation, "learning without labels")
     if not (folds := task.folds(labelled, FOLDS, settings.seed)):
+        more = "images" if labelled.groups is None else f"than one {settings.group_by or VOLUME}"
         warnings.append(
-            f"No label can be held out, so the {task.metric} is unknown. Label more images."
+            f"No label can be held out, so the {task.metric} is unknown. Label more {more}."
         )
     return FitSets(labelled, unique, validation, folds, warnings)
 
@@ -110,9 +113,9 @@ def _open_some(
         options = options | {"size": (_default_side(source, options),) * 2}
     listing, with_classes = None, options.get("with_classes", True)
     if not is_npz(source):
-        listing = list_source(source, options["image_root"], with_classes)
-    # Groups, and targets under a data set's key, are read for all the rows.
-    if not listing or (labels and (labels.group_by or (labels.target and not listing.table))):
+        listing = list_source(source, options["image_root"], with_classes, options["reading"])
+    # Groups and targets under a data set's key are read for all the rows.
+    if not listing or (labels and (labels.group_by or labels.target) and is_items(source)):
         images = open_images(source, **options)
         classes = _labels_of(images, labels.make_task()) if labels else []
         used, others = _choose(source, images.paths, classes, labels, most)
@@ -129,7 +132,7 @@ def _open_some(
 
 
 def _default_side(source: str, options: dict[str, Any]) -> int:
-    sides = native_shape(source, options["image_root"])[:2]
+    sides = native_shape(source, options["image_root"], options["reading"])[:2]
     if options.get("uncropped"):  # A mask's edges need every pixel, so the longer side counts.
         return int(np.clip(max(sides), _SMALLEST_SIDE, _LARGEST_UNCROPPED_SIDE))
     return int(np.clip(min(sides), _SMALLEST_SIDE, _LARGEST_SIDE))

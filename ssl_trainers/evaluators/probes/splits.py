@@ -12,10 +12,11 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.labels.folds import (
     FOLDS,
     can_have_groups,
-    groups_of,
+    shared_groups,
     with_groups,
 )
 from ssl_trainers.datasets.sampling.draws import few_labels, few_per_class
+from ssl_trainers.datasets.sources.listing import VOLUME
 from ssl_trainers.metrics.scores import Scores
 from ssl_trainers.tasks.base import Task
 from ssl_trainers.tasks.classes import Classes
@@ -37,7 +38,7 @@ class SplitSettings(TaskSettings):
     )
     folds: int = setting(FOLDS, "folds of the cross-validation, without --val-data", at_least=2)
     group_by: str | None = setting(
-        None, "a manifest's column, such as patient: no group is both learned from and tested on"
+        None, "a column, or DICOM's patient or study: no group is both learned from and tested on"
     )
     class_weights: bool = setting(False, "let each class count alike, in learning and in tuning")
 
@@ -78,7 +79,8 @@ class LabelledSets:
         task = settings.make_task()
         train = with_groups(task.with_targets(labelled), settings.group_by)
         validation, test = (
-            one and _apart_from(train, task.with_targets(one, train.info()), settings.group_by)
+            one
+            and held_out_apart(train, task.with_targets(one, train.info()), settings.group_by)[0]
             for one in (validation, test)
         )
         return cls(train, validation, test, settings)
@@ -121,7 +123,7 @@ class LabelledSets:
         folds = settings.make_task().folds(images, settings.folds, seed)
         if not folds:
             lack = f"one example{' of each class' * bool(images.classes)}"
-            lack = f"one '{settings.group_by}'" if settings.group_by else lack
+            lack = lack if images.groups is None else f"one '{settings.group_by or VOLUME}'"
             raise UserError(
                 f"{images.source} has {lack}, so nothing can be held out. Label more, or give "
                 "another set to test on, as --val-data."
@@ -190,7 +192,8 @@ def described(splits: Sequence[Split], settings: SplitSettings) -> str:
     labels = round(np.mean([len(split.train) for split in first]))
     test_size = f"{sum(len(split.test) for split in first):,} {first[0].train.noun}"
     how = " by cross-validation" if first[0].fold else ""
-    groups = f", with each {settings.group_by} on one side" if settings.group_by else ""
+    kind = settings.group_by or (first[0].fold and first[0].train.groups is not None and VOLUME)
+    groups = f", with each {kind} on one side" if kind else ""
     repeats = f", as a mean over {settings.repeats} seeds" if settings.repeats > 1 else ""
     untested = _untested([split.test for split in first])
     gaps = f", with no test of {first_few(untested)}" if untested else ""
@@ -202,20 +205,32 @@ def _untested(sets: Sequence[ImageSet]) -> list[str]:
     return [name for label, name in enumerate(sets[0].classes) if label not in found]
 
 
-def _apart_from(train: ImageSet, held_out: ImageSet, column: str | None) -> ImageSet:
-    """Return `held_out` with its groups, and refuse any group that `train` has too."""
-    if column is None:
-        return held_out
-    if not can_have_groups(held_out, column):
-        log.warning(
-            f"{held_out.source} names no {column}, so it may share some with {train.source}."
+def held_out_apart(
+    train: ImageSet, held_out: ImageSet, column: str | None, refuses: bool = True
+) -> tuple[ImageSet, list[str]]:
+    """Return `held_out` with its groups, and warnings if `train` may have some of them too.
+
+    If it `refuses`, a shared group of the `column` is an error. A shared volume never is.
+    """
+    has_groups = column is None or can_have_groups(held_out, column)
+    try:
+        held_out = with_groups(held_out, column) if has_groups else held_out
+    except UserError:
+        if refuses:
+            raise
+        has_groups = False
+    shared = shared_groups(train, held_out, column) if has_groups else None
+    if shared is None:
+        warning = (
+            f"{held_out.source} names no {column} as {train.source} does, so they may share some."
         )
-        return held_out
-    held_out = with_groups(held_out, column)
-    ours, theirs = (np.asarray(groups_of(one)) for one in (train, held_out))
-    if shared := np.intersect1d(ours, theirs).tolist():
+    elif shared and column and refuses:
         raise UserError(
-            f"{train.source} and {held_out.source} share the {column} {first_few(shared)}. Move "
-            "each to one side, or name one manifest alone, to cross-validate."
+            f"{shared} Move each to one side, or name one manifest alone, to cross-validate."
         )
-    return held_out
+    elif shared:
+        warning = f"{shared} That flatters the result, so move each to one side."
+    else:
+        return held_out, []
+    log.warning(warning)
+    return held_out, [warning]

@@ -13,6 +13,7 @@ from ssl_trainers.core.state.earlier_outputs import is_picture_of, signature
 from ssl_trainers.core.state.output_guard import results_file
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.datasets.labels.masks import IGNORED
+from ssl_trainers.datasets.sources.file_names import without_suffix
 from ssl_trainers.tasks.masks.overlays import colour_table
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import atomic_path
@@ -39,7 +40,7 @@ def write_masks(
 
 def _file_names(paths: Sequence[str]) -> list[str]:
     """Return STEM.png for each image. If stems repeat, the images' folders are kept too."""
-    whole = [posixpath.splitext(posixpath.normpath(path))[0].split("/") for path in paths]
+    whole = [without_suffix(posixpath.normpath(path)).split("/") for path in paths]
     shared = len(posixpath.commonprefix([parts[:-1] for parts in whole]))
     flat = [parts[-1] for parts in whole]
     nested = [

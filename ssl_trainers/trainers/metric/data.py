@@ -35,7 +35,9 @@ class Identities(DataSpec[MetricConfig]):
             return super().open(source, like, **options)
         config, source = self.config, own_data(source, self.config)
         reading = replace(config.reading, fit=config.image_fit or "scale")
-        size = config.size or self._default_size(native_shape(source, options["image_root"])[:2])
+        size = config.size or self._default_size(
+            native_shape(source, options["image_root"], reading)[:2]
+        )
         opened = open_images(source, config.stored_size(size), reading=reading, **options)
         return _annotated(_with_identities(opened), config, size, options["cache_gb"])
 
