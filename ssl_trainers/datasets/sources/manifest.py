@@ -3,15 +3,20 @@
 import os
 import posixpath
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unicodedata import normalize
 
 from ssl_trainers.datasets.decode.options import AUTOMATIC, ReadOptions
-from ssl_trainers.datasets.sources.archive import find_archive, images_by_folder, list_members
+from ssl_trainers.datasets.sources.archive import (
+    ARCHIVE_SUFFIXES,
+    find_archive,
+    images_by_folder,
+    list_members,
+)
 from ssl_trainers.datasets.sources.columns import (
     classes_in,
     filled_columns,
@@ -42,6 +47,7 @@ from ssl_trainers.utils.errors import UserError, first_few
 from ssl_trainers.utils.keys import digest
 
 MANIFEST_SUFFIXES = (".csv", ".tsv")
+_THROUGH_ARCHIVE = re.compile(f"({'|'.join(map(re.escape, ARCHIVE_SUFFIXES))})/", re.IGNORECASE)
 
 
 def list_manifest(
@@ -50,7 +56,7 @@ def list_manifest(
     """A row names an image, a slice or a Parquet row, or else all in a volume or a folder."""
     table = read_table(path, is_image_name, is_array_name)
     cells, classes = manifest_rows(table, with_classes)
-    rows, names = _with_folders_opened(cells, image_root or path.parent)
+    rows, names = _with_folders_opened(cells, _start_of_names(path, image_root))
     if names != cells:
         table, classes = table.subset(rows), [classes[row] for row in rows]
     files, parts = zip(*map(split_part, names), strict=True)
@@ -66,18 +72,39 @@ def list_manifest(
 def list_named(
     path: Path, image_root: Path | None, names: list[str], classes: list[str]
 ) -> Listing:
-    """List the files that `path` names. `image_root` may be an archive, or a folder inside one."""
-    if not (image_root and (place := find_archive(image_root))):
+    """List the files that `path` names. A name, or `image_root`, may lead into an archive."""
+    root, archive_around = _start_of_names(path, image_root), cache(find_archive)
+    if not (find_archive(root) or any(map(_THROUGH_ARCHIVE.search, names))):
         return list_on_disk(path, image_root, names, classes)
-    wanted = set(map(_normalised, names))
-    members = list_members(*place, lambda name: _normalised(name) in wanted)
-    positions = {_normalised(name): position for position, name in enumerate(members.names)}
-    found = [positions.get(_normalised(name), -1) for name in names]
-    _require_all(path, image_root, names, [position >= 0 for position in found])
-    stamp = digest([members.stamp, *names])
-    return replace(
-        members.subset(found), names=names, classes=classes, stamp=stamp, is_excerpt=False
+    wanted: dict[Path | None, dict[int, str]] = defaultdict(dict)  # None stands for the disk
+    for row, name in enumerate(names):
+        archive, inner = archive_around((root / name).parent) or (None, "")
+        wanted[archive][row] = posixpath.join(inner, posixpath.basename(name)) if archive else name
+    found: dict[int, tuple[Listing, int]] = {}
+    stamps = []
+    for archive, own in wanted.items():
+        files = _listed_in(archive, root, own.values())
+        positions = {_normalised(name): position for position, name in enumerate(files.names)}
+        rows = {row: positions.get(_normalised(name)) for row, name in own.items()}
+        found |= {row: (files, position) for row, position in rows.items() if position is not None}
+        stamps.append(files.stamp)
+    _require_all(path, root, names, [row in found for row in range(len(names))])
+    return Listing(
+        names,
+        classes,
+        lambda row: found[row][0].read(found[row][1]),
+        digest([*stamps, *names]),
+        locate=lambda row: found[row][0].place(found[row][1]),
     )
+
+
+def _listed_in(archive: Path | None, root: Path, names: Iterable[str]) -> Listing:
+    """List those of the `names` that are in the archive or, without one, under `root`."""
+    if archive:
+        wanted = set(map(_normalised, names))
+        return list_members(archive, "", lambda name: _normalised(name) in wanted)
+    found = list(filter(None, (_spelling(root, name) for name in names)))
+    return list_files(root, found, [NO_CLASS] * len(found))
 
 
 def _with_folders_opened(cells: list[str], root: Path) -> tuple[list[int], list[str]]:
@@ -98,17 +125,22 @@ def _with_folders_opened(cells: list[str], root: Path) -> tuple[list[int], list[
 def list_on_disk(
     path: Path, image_root: Path | None, names: list[str], classes: list[str]
 ) -> Listing:
-    """List plain files as the disk spells them. macOS decomposes accents; spreadsheets do not."""
-    root = image_root or path.parent
-    root = root.parent if root.is_file() else root  # The names of a file's parts start beside it.
-
-    def spelling(name: str) -> str:
-        forms = name, normalize("NFC", name), normalize("NFD", name)
-        return next((form for form in forms if os.path.isfile(root / form)), "")
-
-    found = list(map(spelling, names))
+    root = _start_of_names(path, image_root)
+    found = [_spelling(root, name) for name in names]
     _require_all(path, root, names, list(map(bool, found)))
     return list_files(root, found, classes)
+
+
+def _start_of_names(path: Path, image_root: Path | None) -> Path:
+    """The names of a volume's slices, or of a Parquet file's rows, start beside that file."""
+    root = image_root or path.parent
+    return root.parent if root.is_file() and not find_archive(root) else root
+
+
+def _spelling(root: Path, name: str) -> str:
+    """Return the name as the disk has it, or "". macOS decomposes accents; spreadsheets do not."""
+    forms = name, normalize("NFC", name), normalize("NFD", name)
+    return next((form for form in forms if os.path.isfile(root / form)), "")
 
 
 def manifest_rows(table: Table, with_classes: bool = True) -> tuple[list[str], list[str]]:

@@ -73,6 +73,17 @@ def test_a_manifest_names_files_frames_and_series(disc, packed):
     assert partition(with_groups(images, "patient")) == [0, 1, 1, 1]
 
 
+def test_a_manifests_paths_may_lead_through_archives(disc, tmp_path):
+    for packing in ("zip", "tar"):
+        shutil.make_archive(disc, packing, disc)
+    rows = ["path", "disc.zip/c/cine#1", "disc/a/IM2", f"{disc}.tar/b/IM.002", "disc.zip/a/IM1"]
+    images = open_images(manifest(tmp_path / "list.csv", *rows))
+    np.testing.assert_array_equal(raw(images)[..., 0], SLICES[[5, 1, 3, 0]])
+    assert partition(images) == [0, 1, 2, 1]
+    with pytest.raises(UserError, match=r"1 of the 5 files.*disc\.zip/a/IM9"):
+        open_images(manifest(tmp_path / "list.csv", *rows, "disc.zip/a/IM9"))
+
+
 def test_a_row_that_names_a_volume_labels_all_its_slices(tmp_path):
     write_nifti(tmp_path / "a.nii.gz", as_voxels(SLICES[:3]))
     write_nifti(tmp_path / "b.nii", as_voxels(SLICES[3:6]))
