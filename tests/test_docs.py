@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from tests.helpers import (
     CLASSES,
     ROOT,
     bands,
+    read_csv,
     stripes,
     weights_or_skip,
     write_folder,
@@ -27,6 +29,7 @@ from tests.tasks import shapes
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SLOW = (
     "comparing.md",
+    "curating.md",
     "few-labels.md",
     "pytorch.md",
     "scientific-images.md",
@@ -38,6 +41,7 @@ SLOW = (
 )
 NEEDED_WEIGHTS = {
     "README.md": ["timm/resnet18.a1_in1k"],
+    "curating.md": ["timm/resnet18.a1_in1k"],
     "few-labels.md": ["timm/resnet18.a1_in1k"],
     "generation.md": ["timm/resnet18.a1_in1k"],
     "scientific-images.md": ["timm/resnet18.a1_in1k"],
@@ -72,6 +76,10 @@ def shortened(words):
         return [*words, "--minutes", "0.001", *narrow, *methods]
     if words[0] == "fit":
         return [*words, "--minutes", "0.01", "--encoders", "timm/resnet18.a1_in1k"]
+    if words[0] == "suggest" and "--count" in words:
+        words[words.index("--count") + 1] = "8"
+    if "--audit" in words or words[:2] == ["suggest", "--data"]:
+        return [*words, "--encoders", "timm/resnet18.a1_in1k"]
     if words[0] == "score":
         return [*words, "--count", "20"]
     return words + ["--steps", "2", "--learning-rates", "0.001"] * ("finetune" in words)
@@ -79,6 +87,11 @@ def shortened(words):
 
 def write_manifest(path, rows):
     path.write_text("\n".join(",".join(map(str, row)) for row in rows))
+
+
+def fill_in(manifest):
+    rows = [(row["path"], CLASSES[int(row["path"][-7:-4]) % 3]) for row in read_csv(manifest)]
+    write_manifest(manifest, [("path", "label"), *rows])
 
 
 def write_study(root):
@@ -165,6 +178,8 @@ def test_a_reader_can_follow_the_page(page, desk, tmp_path, monkeypatch):
             exec(re.sub(r"minutes=\d+", "steps=2", text), names)
         for words in commands(text) if kind == "sh" else []:
             assert main(shortened(words)) == 0, words
+            if words[0] == "suggest":
+                fill_in(Path(words[words.index("--out") + 1]))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

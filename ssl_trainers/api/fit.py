@@ -1,5 +1,6 @@
 """The public function `fit`."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 from ssl_trainers.core.config.image_settings import ImageSettings
@@ -11,6 +12,8 @@ from ssl_trainers.core.config.settings import divide
 from ssl_trainers.core.logs.progress import logging_to
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.engines.startup import choose_backend, prepare
+from ssl_trainers.evaluation.curation.reading import Reader
+from ssl_trainers.evaluation.curation.rounds import each_source, join_labels
 from ssl_trainers.evaluation.fit.model import METHODS
 from ssl_trainers.evaluation.fit.pipeline import fit_model
 from ssl_trainers.evaluation.fit.settings import FitSettings
@@ -30,6 +33,7 @@ def fit(
 ) -> dict[str, Any]:
     """Make the best model that the labels of `data` allow, and store it as the run `out`.
 
+    `data` may be a list of paths, such as the manifests of several rounds of `suggest`.
     It also learns from `unlabelled_data`, and from the rows of `data` that have no label.
     `val_data` is only scored. Returns `out`/results.json, with the expected `accuracy`, or the
     `metric` of another task.
@@ -41,11 +45,16 @@ def fit(
     prepare(choose_backend(runtime.backend))  # A user's data set may import Keras.
     if run.exists() and (method := run.read().method) not in METHODS:
         raise UserError(f"{run.path} is a run of {method}. Give --out another folder.")
-    labelled, unlabelled, validation = (
+    unlabelled, validation, *given = (
         None if one is None else str(own_data(as_source(one, reading), config))
-        for one in (data, unlabelled_data, val_data)
+        for one in (unlabelled_data, val_data, *each_source(data))
     )
-    sources = Sources(str(labelled), validation, absolute(image_root))
+    labelled = list(map(str, given))
+    sources = Sources(labelled[0], validation, absolute(image_root))
     options = FitSettings.parse(with_inferred_task(own, sources.data))
     with run.locked(), logging_to(run.log_file):
-        return fit_model(run, sources, unlabelled, options, reading, runtime)
+        if len(labelled) > 1:
+            reader = Reader(config.reading, sources.image_root, runtime.cache_gb)
+            joined = join_labels(labelled, reader, options.make_task(), run.path / ".labels.csv")
+            sources = replace(sources, data=joined)
+        return fit_model(run, sources, labelled, unlabelled, options, reading, runtime)

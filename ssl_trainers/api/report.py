@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ssl_trainers.core.state.output_guard import foreign_file_error, results_file, results_folder
+from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.evaluation.curation.pictures import MAP, feature_pictures
 from ssl_trainers.report.contents import Contents, gather
-from ssl_trainers.report.page import render_page
+from ssl_trainers.report.page import as_file, render_page
 from ssl_trainers.report.paper import write_paper
 from ssl_trainers.report.plots.selection import Plots
 from ssl_trainers.utils.errors import UserError
@@ -29,6 +31,9 @@ def write_report(runs: PathLike | Sequence[PathLike], out: PathLike) -> Path:
     contents = gather([Path(folder) for folder in folders])
     plots = Plots.of(contents)
     _require_free(paper_folder(page), contents, plots)
+    for run in contents.named:
+        drawn = feature_pictures(RunFolder(run.folder), has_map=MAP in run.montages)
+        run.montages.update({kind: as_file(pixels) for kind, pixels in drawn.items()})
     write_text(page, render_page(contents, plots))
     write_paper(paper_folder(page), contents, plots)
     return page

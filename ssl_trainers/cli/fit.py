@@ -11,14 +11,15 @@ from ssl_trainers.evaluation.fit.settings import FitSettings
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
-    parser.require("--data", "DATA", f"labelled images: {DATA_HELP}")
+    parser.require("--data", "DATA", f"labelled images, from one or more: {DATA_HELP}", nargs="+")
     parser.require("--out", "RUN", "the folder for the model")
     parser.add("--unlabelled-data", "DATA", "a pool of similar images without labels", main=True)
     parser.add("--val-data", "DATA", "labelled images to test on; they decide nothing")
     parser.add_image_root()
     add_settings(parser, FitSettings, ImageSettings, Compute)
     given = parser.given(arguments)
-    results = fit(**given)
+    several = given.pop("data")
+    results = fit(several if len(several) > 1 else several[0], **given)
     _print_ingredients(results, metric := results["metric"])
     for title, figures in (("Expected", results), ("Validation", results.get("validation"))):
         if figures and figures[metric] is not None:

@@ -13,7 +13,7 @@ from ssl_trainers.core.config.settings import Field, Settings
 _MAIN = (
     *("task", "mode", "labels_per_class", "minutes", "steps", "epochs", "model", "init"),
     *("format", "count", "extractor", "layer", "image_size", "batch_size", "learning_rate"),
-    *("follow", "all_classes"),
+    *("follow", "all_classes", "audit"),
 )
 # Any other setting is listed under the first of these classes that it is inherited from.
 _SECTIONS: dict[type[Settings], str] = {

@@ -1,11 +1,13 @@
 """`ssl-trainers inspect DATA` prints what a data set holds."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ssl_trainers.api.inspect import Inspection, inspect
 from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import DATA_HELP, Parser
+from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.utils.errors import first_few
 
 _MOST_LISTED = 20
@@ -13,11 +15,12 @@ _MOST_LISTED = 20
 
 def run(parser: Parser, arguments: list[str]) -> None:
     parser.require("data", "DATA", DATA_HELP)
-    parser.add("--out", "DIR", "a folder for results.json and montage.png", main=True)
+    parser.add("--out", "DIR", "a folder for results.json, montage.png and the audit", main=True)
+    parser.add("--val-data", "DATA", "a validation or test set, whose copies --audit finds")
     parser.add_image_root()
     videos = "read videos: for folders of frames, manifests, or videos beside images"
     parser.other.add_argument("--videos", action="store_true", help=videos)
-    add_settings(parser, Inspection)
+    add_settings(parser, Inspection, Compute)
     given = parser.given(arguments)
     found = inspect(**given)
     noun = "videos" if "videos" in found else "images"
@@ -42,8 +45,21 @@ def run(parser: Parser, arguments: list[str]) -> None:
         print(f"tiles of NaN or nodata, left out: {_counts(holes)}")
     if gaps := found.get("filled_values"):
         print(f"NaN or nodata values, filled: {_counts(gaps)}")
-    if "out" in given:
+    if audit := found.get("audit"):
+        _print_audit(audit, found["images"], given.get("out"))
+    elif "out" in given:
         print(f"The whole lists and a montage are in {given['out']}")
+
+
+def _print_audit(audit: dict[str, Any], count: int, out: str | None) -> None:
+    print(f"findings:   {_counts(audit['findings'])}")
+    print(f"cleaned:    {audit['kept']:,} of the {count:,} images stay")
+    for note in audit["notes"]:
+        print(f"note: {note}")
+    if out is None:
+        print("Give --out for a page of their pictures, findings.csv and a cleaned manifest.")
+    else:
+        print(f"Open {Path(out, 'audit.html')}. findings.csv and the cleaned set lie beside it.")
 
 
 def _print_pixels(found: dict[str, Any]) -> None:

@@ -18,7 +18,8 @@ from ssl_trainers.utils.files import explaining_full_disk
 COMMANDS = {
     "demo": "pretrain on a bundled sample, transfer, and print both accuracies",
     "fit": "make the best classifier that a few labels and a pool of images allow",
-    "inspect": "count the images or videos, classes, sizes, channels and unreadable files",
+    "suggest": "choose the images to label next, and write them as a manifest for fit",
+    "inspect": "count the images or videos, classes and sizes; --audit finds copies and faults",
     "train": "train a method on images or videos; the same command resumes its run",
     "resume": "carry on a run with its stored settings, or lengthen it",
     "transfer": "learn classes from a run's features, beside a random start",

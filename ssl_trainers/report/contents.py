@@ -33,7 +33,8 @@ class Run:
     record: Record
     lines: list[dict[str, Any]]
     warnings: list[str]
-    montages: dict[str, Path]  # the newest of each kind
+    montages: dict[str, bytes]  # the newest of each kind, as PNG
+    folder: Path
 
     def series(self, tag: str, against: str = "step") -> list[tuple[float, float]]:
         return [(line[against], line[tag]) for line in self.lines if tag in line]
@@ -56,6 +57,7 @@ class Contents:
     errors: dict[str, Path] = field(default_factory=dict)  # the plots of transfers that have one
     runs: list[Run] = field(default_factory=list)
     fits: list[tuple[Run, dict[str, Any]]] = field(default_factory=list)  # with their results
+    named: list[Run] = field(default_factory=list)  # the runs and fits outside any comparison
 
     @property
     def transfers_by_metric(self) -> dict[str, dict[str, dict[str, Any]]]:
@@ -101,6 +103,7 @@ def gather(folders: Sequence[Path]) -> Contents:
     if alone:
         contents.rankings.append(Ranking("Runs", _ranked_by_monitors(alone)))
         contents.runs += alone
+    contents.named += [*(run for run, _ in contents.fits), *alone]
     return contents
 
 
@@ -125,7 +128,8 @@ def _read_run(path: Path, name: str) -> Run:
     pictures = sorted(run.images.glob("*-*.png"), key=lambda file: (len(file.name), file.name))
     montages = {file.stem.rpartition("-")[0]: file for file in pictures}
     warnings = [*run.warn_if_unfinished(), *run.results().get("warnings", [])]
-    return Run(name, run.read(), run.metrics(), warnings, dict(sorted(montages.items())))
+    contents = {kind: file.read_bytes() for kind, file in sorted(montages.items())}
+    return Run(name, run.read(), run.metrics(), warnings, contents, path)
 
 
 def _ranked_by_monitors(runs: Sequence[Run]) -> dict[str, Any]:

@@ -1,8 +1,11 @@
 """The report is one HTML page that needs no other file, no script and no network."""
 
 import base64
-from importlib import resources
+import io
 from typing import Any
+
+import numpy as np
+from PIL import Image
 
 from ssl_trainers.evaluation.compare.ranking import remarks
 from ssl_trainers.metrics.scores import further_metrics
@@ -12,7 +15,8 @@ from ssl_trainers.utils.figures import rendered
 
 _CAPTIONS = {
     "features-neighbours": "each row: an image, then its nearest neighbours by features",
-    "features-tsne": "t-SNE of the features",
+    "features-tsne": "a map of the set: t-SNE of the features",
+    "features-components": "images, and the first three principal components of their feature maps",
     "worst-mistakes": "the worst mistakes on held-out labels; some may be wrong labels",
     "held-out-errors": "the errors on held-out labels",
     "imgs-masks": "the worst images of a training batch, their masks, and the predictions",
@@ -22,12 +26,9 @@ _CAPTIONS = {
 
 
 def render_page(contents: Contents, plots: Plots) -> str:
-    import jinja2
-
-    text = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    template = jinja2.Template(text, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     differing, common = _settings(contents.runs)
-    page = template.render(
+    return render_template(
+        "page.html",
         contents=contents,
         charts={title: rendered(figure, "svg") for title, figure in plots.overview.items()},
         curves={name: rendered(figure, "svg") for name, figure in plots.curves.items()},
@@ -37,8 +38,15 @@ def render_page(contents: Contents, plots: Plots) -> str:
         remarks=remarks,
         metric_of=metric_of,
         further_metrics=further_metrics,
-        address=_data_url,
     )
+
+
+def render_template(name: str, **values: Any) -> str:
+    import jinja2
+
+    loader = jinja2.PackageLoader("ssl_trainers", "report")
+    pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    page = pages.get_template(name).render(**values, address=_data_url)
     return page.encode(errors="replace").decode()  # file names need not be valid text
 
 
@@ -62,6 +70,11 @@ def _as_text(value: Any) -> str:
     if isinstance(value, list):
         return " ".join(map(str, value))
     return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def as_file(pixels: np.ndarray, kind: str = "PNG") -> bytes:
+    Image.fromarray(pixels).save(file := io.BytesIO(), kind, quality=90)
+    return file.getvalue()
 
 
 def _data_url(content: bytes, kind: str) -> str:

@@ -1,6 +1,7 @@
 """This module finds nearest neighbours with Faiss (Douze et al., 2024)."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ class NeighbourIndex:
         import faiss  # Commands that search nothing do without it.
 
         count, width = vectors.shape
-        self._index = faiss.IndexFlatL2(width)
+        self._index: Any = faiss.IndexFlatL2(width)
         if count > _MOST_EXACT:
             self._index = faiss.index_factory(width, f"IVF{math.isqrt(count)},Flat")
             self._index.cp.max_points_per_centroid = _TRAINING_PER_CLUSTER

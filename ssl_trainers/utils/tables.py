@@ -32,6 +32,11 @@ def write_csv(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
         )
 
 
+def as_entered(cell: str) -> str:
+    """Drop the apostrophe that keeps a spreadsheet from running the text as a formula."""
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_STARTS_A_FORMULA) else cell
+
+
 def write_latex(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
     """Write a `tabular` for booktabs. A cell may be a value with its interval's ends."""
     cells = [[_escaped(title), *map(_latex_cell, column)] for title, column in columns.items()]

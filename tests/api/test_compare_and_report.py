@@ -13,6 +13,7 @@ from ssl_trainers.cli.main import main
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.evaluation.compare.candidates import Candidates
 from ssl_trainers.evaluation.compare.ranking import Score
+from ssl_trainers.evaluation.curation.pictures import components_beside
 from ssl_trainers.trainers.pretext.rotation import Rotation
 from tests.helpers import stripes
 
@@ -263,7 +264,25 @@ def test_a_report_on_plain_runs_even_one_that_is_being_written(data, pretrained,
     assert page.text.index(probed.name) < page.text.index("live")
     assert f"{results['probe/knn_accuracy']:.3f}" in page.text
     assert "Accuracy against labels" in page.pictures
+    assert {"features-tsne", "features-components"} <= set(page.pictures)
     assert "i" not in page.tags
+
+
+def test_a_report_does_without_data_that_is_gone(pretrained, data, tmp_path, messages):
+    config = shutil.copytree(pretrained, tmp_path / "run") / "config.yaml"
+    config.write_text(config.read_text().replace(str(data), str(tmp_path / "gone")))
+    assert (
+        "features-components" not in Page(write_report(config.parent, tmp_path / "a.html")).pictures
+    )
+    assert "has no pictures of the features" in messages.text
+
+
+def test_the_components_tell_regions_apart():
+    regions = np.arange(4) // 2 + np.zeros((2, 4, 1), int)  # left and right
+    maps = np.eye(8)[regions] + np.random.default_rng(0).normal(0, 0.01, (2, 4, 4, 8))
+    red = components_beside(np.zeros((2, 8, 8, 3), np.uint8), maps)[120:-4, :, 0].astype(int)
+    assert np.abs(red[:, 20] - red[:, 140]).max() < 20
+    assert np.abs(red[:, 20] - red[:, 90]).min() > 200
 
 
 def test_a_report_names_what_it_cannot_use(pretrained, data, tmp_path):

@@ -80,6 +80,8 @@ def test_it_embeds_reports_and_exports(fitted, data, tmp_path):
     page = write_report(run, tmp_path / "page.html").read_text()
     assert "labels spread over the pool" in page
     assert "least-certain" in page
+    assert "a map of the set" in page
+    assert "principal components" in page
     session = onnxruntime.InferenceSession(export(run, tmp_path / "model.onnx"))
     (found,) = session.run(None, {"images": images.astype(np.float32)})
     rows = read_csv(predict(run, images, tmp_path / "a.csv", all_classes=True))

@@ -167,8 +167,15 @@ class FeaturesKeywords(EmbedKeywords, total=False):
     layer: str | None
 
 
-class InspectKeywords(_Images, _Size, total=False):
+class InspectKeywords(_Images, _Size, _Compute, total=False):
     show_channels: Ints
+    audit: bool
+    encoders: Any
+
+
+class SuggestKeywords(_Images, _Compute, total=False):
+    count: int
+    encoders: Any
 
 
 class RankKeywords(TypedDict, total=False):

@@ -55,9 +55,32 @@ def is_neighbour_list(path: Path) -> bool:
 
 
 def write_prediction_table(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
-    """A table of numbers looks just like a manifest, so the cache remembers that it is ours."""
+    """A table of numbers looks just like a manifest, so it is remembered."""
     write_csv(path, columns)
+    remember(path)
+
+
+def remember(path: Path) -> None:
+    """Note in the cache that this content is ours. Any edit makes the file the user's."""
     cached_entry(_as_subject(path), _content_hash(path), lambda _: None)
+
+
+def is_remembered(path: Path) -> bool:
+    return entry_path(_as_subject(path), _content_hash(path)).is_dir()
+
+
+def is_unfilled(path: Path) -> bool:
+    """Tell whether this is a manifest from `suggest` in which nothing has been entered."""
+    rows = rb"index,path,label\r\n(\d+,[^,\r\n]+,\r\n)+"
+    return _head(path).startswith(b"index,") and bool(re.fullmatch(rows, path.read_bytes()))
+
+
+def is_findings(path: Path) -> bool:
+    return _head(path).startswith(b"path,kind,other,score\r\n")
+
+
+def is_audit_page(path: Path) -> bool:
+    return b"<title>ssl-trainers audit</title>" in _head(path)
 
 
 def signature(command: str) -> dict[str, Any]:
@@ -96,7 +119,7 @@ def _is_embedding(path: Path) -> bool:
 def _is_prediction(path: Path) -> bool:
     """With --all-classes, a column for each class follows the first three."""
     header = re.match(rb'path,class,probability((,unfamiliar)?\r?\n|,"?p\()', _head(path))
-    return bool(header) or entry_path(_as_subject(path), _content_hash(path)).is_dir()
+    return bool(header) or is_remembered(path)
 
 
 def _as_subject(path: Path) -> list[str]:

@@ -17,6 +17,8 @@ from ssl_trainers.core.state.earlier_outputs import (
     author_of,
     holds_probe,
     is_picture_of,
+    is_remembered,
+    is_unfilled,
 )
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.sources.file_names import is_array_name, is_image_name, is_video_name
@@ -76,6 +78,20 @@ def results_picture(
     is_among_data = _data_folder_around(Path(out), _places(inputs))
     is_ours = partial(is_picture_of, command, () if is_among_data else sizes)
     return results_file(out, command, inputs, is_ours)
+
+
+def results_manifest(out: PathLike, command: str, inputs: Iterable[object]) -> Path:
+    """Check a file that users edit. It is replaced only while it holds no work of theirs."""
+
+    def is_untouched(path: Path) -> bool:
+        if is_remembered(path) or is_unfilled(path):
+            return True
+        raise UserError(
+            f"{path} is not as '{command}' wrote it, so it may hold your labels. Give another "
+            "--out, or remove it first."
+        )
+
+    return results_file(out, command, inputs, is_untouched)
 
 
 def require_distinct(outputs: Iterable[PathLike | None]) -> None:

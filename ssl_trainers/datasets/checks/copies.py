@@ -183,7 +183,7 @@ def _aligned(fixed: np.ndarray, moving: np.ndarray, windows: np.ndarray) -> np.n
     """Refine the windows in which `moving` shows `fixed`, as Lucas and Kanade (1981) do."""
     target, moving = _unit(sampled(_detail(fixed), _WHOLE, _ALIGNED, 1)), _detail(moving)
     side = len(_ALIGNED)
-    down, across = np.gradient(target.reshape(-1, side, side), axis=(1, 2))
+    down, across = (np.gradient(target.reshape(-1, side, side), axis=axis) for axis in (1, 2))
     slopes = np.stack([down * _ALIGNED[:, None], down, across * _ALIGNED, across], axis=1)
     slopes = slopes.reshape(-1, 4, side**2)
     # Along a stripe there is no slope, and the damping keeps the window from drifting.
@@ -201,7 +201,8 @@ def _differences(
     """Return the energy of each aligned pair's difference, over that of the image's own detail."""
     windows, edge = _aligned(fixed, moving, windows), SIDE / 2 - 1
     places = windows[:, ::2, None] * PLACES + windows[:, 1::2, None]
-    rows, columns = ((np.abs(places) < edge) & (np.abs(PLACES) < edge)).swapaxes(0, 1)
+    is_inside = (np.abs(places) < edge) & (np.abs(PLACES) < edge)
+    rows, columns = is_inside[:, 0], is_inside[:, 1]
     overlap = rows[:, :, None] & columns[:, None]
     # The blur keeps within the overlap, since one image knows nothing of what lies beyond it.
     blurs = (gaussians(PLACES, _COARSEST) * inside[:, None] for inside in (rows, columns))

@@ -1,7 +1,5 @@
 """These checks find blank and blurred images. Each judges an image beside the rest of its set."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ssl_trainers.datasets.checks.thumbnails import grey_blocks
@@ -14,24 +12,29 @@ _SURELY_BLURRED, _NEVER_BLURRED, _BLUR_DEVIATIONS = 0.5, 0.7, 6  # of the set's 
 _DEVIATIONS_PER_MAD = 1.4826
 
 
-class Quality(NamedTuple):
-    """Each score [N] is 0 for a sound image, and rises to 1 with the fault."""
+def blankness(images: ImageSet, thumbnails: np.ndarray) -> np.ndarray:
+    """Return [N]: 0 for an image that shows something, and about 1 for a blank.
 
-    blank: np.ndarray
-    blurred: np.ndarray
+    A faint image is no blank if the set runs down to it, as satellite images do to open sea.
+    """
+    ranges = np.ptp(thumbnails, axis=(1, 2)).astype(float)
+    is_faint = ranges <= min(_FAINT, _FAINT_SHARE * np.quantile(ranges, 0.9))
+    is_blank = is_faint & (ranges < _FLAT)
+    if len(unsure := np.flatnonzero(is_faint & ~is_blank)):
+        blocks = grey_blocks(images.subset(unsure), "Measuring brightness")
+        brightness = np.concatenate([grey.mean(axis=(1, 2)) for grey in blocks])
+        is_blank[unsure] = np.abs(brightness - 0.5) > 0.5 - _EXTREME
+    if not is_blank.all():
+        is_blank |= is_faint & (ranges < np.quantile(ranges[~is_blank], 0.05) / 10)
+    return is_blank * (1 - ranges)
 
 
-def quality_of(images: ImageSet, thumbnails: np.ndarray) -> Quality:
-    if not len(images):
-        return Quality(np.empty(0), np.empty(0))
-    measures = [
-        [grey.mean(axis=(1, 2)), _sharpness(grey), _sharpness(_halved(grey))]
-        for grey in grey_blocks(images, "Measuring sharpness")
-    ]
-    brightness, *sharpnesses = np.concatenate(measures, axis=1)
-    blank = _blankness(np.ptp(thumbnails, axis=(1, 2)).astype(float), brightness)
+def blurriness(images: ImageSet) -> np.ndarray:
+    """Return [N]: 0 for a sharp image, and else the share of the usual sharpness that it lacks."""
     # At half the size, noise and a JPEG's blocks no longer pass for detail.
-    return Quality(blank, np.maximum(*(_blur(one, blank == 0) for one in sharpnesses)))
+    blocks = grey_blocks(images, "Measuring sharpness")
+    by_size = np.hstack([[_sharpness(grey), _sharpness(_halved(grey))] for grey in blocks])
+    return np.maximum(*map(_blur, by_size))
 
 
 def robust_deviation(values: np.ndarray) -> float:
@@ -39,22 +42,10 @@ def robust_deviation(values: np.ndarray) -> float:
     return float(_DEVIATIONS_PER_MAD * np.median(np.abs(values - np.median(values))))
 
 
-def _blankness(ranges: np.ndarray, brightness: np.ndarray) -> np.ndarray:
-    """A faint image is no blank if the set runs down to it, as satellite images do to open sea."""
-    is_faint = ranges <= min(_FAINT, _FAINT_SHARE * np.quantile(ranges, 0.9))
-    is_blank = is_faint & ((ranges < _FLAT) | (np.abs(brightness - 0.5) > 0.5 - _EXTREME))
-    if not is_blank.all():
-        is_blank |= is_faint & (ranges < np.quantile(ranges[~is_blank], 0.05) / 10)
-    return is_blank * (1 - ranges)
-
-
-def _blur(sharpness: np.ndarray, is_judged: np.ndarray) -> np.ndarray:
-    if not is_judged.any():
-        return np.zeros(len(sharpness))
-    relative = sharpness / max(np.median(sharpness[is_judged]), 1e-6)
-    limit = 1 - _BLUR_DEVIATIONS * robust_deviation(relative[is_judged])
-    is_blurred = is_judged & (relative < np.clip(limit, _SURELY_BLURRED, _NEVER_BLURRED))
-    return is_blurred * (1 - relative)
+def _blur(sharpness: np.ndarray) -> np.ndarray:
+    relative = (sharpness + 1e-6) / (np.median(sharpness) + 1e-6)
+    limit = 1 - _BLUR_DEVIATIONS * robust_deviation(relative)
+    return (relative < np.clip(limit, _SURELY_BLURRED, _NEVER_BLURRED)) * (1 - relative)
 
 
 def _halved(grey: np.ndarray) -> np.ndarray:
@@ -71,4 +62,4 @@ def _sharpness(grey: np.ndarray) -> np.ndarray:
         sum(np.square(np.square(np.diff(grey, order, axis))).sum(axis=(1, 2)) for axis in (1, 2))
         for order in (1, 2)
     )
-    return (curvature / (slope + np.float32(1e-20))) ** 0.25
+    return np.asarray(curvature / (slope + np.float32(1e-20))) ** 0.25

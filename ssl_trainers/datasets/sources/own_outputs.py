@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 MARKER = ".ssl-trainers.json"  # tells a listing of data to pass over the folder
 PROBE_MARKER = ".probe"  # tells a run that `transfer` kept, whose folder may hold other files
 RESULTS = "results.json"
+SHEET_ENDING = "-sheet.png"  # of the picture beside a manifest from `suggest`
+_SHEET_SIGNATURE = b"Software\0ssl-trainers suggest"
 _PLOTS = ("confusion.p[nd][gf]", "errors.p[nd][gf]")
 
 
@@ -49,7 +51,9 @@ def own_entries(entries: Collection[str], read: Callable[[str], bytes]) -> list[
     if RESULTS in entries:
         with suppress(OSError, ValueError, RecursionError):
             command = command_of(json.loads(read(RESULTS)))
-    if command is None:
-        return []
-    patterns = FOLDERS[command].patterns
-    return [name for name in entries if any(fnmatchcase(name, one) for one in patterns)]
+    patterns = FOLDERS[command].patterns if command else ()
+    own = [name for pattern in patterns for name in entries if fnmatchcase(name, pattern)]
+    for name in (name for name in entries if name.endswith(SHEET_ENDING)):
+        with suppress(OSError):
+            own += [name] * (_SHEET_SIGNATURE in read(name))
+    return own

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ssl_trainers.datasets.sources.file_names import is_example_name, is_image_name, is_video_name
 from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.tables import as_entered
 
 CLASS_HEADINGS = ("label", "class", "class name", "category", "identity", "pid", "target")
 _PATH_HEADING = re.compile(r"(((image|img|video|file)[ .]?)?(path|file|name)|image|video)s?")
@@ -186,7 +187,7 @@ def _read_rows(path: Path) -> tuple[Rows, str]:
                 is_note = len(row) > len(cells) == 1 and " " in cells[0]  # may mention a file
                 if any(map(is_example_name, cells)) and not is_note:
                     raise unclosed_quote(path, start)
-            rows[start], start = [cell.strip() for cell in row], reader.line_num + 1
+            rows[start], start = [as_entered(cell.strip()) for cell in row], reader.line_num + 1
     except csv.Error:  # a cell is longer than 131,072 characters
         raise unclosed_quote(path, start) from None
     return {line: row for line, row in rows.items() if any(row)}, separator

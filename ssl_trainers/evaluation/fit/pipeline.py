@@ -24,6 +24,7 @@ _STORED = ("task", "target", "minutes", "seed", "group_by")
 def fit_model(
     run: RunFolder,
     sources: Sources,
+    labelled_sources: list[str],
     unlabelled: str | None,
     settings: FitSettings,
     reading: dict[str, Any],
@@ -46,6 +47,8 @@ def fit_model(
 
     whole = Split(labelled, sets.validation) if sets.validation else None
     results = tabulate(task, fit, sets.splits, whole) | {
+        "labelled_data": labelled_sources,
+        "unlabelled_data": unlabelled,
         "labelled_images": len(labelled),
         "pool_images": fit.pool_images,
         "encoders": [{"name": origin, "licence": licence} for origin, licence in licences.items()],

@@ -23,7 +23,7 @@ from ssl_trainers.tasks.base import ANY_TARGET, Task
 from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.errors import UserError
 
-_SMALLEST_SIDE, _LARGEST_SIDE, _LARGEST_UNCROPPED_SIDE = 16, 224, 336
+SMALLEST_SIDE, LARGEST_SIDE, _LARGEST_UNCROPPED_SIDE = 16, 224, 336
 _POOL_PER_MINUTE, _SMALLEST_SAMPLE, _LARGEST_SAMPLE = 600, 300, 20_000  # images
 
 
@@ -67,7 +67,7 @@ def open_sets(
     task = settings.make_task()
     if reading.image_fit == "tile" and not task.is_dense:
         raise UserError("fit takes each image whole, except for masks. Leave out --image-fit tile.")
-    most = int(np.clip(_POOL_PER_MINUTE * settings.minutes, _SMALLEST_SAMPLE, _LARGEST_SAMPLE))
+    most = pool_size(settings.minutes)
     options: dict[str, Any] = {
         "image_root": sources.image_root,
         "cache_gb": cache_gb,
@@ -105,6 +105,20 @@ def open_sets(
     return FitSets(labelled, unique, validation, folds, warnings)
 
 
+def pool_size(minutes: float) -> int:
+    """Return how many unlabelled images of a source are read."""
+    return int(np.clip(_POOL_PER_MINUTE * minutes, _SMALLEST_SAMPLE, _LARGEST_SAMPLE))
+
+
+def sampled_rows(source: str, names: Sequence[str], rows: np.ndarray, most: int) -> np.ndarray:
+    """Keep `most` of the `rows` by their names, so that new files change the sample little."""
+    if len(rows) <= most:
+        return rows
+    log.info(f"Taking {most:,} of the {len(rows):,} unlabelled images of {source}")
+    order = np.argsort([zlib.crc32(names[row].encode(errors="replace")) for row in rows])
+    return np.sort(rows[order[:most]])
+
+
 def _open_some(
     source: str, labels: FitSettings | None, most: int, options: dict[str, Any]
 ) -> tuple[ImageSet, ImageSet]:
@@ -134,8 +148,8 @@ def _open_some(
 def _default_side(source: str, options: dict[str, Any]) -> int:
     sides = native_shape(source, options["image_root"], options["reading"])[:2]
     if options.get("uncropped"):  # A mask's edges need every pixel, so the longer side counts.
-        return int(np.clip(max(sides), _SMALLEST_SIDE, _LARGEST_UNCROPPED_SIDE))
-    return int(np.clip(min(sides), _SMALLEST_SIDE, _LARGEST_SIDE))
+        return int(np.clip(max(sides), SMALLEST_SIDE, _LARGEST_UNCROPPED_SIDE))
+    return int(np.clip(min(sides), SMALLEST_SIDE, LARGEST_SIDE))
 
 
 def _labels_of(images: ImageSet, task: Task) -> Sequence[str]:
@@ -159,9 +173,4 @@ def _choose(
     if labels and labels.labels and len(used):
         numbers = np.unique(named[used], return_inverse=True)[1]
         used = used[positions_of_few(numbers, labels.labels, labels.seed)]
-    others = np.setdiff1d(np.arange(len(names)), used)
-    if len(others) > most:
-        log.info(f"Taking {most:,} of the {len(others):,} unlabelled images of {source}")
-        order = np.argsort([zlib.crc32(names[row].encode(errors="replace")) for row in others])
-        others = np.sort(others[order[:most]])
-    return used, others
+    return used, sampled_rows(source, names, np.setdiff1d(np.arange(len(names)), used), most)

@@ -7,7 +7,7 @@ from benchmarks import planting
 from ssl_trainers.datasets.checks import overlap
 from ssl_trainers.datasets.checks.copies import Copy, near_copies, originals_of
 from ssl_trainers.datasets.checks.overlap import warn_of_overlap
-from ssl_trainers.datasets.checks.quality import quality_of
+from ssl_trainers.datasets.checks.quality import blankness, blurriness
 from ssl_trainers.datasets.checks.thumbnails import thumbnails_of
 from ssl_trainers.utils import neighbours
 from tests.helpers import in_memory, stripes
@@ -76,11 +76,14 @@ def test_blank_and_blurred_images_are_told_from_faint_and_sharp_ones():
     faults = [changed(images[0], planting.blank, n) for n in range(6)]
     faults += [changed(images[n], planting.blurred, n) for n in range(4)]
     every = in_memory(np.concatenate([faults, images]))
-    blank, blurred = quality_of(every, thumbnails_of(every))
+    blank, blurred = (
+        blankness(every, thumbnails_of(every)),
+        blurriness(every.subset(np.arange(6, 50))),
+    )
     assert np.flatnonzero(blank).tolist() == [0, 1, 2, 3, 4, 5]
-    assert np.flatnonzero(blurred).tolist() == [6, 7, 8, 9]
+    assert np.flatnonzero(blurred).tolist() == [0, 1, 2, 3]
     for faint in (images // 40, np.concatenate([images, 60 + images[:8] // 40])):
-        assert not quality_of(in_memory(faint), thumbnails(faint)).blank.any()
+        assert not blankness(in_memory(faint), thumbnails(faint)).any()
 
 
 @pytest.mark.parametrize("most_exact", [0, 5000])

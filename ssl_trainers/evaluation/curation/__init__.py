@@ -1,0 +1,1 @@
+"""Curation chooses the images to label, and finds what is wrong with a set."""
