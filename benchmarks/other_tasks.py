@@ -21,9 +21,9 @@ from ssl_trainers.datasets.decode.masks import resized_mask
 from ssl_trainers.datasets.labels.masks import IGNORED
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.datasets.sampling.draws import few_labels
-from ssl_trainers.evaluation.branches import TrainedBranch
 from ssl_trainers.tasks.masks.task import Masks
 from ssl_trainers.tasks.regressors import plain_classifier
+from ssl_trainers.trainers.supervised.branches import TrainedBranch
 from ssl_trainers.utils.console import quietly
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -9,6 +9,7 @@ from ssl_trainers.core.config.keywords import CompareKeywords
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import divide
+from ssl_trainers.core.state.onnx_files import is_onnx
 from ssl_trainers.core.state.output_guard import results_folder
 from ssl_trainers.core.state.run_folder import Sources
 from ssl_trainers.engines.cluster import find_cluster
@@ -44,6 +45,7 @@ def compare(
     comparison, runtime = Comparison.parse(own), Runtime.parse(shared)
     prepare(choose_backend(runtime.backend))  # a user's method may import Keras
     named = [methods] if isinstance(methods, str) else list(methods)
+    named = [f"./{one}" if is_onnx(str(one)) and "/" not in str(one) else one for one in named]
     given = [name for name in named if isinstance(name, str) and "/" in name]
     trained = methods_to_train([name for name in named if name not in given], comparison, given)
     if find_cluster().size > 1:

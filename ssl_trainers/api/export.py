@@ -1,9 +1,7 @@
 """The public function `export`."""
 
 from pathlib import Path
-from typing import Any, Literal, Unpack
-
-import numpy as np
+from typing import Literal, Unpack
 
 from ssl_trainers.core.config.keywords import ExportKeywords
 from ssl_trainers.core.config.method import as_size
@@ -13,19 +11,19 @@ from ssl_trainers.core.method.encoder import require_backbone
 from ssl_trainers.core.state.earlier_outputs import FILES, description_of, is_description
 from ssl_trainers.core.state.output_guard import foreign_file_error, results_file, results_folder
 from ssl_trainers.evaluators.generation.sampler import Sampler
+from ssl_trainers.evaluators.protocols import RefinesPoses
 from ssl_trainers.exports import subjects
-from ssl_trainers.exports.formats import FOLDERS, Format, require_possible, written
+from ssl_trainers.exports.checked import in_keras, write_checked, write_onnx
+from ssl_trainers.exports.formats import FOLDERS, Format, require_possible
 from ssl_trainers.exports.pytorch.folder import FILE_NAMES, ModelFolder, require_one_backbone
+from ssl_trainers.models.backbones.onnx_encoder import ONNX_VARIABLE
 from ssl_trainers.models.backbones.weight_table import Library
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.trainers.runs.imported import open_run_or_weights
 from ssl_trainers.trainers.runs.stored import StoredRun
-from ssl_trainers.utils.console import log
-from ssl_trainers.utils.deferred import ops
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike, json_in, write_json
 
-_PROMISED_ERROR, _REFUSED_ERROR = 1e-4, 1e-2  # of the largest output, or of 1
 _BY_SUFFIX: dict[str, Format] = {".keras": "keras", ".onnx": "onnx", "": "savedmodel"}
 _LIBRARIES: dict[str | None, Library] = {"timm": "timm", "transformers": "transformers"}
 
@@ -34,12 +32,15 @@ class Exporting(Settings):
     format: Format | None = setting(
         None, "the file format; by default from the ending of --out, or savedmodel without one"
     )
-    network: Literal["backbone", "classifier", "generator"] | None = setting(
-        None, "the network to write; by default the classifier or generator, if there is one"
+    network: Literal["backbone", "classifier", "generator", "refiner"] | None = setting(
+        None, "the network to write; by default the backbone only if the run has no other"
     )
     layer: str | None = setting(None, "the backbone's layer to output, as in embed")
     image_size: tuple[int, ...] | None = setting(
-        None, "the backbone's input size; by default the run's, or 224", at_least=8, at_most=4096
+        None,
+        "the backbone's only input size; by default the run's, or 224",
+        at_least=8,
+        at_most=4096,
     )
 
 
@@ -74,40 +75,35 @@ def export(
     source = open_run_or_weights(run, compute, checkpoint, None, {}, as_size(options.image_size))
     network, subject = _subject(source, options)
 
+    if kind != "onnx" and any(name.endswith(ONNX_VARIABLE) for name in source.variable_names):
+        raise UserError(
+            f"{run} holds an ONNX encoder, which only ONNX can run. Give --format onnx, or export "
+            "a student from 'train distill'."
+        )
+
     loaded = source.load()
-    weights, inputs = loaded.weights, subject.trial_inputs
+    weights = loaded.weights
     if network == "generator":
         weights = Sampler(loaded.engine, loaded.networks).calibrated(weights)
     elif network == "backbone":
         require_backbone(loaded.networks)
     for name, variable in loaded.networks.variables.items():
         variable.assign(weights[name])
-    ours = ops.convert_to_numpy(subject.function(ops.convert_to_tensor(inputs)))
-    model = (
-        ModelFolder.of(library, source, subject, weights)
-        if library
-        else _in_keras(network, subject)
-    )
-    with written(model, kind, path) as theirs:
-        apart = max(np.abs(theirs(inputs[:n]) - ours[:n]).max() for n in (1, len(inputs)))
-        difference = float(apart / max(1, np.abs(ours).max()))
-        if not difference <= _REFUSED_ERROR:
-            raise UserError(f"The file would be off by {difference:.2g}. Try another --format.")
-    if difference > _PROMISED_ERROR:
-        log.warning(f"The file's outputs differ from the run's by up to {difference:.2g}.")
+    if library:
+        folder = ModelFolder.of(library, source, subject, weights)
+        found = write_checked(folder, subject, kind, path) | folder.ends
+    elif kind == "onnx":
+        found = write_onnx(subject, path)
+    else:
+        found = write_checked(in_keras(network, subject), subject, kind, path)
     description = {
         "network": network,
         "format": kind,
         "method": source.record.method,
         "checkpoint_step": source.step,
         "total_steps": source.record.total_steps,
-        "input": {"name": subject.names[0], "shape": [None, *inputs.shape[1:]]},
-        "output": {"name": subject.names[1], "shape": [None, *ours.shape[1:]]},
-        **(model.ends if library else {}),
-        **subject.notes,
-        "difference": difference,
     }
-    write_json(description_of(path), description)
+    write_json(description_of(path), description | found | subject.notes)
     return path
 
 
@@ -118,37 +114,26 @@ def _require_own_files(folder: Path, run: PathLike) -> None:
         results_file(folder / name, "export", [run, Path(run, name)], lambda _: is_ours)
 
 
-def _in_keras(network: str, subject: subjects.Subject) -> Any:
-    from ssl_trainers.exports.stock import stock_model  # it imports Keras
-
-    try:
-        return stock_model(subject.function, subject.trial_inputs.shape[1:], subject.names)
-    except (TypeError, ValueError, NotImplementedError) as error:
-        raise UserError(
-            f"The {network} cannot be written in Keras's own layers. Your layers must use "
-            f"keras.ops, and not depend on the batch's size. Keras says: {error}"
-        ) from None
-
-
 def _subject(source: StoredRun, options: Exporting) -> tuple[str, subjects.Subject]:
-    if source.data_spec.kind == "people":
-        raise UserError(
-            "posefix needs its crops and heat maps, and cannot be exported. Use 'refine'."
-        )
     wants_backbone = options.layer or options.image_size
-    usual = "generator" if source.is_generator else "backbone"
+    refines = isinstance(source.trainer, RefinesPoses)
+    usual = "generator" if source.is_generator else "refiner" if refines else "backbone"
     usual = "backbone" if wants_backbone else "classifier" if source.is_classifier else usual
     network, layer = options.network or usual, options.layer
     if library := _LIBRARIES.get(options.format):
         require_one_backbone(source, library, network, layer)
         layer = FEATURES  # and not a method's own embedding, which comes from a head
     if network == "backbone":
-        size = source.input_size(as_size(options.image_size))
+        size = as_size(options.image_size)
         return network, subjects.backbone(source, source.feature_layer(layer), size)
     if wants_backbone:
         raise UserError("--layer and --image-size are for --network backbone. Leave them out.")
     if network == "classifier":
         source.require_classifier()
         return network, subjects.classifier(source)
+    if network == "refiner":
+        if not refines:
+            raise UserError(f"{source.name} refines no poses. Name a run of posefix.")
+        return network, subjects.refiner(source)
     source.require_generator()
     return network, subjects.generator(source)

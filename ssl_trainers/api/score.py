@@ -31,7 +31,7 @@ _MOST_CACHED_GB = 0.5  # each image is read once, so a larger set gains nothing 
 
 class Scoring(Settings):
     extractor: str = setting(
-        "inception", "inception; light, for CPUs; a file of Inception weights; or a run"
+        "inception", "inception; light, for CPUs; a file of Inception weights or ONNX; or a run"
     )
     count: int | None = setting(
         None,

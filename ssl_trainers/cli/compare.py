@@ -18,8 +18,8 @@ def run(parser: Parser, arguments: list[str]) -> None:
     parser.require("--out", "DIR", "the folder for the runs and the report")
     parser.add("--val-data", "DATA", "labelled test images; if alone, cross-validated", main=True)
     methods = (
-        "the methods to train; a name with a slash, which is a run or weights on Hugging Face, is "
-        f"ranked as it is (default: {' '.join(DEFAULT_METHODS)})"
+        "the methods to train; an ONNX file, or a name with a slash, which is a run or weights on "
+        f"Hugging Face, is ranked as it is (default: {' '.join(DEFAULT_METHODS)})"
     )
     parser.add("--methods", "METHOD", methods, main=True, nargs="+")
     parser.add("--labelled-data", "DATA", "images to learn classes from, if --data has none")

@@ -30,6 +30,7 @@ from ssl_trainers.engines.cluster import Cluster
 from ssl_trainers.utils.cores import usable_cores
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.tower import Tower
 
 _AXIS = "tower"
 # Excluding nondeterministic operations is not enough: each process would still choose its kernels
@@ -75,7 +76,11 @@ class JaxEngine(Engine):
     def inference(
         self, function: Callable[[Tensors, Tensors], Tensors], tower: int = 0
     ) -> Compiled:
-        compiled = self.jit(function)
+        def traced(weights: Tensors, inputs: Tensors) -> Tensors:
+            with _InferringTower().entered():
+                return function(weights, inputs)
+
+        compiled = self.jit(traced)
 
         def infer(weights: Tensors, inputs: Arrays) -> Arrays:
             return jax.device_get(compiled(weights, inputs))
@@ -90,6 +95,13 @@ class JaxEngine(Engine):
         code = str(error).partition(":")[0]
         is_runtime_error = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
         return code if is_runtime_error and code.isupper() and code.isidentifier() else ""
+
+
+class _InferringTower(Tower):
+    def on_host(
+        self, function: Callable[..., np.ndarray], inputs: Sequence[Tensor], shape: tuple[int, ...]
+    ) -> Tensor:
+        return jax.pure_callback(function, jax.ShapeDtypeStruct(shape, jnp.float32), *inputs)
 
 
 class _Tower(TrainingTower):

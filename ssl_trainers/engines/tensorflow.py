@@ -82,16 +82,23 @@ class TensorFlowEngine(Engine):
     def inference(
         self, function: Callable[[Tensors, Tensors], Tensors], tower: int = 0
     ) -> Compiled:
-        def traced(weights: Tensors, inputs: Tensors) -> Tensors:
-            with _Tower(1, self.xla, trains=False).entered():
-                return function(weights, inputs)
+        def compiled(xla: bool) -> Callable[[Tensors, Tensors], Tensors]:
+            def traced(weights: Tensors, inputs: Tensors) -> Tensors:
+                with _Tower(1, self.xla, trains=False, can_call_host=not xla).entered():
+                    return function(weights, inputs)
 
-        compiled = tf.function(traced, autograph=False, jit_compile=self.xla)
-        device = self.devices[tower]
+            return tf.function(traced, autograph=False, jit_compile=xla)
+
+        device, run = self.devices[tower], compiled(self.xla)
 
         def infer(weights: Tensors, inputs: Arrays) -> Arrays:
-            with tf.device(device), _without_temporary_variables():
-                return _fetch(compiled(weights, _place(inputs, device)))
+            nonlocal run
+            try:
+                with tf.device(device), _without_temporary_variables():
+                    return _fetch(run(weights, _place(inputs, device)))
+            except _CallsHost:
+                run = compiled(xla=False)
+                return infer(weights, inputs)
 
         return lambda weights: partial(infer, _place(weights, device))
 
@@ -131,10 +138,29 @@ def _without_temporary_variables() -> Iterator[None]:
         eager.function_call_options = earlier
 
 
+def traced_for_export(
+    function: Callable[..., Any], shapes: Mapping[str, Sequence[int | None]]
+) -> tuple[Any, list[tf.TensorSpec]]:
+    """Return a graph's function and its signature. Layers take the forms that suit any device."""
+
+    def traced(*inputs: Tensor) -> Any:
+        with _Tower(1, xla=True, trains=False, can_call_host=True).entered():
+            return function(*inputs)
+
+    signature = [tf.TensorSpec((None, *shape), name=name) for name, shape in shapes.items()]
+    return tf.function(traced, signature, autograph=False), signature
+
+
+class _CallsHost(Exception):
+    """XLA cannot compile the function that is being traced."""
+
+
 class _Tower(TrainingTower):
-    def __init__(self, count: int, xla: bool, trains: bool = True) -> None:
+    def __init__(
+        self, count: int, xla: bool, trains: bool = True, can_call_host: bool = False
+    ) -> None:
         self.count = count
-        self._xla = xla
+        self._xla, self._can_call_host = xla, can_call_host
         self.trains_under_xla = trains and xla
         self.trains_on_cpu = trains and not xla
         self.infers_on_cpu = not trains and not xla
@@ -160,6 +186,15 @@ class _Tower(TrainingTower):
         samples = math.prod(x.shape[:-1])
         outputs = tf.reshape(outputs, x.shape) if is_clips else outputs
         return outputs, mean, unbiased * ((samples - 1) / samples)
+
+    def on_host(
+        self, function: Callable[..., np.ndarray], inputs: Sequence[Tensor], shape: tuple[int, ...]
+    ) -> Tensor:
+        if not self._can_call_host:
+            raise _CallsHost("Only inference can leave the compiled function.")
+        result = tf.numpy_function(function, inputs, tf.float32, stateful=False)
+        result.set_shape(shape)
+        return result
 
     def gradients(
         self,

@@ -3,40 +3,46 @@
 from pathlib import Path
 
 from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.state.onnx_files import is_onnx
 from ssl_trainers.evaluators.generation.extractors import (
     ON_THE_HUB,
     Extractor,
     inception_from_file,
     named_extractor,
 )
+from ssl_trainers.trainers.runs.imported import ImportedRun
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.errors import UserError
 
 
 def open_extractor(choice: str, compute: Compute) -> Extractor:
-    """Open the extractor of that name, a file of Inception weights, or a run."""
+    """Open the extractor of that name, a file of Inception weights, an ONNX file or a run."""
     if choice in ON_THE_HUB:
         return named_extractor(choice)
     if Path(choice).is_dir():
         return _of_run(StoredRun(choice, compute, None))
+    if is_onnx(choice):
+        return _of_run(ImportedRun(choice, compute, None, {}))
     if Path(choice).is_file():
         return inception_from_file(Path(choice))
     raise UserError(
         f"--extractor {choice} does not exist. Give {', '.join(ON_THE_HUB)}, a .safetensors file "
-        "of Inception weights, or a run."
+        "of Inception weights, an ONNX file or a run."
     )
 
 
 def _of_run(run: StoredRun) -> Extractor:
     if run.takes_videos:
         raise UserError(f"{run.folder.path} takes videos. Give --extractor a run on images.")
-    if not run.checkpoint.step:
+    if not (run.step or run.is_imported):
         raise UserError(
             f"{run.folder.path} is untrained, so its features say nothing. Train it first."
         )
 
     loaded, data = run.load(), run.record.data
     network = loaded.encoder().network
-    name = f"{run.record.method} run {run.folder.path.resolve()}, step {run.checkpoint.step}"
+    name = run.name
+    if not run.is_imported:
+        name = f"{run.record.method} run {run.folder.path.resolve()}, step {run.step}"
     size = data.height, data.width
     return Extractor(name, size, data.channels, loaded.weights, network, run.config.reading)

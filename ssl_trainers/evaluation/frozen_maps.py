@@ -12,9 +12,9 @@ from ssl_trainers import models
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.engines.base import Arrays, Engine
-from ssl_trainers.evaluation.branches import TrainedBranch, stored_branches
 from ssl_trainers.tasks.base import Model
 from ssl_trainers.tasks.masks.pixels import MASKS, Pixels, sample_pixels
+from ssl_trainers.trainers.supervised.branches import TrainedBranch, stored_branches
 from ssl_trainers.utils.console import with_progress
 from ssl_trainers.utils.deferred import ops
 

@@ -26,6 +26,7 @@ class Training(NamedTuple):
     val_data: ImageSet | None  # as it was opened
     validation: ImageSet | None  # the same, as the method's data spec prepares it
     open_labelled_data: Callable[[], ImageSet] | None
+    examples: ImageSet | None = None  # the set that the sampler draws from
 
 
 class Request(NamedTuple):

@@ -1,8 +1,7 @@
 """This module rewrites our networks as one flat model of Keras's own layers and operations."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -24,35 +23,48 @@ _SAME_AS_THEIR_BASE = (
     MaxPool3D,
 )  # outside training
 _OF_TRAINING = ("_initializer", "_regularizer", "_constraint")  # they may name a user's code
-_KERAS_OWN = keras.Layer.__call__, keras.Operation.symbolic_call
 
 
 def stock_model(
-    function: Callable[[Tensor], Tensor], shape: Sequence[int], names: tuple[str, str]
+    function: Callable[..., Tensor], shapes: Mapping[str, Sequence[int]], output: str
 ) -> keras.Model:
-    """Trace `function` into a model for any batch size, with `names` for its input and output."""
-    inputs = keras.Input(shape, name=names[0])
-    with _recording(_add_layer, _add_operation):
-        outputs = function(inputs)
-    return keras.Model(inputs, keras.layers.Identity(name=names[1], dtype="float32")(outputs))
+    """Trace `function` into a model for any batch size. `shapes` names each of its inputs."""
+    inputs = [keras.Input(shape, name=name) for name, shape in shapes.items()]
+    result = keras.layers.Identity(name=output, dtype="float32")(_flattened(function, *inputs))
+    return keras.Model(inputs if len(inputs) > 1 else inputs[0], result)
 
 
-@contextmanager
-def _recording(layers: Callable[..., Any], operations: Callable[..., Any]) -> Iterator[None]:
-    """Keras has no hook for this, so the two methods that add nodes to a graph are swapped."""
-    earlier = keras.Layer.__call__, keras.Operation.symbolic_call
-    keras.Layer.__call__, keras.Operation.symbolic_call = layers, operations
-    try:
-        yield
-    finally:
-        keras.Layer.__call__, keras.Operation.symbolic_call = earlier
+def _flattened(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Call `function` on symbolic tensors, and then repeat each of its steps in Keras's own."""
+    twins = {id(x): x for x in _symbolic((arguments, options))}
+
+    def twin(x: Any) -> Any:
+        return twins[id(x)] if isinstance(x, keras.KerasTensor) else _constant(x)
+
+    pending = _symbolic(results := function(*arguments, **options))
+    while pending:  # A long chain of layers would exhaust recursion.
+        if id(x := pending.pop()) in twins:
+            continue
+        operation, number, _ = x._keras_history  # Keras has no public way to read a graph.
+        node = operation._inbound_nodes[number]
+        if unseen := [one for one in node.input_tensors if id(one) not in twins]:
+            pending += [x, *unseen]
+            continue
+        own, named = keras.tree.map_structure(twin, (node.arguments.args, node.arguments.kwargs))
+        add = _add_layer if isinstance(operation, keras.Layer) else _add_operation
+        outputs = keras.tree.flatten(add(operation, *own, **named))
+        twins.update(zip(map(id, node.outputs), outputs, strict=True))
+    return keras.tree.map_structure(twin, results)
+
+
+def _symbolic(values: Any) -> list[Tensor]:
+    return [x for x in keras.tree.flatten(values) if isinstance(x, keras.KerasTensor)]
 
 
 def _add_operation(operation: Any, *arguments: Any, **options: Any) -> Any:
-    arguments, options = keras.tree.map_structure(_constant, (arguments, options))
     fresh = copy.copy(operation)  # one from inside a network has a past, and a name in use
     keras.Operation.__init__(fresh)
-    return _KERAS_OWN[1](fresh, *arguments, **options)
+    return fresh.symbolic_call(*arguments, **options)
 
 
 def _add_layer(layer: Any, *arguments: Any, **options: Any) -> Any:
@@ -68,7 +80,7 @@ def _add_layer(layer: Any, *arguments: Any, **options: Any) -> Any:
     if type(layer).__module__.startswith("keras.") and not is_container:
         options.pop("training", None)
         return _copy(layer, type(layer), layer.weights, *arguments, **options)
-    return layer.call(*arguments, **options)
+    return _flattened(layer.call, *arguments, **options)
 
 
 def _stock_class(layer: Any) -> Any:
@@ -85,8 +97,7 @@ def _copy(
 ) -> Any:
     config = {k: v for k, v in layer.get_config().items() if not k.endswith(_OF_TRAINING)}
     twin = kind.from_config(config | {"name": None, "dtype": "float32", **(changes or {})})
-    with _recording(*_KERAS_OWN):
-        outputs = twin(*inputs, **options)
+    outputs = twin(*inputs, **options)
     twin.set_weights([_constant(weight) for weight in weights])
     return outputs
 

@@ -56,7 +56,7 @@ def disagreement(located: Located, pose: Tensor, stride: int) -> Tensor:
     distance = ops.sqrt(ops.sum(ops.square(stride * cells - points), axis=2))
     surprise = -ops.sum(target_maps(points / stride, log_q.shape[2:]) * log_q, axis=(2, 3))
     entropy = -ops.sum(ops.exp(log_q) * log_q, axis=(2, 3))
-    measures = [ops.log1p(distance), ops.log1p(surprise), ops.log1p(entropy)]
+    measures = [ops.log(1 + x) for x in (distance, surprise, entropy)]  # ONNX has no log1p.
     return present * ops.stack([*measures, ops.ones_like(distance)], axis=2)
 
 

@@ -28,6 +28,7 @@ from .heads.embedding import embedding_head as embedding_head
 from .heads.joined import JoinedHead as JoinedHead
 from .heads.masks import PixelHead as PixelHead
 from .heads.masks import mask_decoder as mask_decoder
+from .heads.moments import Moments as Moments
 from .heads.pixel_decoder import PixelDecoder as PixelDecoder
 from .heads.pose import pose_gate as pose_gate
 from .heads.pose import pose_head as pose_head
@@ -35,9 +36,9 @@ from .heads.probes import linear_head as linear_head
 from .heads.probes import neighbours_head as neighbours_head
 from .heads.prototypes import Prototypes as Prototypes
 from .heads.standard import classifier_head as classifier_head
+from .heads.standard import dense_head as dense_head
 from .heads.standard import probe_head as probe_head
 from .heads.standard import probe_pooling as probe_pooling
-from .heads.standard import video_head as video_head
 from .heads.variational import AttributeClassifier as AttributeClassifier
 from .heads.variational import feature_decoder as feature_decoder
 from .heads.variational import feature_encoder as feature_encoder
@@ -48,6 +49,7 @@ from .layers import PooledNorm as PooledNorm
 from .layers import SpectralNorm as SpectralNorm
 from .layers import conv_block as conv_block
 from .layers import dense_layers as dense_layers
+from .onnx_layer import OnnxLayer as OnnxLayer
 from .pooling import MaxPool as MaxPool
 from .transformer_layers import PatchEmbedding as PatchEmbedding
 from .transformer_layers import TransformerBlock as TransformerBlock

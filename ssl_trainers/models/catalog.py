@@ -13,6 +13,7 @@ from ssl_trainers.models.backbones.dctnet import DCTNet
 from ssl_trainers.models.backbones.discriminators import DCGAN, SNGAN
 from ssl_trainers.models.backbones.inception import InceptionV3
 from ssl_trainers.models.backbones.mobilenet import MobileNet
+from ssl_trainers.models.backbones.onnx_encoder import ONNX_MODEL, OnnxEncoder
 from ssl_trainers.models.backbones.own_layer import OwnLayer
 from ssl_trainers.models.backbones.resnet import ResNet, ResNet20
 from ssl_trainers.models.backbones.small_inception import SmallInception
@@ -60,6 +61,8 @@ class Architecture(BackboneConfig):
 
     @cached_property
     def family(self) -> Backbone:
+        if self.model == ONNX_MODEL:  # Only a file can give it, so --help does not offer it.
+            return OnnxEncoder(self)
         if not is_dotted(self.model):  # a user's method may have names of its own
             return BACKBONES.get(self.model, Backbone)(self)
         found = import_callable(self.model, "--model")

@@ -4,7 +4,7 @@ registers [B, R, D], if it has them, and last the grid of patches [B, h, w, D].
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import keras
@@ -47,9 +47,8 @@ class ViTTokens(keras.layers.Layer):
 
     def call(self, images: Tensor) -> list[Tensor]:
         grid, (height, width, channels) = self.conv(images), self.positions.shape
-        rows, columns = (
-            ops.cast(matrix, self.compute_dtype) for matrix in self.layout.resizing(grid.shape[1:3])
-        )
+        matrices = self.layout.resizing(ops.shape(grid)[1:3])
+        rows, columns = (ops.cast(matrix, self.compute_dtype) for matrix in matrices)
         by_row = ops.matmul(rows, ops.reshape(self.positions, (height, -1)))
         positions = ops.matmul(columns, ops.reshape(by_row, (-1, width, channels)))
         zeros = 0 * ops.mean(grid, axis=(1, 2))  # for a batch of any size
@@ -57,7 +56,7 @@ class ViTTokens(keras.layers.Layer):
             (zeros if token.ndim == 1 else ops.expand_dims(zeros, 1)) + token.value
             for token in self.tokens
         ]
-        parts.append(grid + positions)
+        parts.append(grid + ops.expand_dims(positions, 0))  # tf2onnx misplaces a missing axis.
         for norm in self.norms:
             parts = [_on_rows(norm, part) for part in parts]
         return parts
@@ -93,7 +92,8 @@ class ViTBlock(keras.layers.Layer):
         self.contract.build((None, self.expand.units))
 
     def call(self, parts: Sequence[Tensor]) -> list[Tensor]:
-        channels, counts = self.layout.channels, [math.prod(part.shape[1:-1]) for part in parts]
+        shapes = [ops.shape(part)[1:] for part in parts]  # In an ONNX file, sides are tensors.
+        channels, counts = self.layout.channels, [math.prod(shape[:-1]) for shape in shapes]
         flat = [ops.reshape(p, (-1, n, channels)) for p, n in zip(parts, counts, strict=True)]
         x = ops.concatenate(flat, axis=1) if flat[1:] else flat[0]
         normed = self.norms[0](ops.reshape(x, (-1, channels)))
@@ -102,15 +102,15 @@ class ViTBlock(keras.layers.Layer):
             flat = [self._normed(self._updated(part, None, k, v)) for part in flat]
         else:
             x = self._updated(x, normed, k, v)
-            flat = ops.split(x, list(accumulate(counts[:-1])), axis=1) if flat[1:] else [x]
-        return [ops.reshape(x, (-1, *part.shape[1:])) for x, part in zip(flat, parts, strict=True)]
+            flat = [x[:, start:end] for start, end in pairwise([0, *accumulate(counts[:-1]), None])]
+        return [ops.reshape(x, (-1, *shape)) for x, shape in zip(flat, shapes, strict=True)]
 
     def compute_output_shape(self, parts_shape: Sequence[Shape]) -> list[Shape]:
         return list(parts_shape)
 
     def _updated(self, tokens: Tensor, normed: Tensor | None, k: Tensor, v: Tensor) -> Tensor:
         """Take `tokens` [B, count, D] through the block. They attend to all the keys `k`."""
-        _, count, channels = tokens.shape
+        _, count, channels = ops.shape(tokens)
         x = ops.reshape(tokens, (-1, channels))
         q = self._by_head(self.query(self.norms[0](x) if normed is None else normed), count)
         x = x + self._scaled(self.merge(ops.reshape(attention(q, k, v), (-1, channels))), 0)
@@ -134,4 +134,4 @@ def _norm(layout: Layout, name: str) -> keras.Layer:
 
 
 def _on_rows(layer: keras.Layer, x: Tensor) -> Tensor:
-    return ops.reshape(layer(ops.reshape(x, (-1, x.shape[-1]))), (-1, *x.shape[1:]))
+    return ops.reshape(layer(ops.reshape(x, (-1, x.shape[-1]))), (-1, *ops.shape(x)[1:]))

@@ -12,6 +12,7 @@ from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
 Size = tuple[int, int]
+PILLOW_CUBIC, PYTORCH_CUBIC = -0.5, -0.75
 
 
 def crop_sides(images: Tensor, size: int | Size) -> Size:
@@ -68,6 +69,45 @@ def bicubic_matrix(old: int, new: int) -> np.ndarray:
     """Return [new, old], which is Pillow's bicubic resize along one axis."""
     identity = Image.fromarray(np.eye(old, dtype=np.float32))
     return np.array(identity.resize((old, new), Image.Resampling.BICUBIC))
+
+
+def fitted(images: Tensor, size: Size, stretch: bool, is_cubic: bool) -> Tensor:
+    """Scale images of a size that need not be known yet, as decoding does with Pillow.
+
+    Unless they are to `stretch`, the longer side is cropped about its centre.
+    """
+    sides = ops.shape(images)[1:3]
+    scales = [ops.cast(old, "float32") / new for old, new in zip(sides, size, strict=True)]
+    scales = scales if stretch else [ops.minimum(*scales)] * 2
+    for old, new, scale in zip(sides, size, scales, strict=True):
+        weights = resizing(old, new, scale, PILLOW_CUBIC if is_cubic else None)
+        count, along, across, channels = ops.shape(images)
+        mixed = ops.matmul(weights, ops.reshape(images, (count, along, across * channels)))
+        images = ops.transpose(ops.reshape(mixed, (count, new, across, channels)), (0, 2, 1, 3))
+    return images
+
+
+def resizing(
+    old: Tensor, new: Tensor, scale: Tensor, cubic: float | None, antialias: bool = True
+) -> Tensor:
+    """Return [new, old] for lengths that may be tensors. An output spans `scale` inputs.
+
+    `cubic` is the coefficient of Keys' kernel, and None is linear. With `antialias`, this is
+    Pillow's resize. Without, it is PyTorch's, which repeats the edges and needs a known `old`.
+    """
+    margin = 0 if antialias else 2
+    taps, outputs = (ops.cast(ops.arange(n), "float32") for n in (old + 2 * margin, new))
+    old_middle, new_middle = ((ops.cast(n, "float32") - 1) / 2 for n in (old, new))
+    centres = margin + old_middle + scale * (outputs - new_middle)
+    t = ops.abs(ops.expand_dims(centres, 1) - taps) / (ops.maximum(scale, 1.0) if antialias else 1)
+    weights = ops.relu(1 - t)
+    if cubic is not None:
+        outer = cubic * (t - 1) * ops.square(ops.relu(2 - t))
+        weights = ops.where(t <= 1, ((cubic + 2) * t - cubic - 3) * t * t + 1, outer)
+    weights /= ops.sum(weights, axis=1, keepdims=True)
+    if antialias:
+        return weights
+    return ops.matmul(weights, np.pad(np.eye(old, dtype=np.float32), ((2, 2), (0, 0)), "edge"))
 
 
 def crop(images: Tensor, corners: Tensor, size: Size) -> Tensor:

@@ -1,8 +1,10 @@
 """A tower is a data-parallel replica. Layers reach the other replicas through this class."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+import numpy as np
 
 from ssl_trainers.utils.deferred import Tensor, ops
 
@@ -44,6 +46,12 @@ class Tower:
         variance = pool(ops.mean(ops.square(centred), axes))
         normalised = centred * (scale * ops.rsqrt(variance + epsilon)) + offset
         return ops.cast(normalised, x.dtype), mean, variance
+
+    def on_host(
+        self, function: Callable[..., np.ndarray], inputs: Sequence[Tensor], shape: tuple[int, ...]
+    ) -> Tensor:
+        """Call a function of NumPy arrays, which gives float32 of that `shape`."""
+        return ops.convert_to_tensor(function(*map(ops.convert_to_numpy, inputs)))
 
     @contextmanager
     def entered(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ import pytest
 
 from ssl_trainers import UserError, export, features, predict, sample, train
 from ssl_trainers.datasets.sampling.draws import Purpose, generator
+from ssl_trainers.exports import stock
 from ssl_trainers.utils.deferred import keras
 from ssl_trainers.utils.tables import write_latex
 from tests.helpers import ROOT, bands, numpy, pixels_of, read_csv, stripes
@@ -67,6 +68,63 @@ def test_files_open_without_this_package_and_match_predict_and_features(
     assert (notes["classes"], notes["input"]["shape"]) == (["=1+1", "b, é", "c"], [None, 16, 16, 5])
 
 
+def in_onnx(file, images):
+    session = pytest.importorskip("onnxruntime").InferenceSession(file)
+    return session.run(None, {"images": np.float32(images)})[0]
+
+
+def described(file):
+    return json.loads(file.with_name(f"{file.name}.json").read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "dctnet"},
+        {"model": "dinov2", "model_args": {"depth": 2, "heads": 2, "registers": 2}},
+        {"model": "vit", "model_args": {"depth": 1, "heads": 2, "antialias": True}},
+        {"model": "convnext"},
+    ],
+    ids=lambda settings: settings["model"],
+)
+def test_a_backbone_in_onnx_takes_images_of_any_size(settings, data, tmp_path):
+    pytest.importorskip("tf2onnx", reason="needs the onnx extra")
+    run, images = tmp_path / "run", stripes(2, seed=3, side=70)[0][:, :42]
+    train("supervised", data / "val", run, steps=1, width=0.125, batch_size=2, **settings)
+    file = export(run, tmp_path / "a.onnx", network="backbone")
+    assert described(file)["other_sizes"] == "native"
+    expected = features(run, images, image_size=(42, 70))
+    np.testing.assert_allclose(in_onnx(file, images), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("reading", [{}, {"stretch": True, "image_interpolation": "bicubic"}])
+def test_a_classifier_in_onnx_fits_other_sizes_as_predict_does(reading, data, tmp_path):
+    pytest.importorskip("tf2onnx", reason="needs the onnx extra")
+    run, images = tmp_path / "run", stripes(3, seed=3, side=45)[0][:, :27]
+    train("supervised", data / "val", run, steps=20, width=0.125, batch_size=4, **reading)
+    rows = read_csv(predict(run, images, tmp_path / "a.csv", all_classes=True))
+    file = export(run, tmp_path / "a.onnx")
+    assert described(file)["other_sizes"] == "fitted"
+    expected = np.array([list(row.values())[3:] for row in rows], float)
+    np.testing.assert_allclose(in_onnx(file, images), expected, atol=2e-3)  # Pillow rounds.
+    fixed = export(run, tmp_path / "b.onnx", image_size=24)
+    assert (described(fixed)["other_sizes"], len(in_onnx(fixed, images[:, :24, :24]))) == (None, 3)
+
+
+def test_export_leaves_keras_as_it_is(pretrained, tmp_path, monkeypatch):
+    """Another thread may be using Keras meanwhile."""
+    own, seen, copy = keras.Layer.__call__, [], stock._copy
+
+    def watching(*arguments, **options):
+        seen.append(keras.Layer.__call__)
+        return copy(*arguments, **options)
+
+    monkeypatch.setattr(stock, "_copy", watching)
+    export(pretrained, tmp_path / "a.keras")
+    assert set(seen) == {own}
+
+
 def test_a_generator_gives_its_samples(data, tmp_path):
     train("gan", data / "val", tmp_path / "run", steps=3, width=0.125, batch_size=4, score_images=0)
     files = sample(tmp_path / "run", tmp_path / "samples", count=5)
@@ -87,7 +145,18 @@ def require_exact(run, tmp_path, **settings):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "method", ["bilevel", "dfgan", "dino", "mae", "metric", "spot-artifacts", "video-speed", "wsci"]
+    "method",
+    [
+        "bilevel",
+        "dfgan",
+        "dino",
+        "mae",
+        "metric",
+        "posefix",
+        "spot-artifacts",
+        "video-speed",
+        "wsci",
+    ],
 )
 def test_stored_runs_of_each_family(method, tmp_path):
     require_exact(ROOT / "tests/stored/format-1" / method, tmp_path)
@@ -135,6 +204,7 @@ def test_each_backbone_for_videos(model, tmp_path):
         ("a.h5", {"format": "keras"}, r"end in \.keras"),
         ("a.keras", {"network": "classifier"}, "knows no classes"),
         ("a.keras", {"network": "generator"}, "generates no images"),
+        ("a.keras", {"network": "refiner"}, "refines no poses"),
         ("a.keras", {"layer": "conv9"}, "Choose from conv1"),
         ("", {"format": "savedmodel"}, "would be replaced"),
     ],

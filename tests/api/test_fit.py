@@ -20,8 +20,8 @@ from ssl_trainers.cli.main import main
 from ssl_trainers.core.method.inference import BatchedFunction
 from ssl_trainers.core.state.hub import WeightsUnavailable
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.evaluation import branches
 from ssl_trainers.evaluation.fit import budget, encoders, sets
+from ssl_trainers.trainers.supervised import branches
 from tests.helpers import CLASSES, finish, read_csv, start, state, stripes, wait_until, write_folder
 
 pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")

@@ -18,7 +18,7 @@ from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.state.init_sources import open_init
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.decode.tiling import resized
-from ssl_trainers.evaluation.branches import TrainedBranch
+from ssl_trainers.trainers.supervised.branches import TrainedBranch
 from tests.helpers import state, stripes, write_folder
 from tests.pytorch_folders import CASES, features_of, write_case
 

@@ -3,9 +3,10 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from benchmarks.figures import write_scenes
-from ssl_trainers import UserError, embed, evaluate, refine, resume, train
+from ssl_trainers import UserError, embed, evaluate, export, refine, resume, train
 from ssl_trainers.api.refine import Refining
 from ssl_trainers.cli.main import main
 from ssl_trainers.core.config.runtime import Compute
@@ -20,7 +21,7 @@ from ssl_trainers.preprocess.views import central_crop
 from ssl_trainers.trainers.posefix.posefix import PoseFix, PoseFixConfig
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.deferred import ops
-from tests.helpers import pixels_of, state, write_poses
+from tests.helpers import ROOT, pixels_of, state, write_poses
 
 SMALL = {"model": "convnet4", "width": 0.25, "image_size": (48, 32), "batch_size": 8}
 
@@ -178,3 +179,28 @@ def test_own_skeleton_on_the_papers_head_from_an_images_backbone(scenes, pretrai
         json.loads((tmp_path / "out.json").read_text())[0]["keypoints"][6:8]
         == people[0]["keypoints"][6:8]
     )
+
+
+def test_the_exported_refiner_agrees_with_refine_by_the_manuals_function(
+    run, scenes, tmp_path, monkeypatch
+):
+    pytest.importorskip("tf2onnx", reason="needs the onnx extra")
+    poses = write_poses(tmp_path / "poses.json", scenes[1], deviation=4)
+    refine(run, scenes[1], poses, tmp_path / "refined.json", suppress_above=1)
+    export(run, tmp_path / "posefix.onnx")
+    monkeypatch.chdir(tmp_path)
+    program = (ROOT / "docs/poses.md").read_text().partition("```python")[2].partition("```")[0]
+    exec(program, names := {})
+    files = {one["id"]: one["file_name"] for one in json.loads(scenes[1].read_text())["images"]}
+    wanted = json.loads((tmp_path / "refined.json").read_text())
+    errors, moves = [], []
+    for given in json.loads(poses.read_text())[:12]:
+        picture = Image.open(scenes[1].parent / files[given["image_id"]]).convert("RGB")
+        found = names["refined"](picture, pose := np.reshape(given["keypoints"], (-1, 3)))
+        theirs = np.reshape(
+            [one["keypoints"] for one in wanted if one["image_id"] == given["image_id"]],
+            (-1, 17, 3),
+        )
+        errors.append(np.abs(theirs[..., :2] - found).mean(axis=(1, 2)).min())
+        moves.append(np.abs(found - pose[:, :2]).mean())
+    assert max(errors) < 0.1 * np.mean(moves)

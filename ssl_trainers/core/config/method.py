@@ -10,6 +10,7 @@ from ssl_trainers.core.optimization.optimizers import LARC, SGD, Adam, Muon, Opt
 from ssl_trainers.core.optimization.schedules import SCHEDULES, Schedule, ScheduleName
 from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import DataInfo
+from ssl_trainers.models.backbones.onnx_encoder import ONNX_MODEL
 from ssl_trainers.models.backbones.resnet import SMALL_STEM_UP_TO
 from ssl_trainers.models.catalog import Architecture, BackboneName, InputScaling, ResNetVariant
 from ssl_trainers.models.scaling import (
@@ -47,7 +48,7 @@ def as_size(sides: tuple[int, ...] | None) -> Size | None:
 
 
 class Config(ImageSettings):
-    model: BackboneName = setting("convnet4", "the backbone", plug_in=True)
+    model: BackboneName = setting("convnet4", "the backbone", plug_in=True, unlisted=(ONNX_MODEL,))
     width: float = setting(1.0, "multiplies the channels of the backbone's layers", above=0)
     resnet_variant: ResNetVariant | None = setting(
         None, f"stem and strides; by default small up to {SMALL_STEM_UP_TO} px"

@@ -21,7 +21,7 @@ _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 _LIMITS = ("at_least", "above", "at_most", "below")
 
 
-def setting(default: Any, description: str, **limits: float) -> Any:
+def setting(default: Any, description: str, **limits: Any) -> Any:
     """Declare a field. The limits are `at_least`, `above`, `at_most` and `below`."""
     return dataclasses.field(default=default, metadata={"description": description, **limits})
 
@@ -66,10 +66,14 @@ class Field:
         return bool(self.notes.get("plug_in"))
 
     def accepts(self, name: str) -> bool:
-        return not self.choices or name in self.choices or (self.takes_plug_in and is_dotted(name))
+        return not self.choices or name in self.choices or self._is_beyond_choices(name)
+
+    def _is_beyond_choices(self, value: Any) -> bool:
+        is_unlisted = isinstance(value, str) and value in self.notes.get("unlisted", ())
+        return is_unlisted or (self.takes_plug_in and is_dotted(value))
 
     def parse(self, value: Any) -> Any:
-        if (value is None and self.optional) or (self.takes_plug_in and is_dotted(value)):
+        if (value is None and self.optional) or self._is_beyond_choices(value):
             return value
         plain = _plain(value)
         if self.is_list and not isinstance(plain, list):

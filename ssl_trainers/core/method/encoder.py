@@ -97,14 +97,17 @@ def backbone_encoder(
             maps = trainer.feature_maps(images)
             return {layer: as_vectors(maps[layer], pool) for layer in layers}
 
-    # A user's own code can change while its name and its weights stay the same.
-    is_ours = type(trainer).__module__.startswith("ssl_trainers.")
-    is_ours &= not is_dotted(trainer.config.model)
     key = None
-    if is_ours and pool and backbone.count_params() > _FEWEST_CACHED_WEIGHTS:
+    if is_built_in(trainer) and pool and backbone.count_params() > _FEWEST_CACHED_WEIGHTS:
         precision = backbone.dtype_policy.name
         key = content_key(network=architecture(trainer.config), layers=layers, precision=precision)
     return Encoder(network, {}, trainer.data.height * trainer.data.width, key)
+
+
+def is_built_in(trainer: Any) -> bool:
+    """A user's own code can change while its name and its weights stay, so it is not cached."""
+    is_our_method = type(trainer).__module__.startswith("ssl_trainers.")
+    return is_our_method and not is_dotted(trainer.config.model)
 
 
 def require_backbone(networks: Networks) -> Any:

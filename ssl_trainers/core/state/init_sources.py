@@ -1,4 +1,4 @@
-"""--init may name a run, its checkpoint, weights from PyTorch or a tf-slim checkpoint."""
+"""--init may name a run, its checkpoint, weights from PyTorch or tf-slim, or an ONNX file."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ssl_trainers.core.config.method import ARCHITECTURE
 from ssl_trainers.core.state.checkpoints import Checkpoint, evaluated_weights
 from ssl_trainers.core.state.hub import pinned
+from ssl_trainers.core.state.onnx_files import from_onnx, is_onnx
 from ssl_trainers.core.state.pytorch_files import from_disk, from_hub, holds_weights
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.engines.base import Arrays
@@ -37,7 +38,7 @@ class InitSource(NamedTuple):
 def stored_form(init: str) -> str:
     """Keep a name on Hugging Face, unless it starts with a local folder. Make a path absolute."""
     is_name = _HUB_NAME.fullmatch(init) and not os.path.exists(init.partition("/")[0])
-    return init if is_name else os.path.abspath(init)
+    return init if is_name and not is_onnx(init) else os.path.abspath(init)
 
 
 def open_init(init: str) -> InitSource:
@@ -45,6 +46,9 @@ def open_init(init: str) -> InitSource:
     path = Path(init)
     if not path.is_absolute():
         return _from_hub(init)
+    if is_onnx(init) and not path.is_dir():
+        settings, weights = from_onnx(path)
+        return InitSource(init, weights.keys(), lambda _: weights, settings)
     if holds_weights(path):
         return _imported(init, lambda: from_disk(path))
     if prefix := _slim_prefix(path):
@@ -70,7 +74,9 @@ def open_init(init: str) -> InitSource:
 def names_weights(text: str) -> bool:
     """Say whether `text` names weights to import, and not a run."""
     path = Path(stored_form(text))
-    return not path.is_absolute() or holds_weights(path) or bool(_slim_prefix(path))
+    if not path.is_absolute() or (is_onnx(text) and not path.is_dir()):
+        return True
+    return holds_weights(path) or bool(_slim_prefix(path))
 
 
 def revisions_of(*origins: str | None) -> dict[str, str]:

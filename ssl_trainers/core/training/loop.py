@@ -112,7 +112,7 @@ class Loop:
                 named = record.method, self.config.model, record.sources.data, *plug_ins
                 copy_sources(filter(is_dotted, named), run.code)
         if (total := record.total_steps) is None:
-            total = self._steps_in(60 * (self.config.minutes or 0))
+            total = self._steps_in(60 * (self.config.minutes or 0), self.job.preparation.seconds)
             self.program.write(states)
             if self.is_chief:
                 run.write(dataclasses.replace(record, total_steps=total))
@@ -130,6 +130,7 @@ class Loop:
             return retrained_checkpoint(networks).states(self.state_names, per_tower, towers)
         if checkpoint is None:
             weights = warm_start(networks.initial_weights(self.config.seed), networks.trainer)
+            weights |= self.job.preparation.weights
             return [networks.fresh_state(weights)] * engine.local_towers
         self.step = self.saved_step = checkpoint.step
         self.seconds = checkpoint.seconds
@@ -157,8 +158,9 @@ class Loop:
         """Exchange `numbers` with all workers. The result is [workers, numbers], chief first."""
         return self.engine.gather(np.array(numbers, np.int32))
 
-    def _steps_in(self, seconds: float) -> int:
-        """Time some steps, which are then thrown away."""
+    def _steps_in(self, seconds: float, spent: float) -> int:
+        """Time some steps, which are then thrown away. At most half of the time is `spent`."""
+        seconds -= min(spent, seconds / 2)
         size, horizon = self.feed.steps_per_call, 10**6
         calls = (range(first, first + size) for first in range(0, horizon, size))
         ends: list[float] = []
@@ -173,7 +175,7 @@ class Loop:
                     break
         steps = max(1, round(seconds * size / np.mean(np.diff(ends[1:]))))
         total = int(self._of_workers(steps)[0, 0])
-        log.info(f"{seconds / 60:g} minutes are about {total:,} steps here")
+        log.info(f"{seconds / 60:.3g} minutes are about {total:,} steps here")
         return total
 
     def _after_call(self, intervals: Intervals, stop: StopRequest) -> None:

@@ -17,10 +17,10 @@ from ssl_trainers.datasets.checks.thumbnails import SIDE
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import evenly_spaced, random_subset
 from ssl_trainers.engines.base import Arrays, Engine
-from ssl_trainers.evaluation.branches import TrainedBranch
 from ssl_trainers.evaluation.fit.encoders import DEFAULT_ENCODERS, open_encoders
 from ssl_trainers.evaluation.fit.pretraining import pretrain, reading_side, workspace
 from ssl_trainers.metrics.geometry import unit_rows
+from ssl_trainers.trainers.supervised.branches import TrainedBranch
 from ssl_trainers.trainers.supervised.fitted import Branch
 from ssl_trainers.utils.console import log
 

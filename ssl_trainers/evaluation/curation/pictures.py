@@ -12,7 +12,6 @@ from ssl_trainers.datasets.decode.display import Display
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import evenly_spaced, random_subset
 from ssl_trainers.engines.base import Engine, Tensors
-from ssl_trainers.evaluation.branches import TrainedBranch
 from ssl_trainers.evaluation.curation.descriptions import Describer
 from ssl_trainers.evaluation.curation.reading import Reader
 from ssl_trainers.evaluation.fit.model import METHODS
@@ -20,6 +19,7 @@ from ssl_trainers.evaluation.fit.sets import pool_size, sampled_rows
 from ssl_trainers.evaluators.feature_space import scatter
 from ssl_trainers.metrics.geometry import unit_rows
 from ssl_trainers.models.catalog import Architecture
+from ssl_trainers.trainers.supervised.branches import TrainedBranch
 from ssl_trainers.utils.console import log, quietly
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError

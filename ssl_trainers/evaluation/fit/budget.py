@@ -9,7 +9,7 @@ import numpy as np
 
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
-from ssl_trainers.evaluation.branches import TrainedBranch
+from ssl_trainers.trainers.supervised.branches import TrainedBranch
 
 _ENCODING_SHARE, _MOST_ENCODING_SHARE = 0.5, 1.0  # of the time; the second if labels need it
 _SIZES = (1.0, 0.875, 0.75, 0.625, 0.5)  # Eighths of 224 px are whole numbers of DINOv2's patches.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ssl_trainers.core.state.hub import WeightsUnavailable, hub_file, pinned
-from ssl_trainers.evaluation.branches import TrainedBranch
+from ssl_trainers.trainers.supervised.branches import TrainedBranch
 from ssl_trainers.utils.console import log
 
 DEFAULT_ENCODERS = ("facebook/dinov2-small", "timm/resnet18.a1_in1k")

@@ -6,11 +6,11 @@ from pathlib import Path
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays, Engine
-from ssl_trainers.evaluation.branches import TrainedBranch
 from ssl_trainers.evaluation.fit.budget import Clock, plan_encoding
 from ssl_trainers.evaluation.fit.candidates import PRETRAINED, STATISTICS
 from ssl_trainers.evaluation.fit.pretraining import has_up, pretrain, reading_side, workspace
 from ssl_trainers.evaluation.fit.sets import FitSets
+from ssl_trainers.trainers.supervised.branches import TrainedBranch
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.memo import memoised
 

@@ -12,7 +12,6 @@ from ssl_trainers.datasets.decode.tiling import resized
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.evaluation.branches import TrainedBranch
 from ssl_trainers.evaluation.fit.budget import Clock
 from ssl_trainers.evaluation.fit.candidates import PRETRAINED
 from ssl_trainers.evaluation.fit.encoding import own_backbone, workspace_of
@@ -24,6 +23,7 @@ from ssl_trainers.metrics.segmentation import confusion_of, mask_metrics
 from ssl_trainers.preprocess.views import View
 from ssl_trainers.tasks.base import Model, Task
 from ssl_trainers.tasks.masks.pixels import MASKS, Pixels, hidden_head, linear_head, sum_of_heads
+from ssl_trainers.trainers.supervised.branches import TrainedBranch
 from ssl_trainers.utils.console import activity, log, quietly, with_progress
 
 _INGREDIENTS = "all layers and encoders, on crops and mirror images", "a hidden layer"

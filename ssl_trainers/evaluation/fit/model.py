@@ -10,10 +10,10 @@ from ssl_trainers.core.state.run_folder import Record, RunFolder, Sources, packa
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.evaluation.branches import TrainedBranch, stored_branches
 from ssl_trainers.evaluation.fit.ensemble import Blend, Ensemble
 from ssl_trainers.tasks.base import having_learned
 from ssl_trainers.trainers.registry import stored_method
+from ssl_trainers.trainers.supervised.branches import TrainedBranch, stored_branches
 
 METHODS = FEATURES_METHOD, PIXELS_METHOD = "fit", "pixel-fit"
 _PROTOTYPES = 512

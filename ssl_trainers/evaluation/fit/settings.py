@@ -13,7 +13,7 @@ class FitSettings(TaskSettings):
         None, "use only this many labels of each class; the other images join the pool", at_least=1
     )
     encoders: tuple[str, ...] = setting(
-        (), "runs or weights to use; by default DINOv2-small and ResNet-18 from Hugging Face"
+        (), "runs, weights or ONNX files; by default DINOv2-small and ResNet-18 from Hugging Face"
     )
     group_by: str | None = setting(None, "a manifest's column, whose groups no fold divides")
     seed: int = setting(0, "decides the labels that are drawn, and the folds", at_least=0)

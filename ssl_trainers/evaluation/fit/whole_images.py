@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from ssl_trainers.core.config.runtime import Runtime
-from ssl_trainers.evaluation.branches import TrainedBranch
 from ssl_trainers.evaluation.fit.budget import MOST_SCORES, Clock
 from ssl_trainers.evaluation.fit.candidates import groups_of_blocks, ingredients, list_candidates
 from ssl_trainers.evaluation.fit.class_heads import ClassEnsemble
@@ -20,6 +19,7 @@ from ssl_trainers.evaluation.fit.ridge_heads import RidgeEnsemble
 from ssl_trainers.evaluation.fit.sets import FitSets
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.tasks.base import Task, having_learned
+from ssl_trainers.trainers.supervised.branches import TrainedBranch
 from ssl_trainers.trainers.supervised.fitted import UNFLIPPED
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.cores import one_thread

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ssl_trainers.core.config.method import as_size
+from ssl_trainers.core.config.method import architecture, as_size
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.evaluation.former_keys import FormerRepr, former_key
@@ -57,6 +57,9 @@ def run_transfer(
     started = time.monotonic()
     if not source.trainer.has_one_backbone:
         raise UserError(f"{source.name} joins several encoders. Give the labels to 'fit' instead.")
+    if baseline and architecture(source.config).family.is_opaque:
+        log.info("An ONNX file has no random start, so there is no baseline.")
+        baseline = False
     protocol = protocol.replace(layers=_named_layers(source, protocol))
     task, size = protocol.make_task(), as_size(protocol.image_size)
     if source.takes_videos:

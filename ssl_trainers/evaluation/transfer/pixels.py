@@ -9,7 +9,6 @@ from ssl_trainers.core.state.run_folder import Record, Sources, package_versions
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.engines.base import Arrays
-from ssl_trainers.evaluation.branches import TrainedBranch, stored_architecture
 from ssl_trainers.evaluation.frozen_maps import FrozenMaps
 from ssl_trainers.evaluation.transfer.kept import OF_THE_LABELS, KeptProbe
 from ssl_trainers.evaluation.transfer.protocol import ProbeResult, TransferProtocol
@@ -18,6 +17,7 @@ from ssl_trainers.evaluators.probes.splits import Split
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.tasks.masks.pixels import Pixels, linear_head
 from ssl_trainers.trainers.runs.stored import StoredRun
+from ssl_trainers.trainers.supervised.branches import TrainedBranch, stored_architecture
 from ssl_trainers.trainers.supervised.fitted import Branch, FittedSegmenterConfig
 from ssl_trainers.utils.errors import TrainingDiverged
 

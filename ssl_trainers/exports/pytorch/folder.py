@@ -37,7 +37,7 @@ _PROBLEM_TYPES = {
 
 def require_one_backbone(run: StoredRun, library: Library, network: str, layer: str | None) -> None:
     """Refuse what no --model would help with, before the run is loaded."""
-    if run.takes_videos or network == "generator":
+    if run.takes_videos or network in ("generator", "refiner"):
         raise UserError(f"{library} has only networks that read images. Give --format onnx.")
     if not run.trainer.has_one_backbone:
         raise UserError(
@@ -63,7 +63,7 @@ class ModelFolder:
         """The variables of the run's networks must hold its `weights`."""
         design, scope = architecture(run.trainer.config), "backbone/"
         own = {n.removeprefix(scope): v for n, v in weights.items() if n.startswith(scope)}
-        images, maps, outputs = _observed(run, subject, subject.trial_inputs)
+        images, maps, outputs = _observed(run, subject, pixels := subject.trial_inputs["images"])
         size, classifier = tuple(images.shape[1:3]), None
         try:
             design.family.counterpart(library, own, size, None)  # Its refusal comes first.
@@ -79,14 +79,14 @@ class ModelFolder:
         except NoCounterpart as reason:
             raise UserError(f"{run.name} has no counterpart in {library}: {reason}.") from None
         # A probe sees its crop as it is, but a trained classifier enlarges it to the whole size.
-        crop = size[0] / subject.trial_inputs.shape[1]
+        crop = size[0] / pixels.shape[1]
         is_enlarged = classifier and crop == 1
         scaling = design.input_scaling or "0.5/0.5"
         reading = Preprocessing(
             size,
             getattr(run.config, "test_crop", 1.0) if is_enlarged else crop,
             subject.notes["image_fit"],
-            run.config.image_interpolation or "bilinear",
+            subject.notes["interpolation"],
             scaling,
             subject.notes["pixel_ranges"],
             models.InputScaling(scaling).compute_output_shape(images.shape)[-1],

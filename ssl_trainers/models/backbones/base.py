@@ -56,6 +56,7 @@ class Backbone:
 
     classifier_units: Sequence[int] = ()  # hidden layers of a classifier on the flattened map
     trims_borders: bool = False  # if so, the maps do not line up with the image
+    is_opaque: bool = False  # it has no gradients, no maps and no random start
     is_decodable: bool = True  # a decoder can double the last map up to the image
     can_skip_patches: bool = False  # the blocks take any subset of the patches, as MAE needs
     patch_multiple: int = 1  # no pixel is cut off if this divides the sides

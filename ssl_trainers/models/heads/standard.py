@@ -45,7 +45,8 @@ def probe_head(name: str, shape: Sequence[int], classes: int, pool: bool) -> ker
     return keras.Sequential(layers, name=name)
 
 
-def video_head(name: str, features: int, outputs: int) -> keras.Model:
+def dense_head(name: str, features: int, outputs: int) -> keras.Model:
+    """Build one linear layer on features [B, D], whose outputs start near zero."""
     start = keras.initializers.RandomNormal(stddev=1e-3)
     logits = keras.layers.Dense(outputs, kernel_initializer=start, dtype="float32", name="logits")
     return keras.Sequential([keras.Input((features,)), logits], name=name)

@@ -215,7 +215,7 @@ class PoseFix(Trainer[PoseFixConfig]):
         side = math.sqrt(math.prod(self.size))
         scales = np.maximum(side * np.array(self.skeleton.sigmas), STRIDE)
         down, across, present = squared_offsets(pose, self.size, STRIDE)
-        return -3 * present * ops.log1p((down + across) / np.square(scales, dtype=np.float32))
+        return -3 * present * ops.log(1 + (down + across) / np.square(scales, dtype=np.float32))
 
     def refined(self, images: Tensor, pose: Tensor, flip_test: bool = False) -> Tensor:
         points, doubts = ops.split(self.proposed(images, pose, flip_test), [2], axis=2)

@@ -50,13 +50,14 @@ class ImportedRun(StoredRun):
         self._choose_engine(compute, None)
         side = architecture(Config.parse(weights.settings)).family.pretrained_side
         config = Config.parse(
-            {**weights.settings, "image_size": side, "init": self.name, **settings}
+            {"image_size": side, **weights.settings, "init": self.name, **settings}
         )
         if data:
             options = {"image_root": data.image_root, "cache_gb": compute.cache_gb}
             info = DataSpec(config).open(data.data, None, with_classes=False, **options).info()
         else:
-            data, info = Sources(""), DataInfo(0, *(config.size or (side, side)), channels=3)
+            data, stated = Sources(""), config.image_levels or ()
+            info = DataInfo(0, *(config.size or (side, side)), len(stated) // 2 or 3, levels=stated)
         if info.levels and not config.image_levels:
             levels = " ".join(f"{level:.9g}" for level in info.levels)
             log.info(f"To read other sets like {data.data}, give --image-levels {levels}")

@@ -16,7 +16,7 @@ from ssl_trainers.core.state.init_sources import revisions_of
 from ssl_trainers.core.state.migrations import with_former_defaults
 from ssl_trainers.core.state.run_folder import Record, RunFolder, Sources, package_versions
 from ssl_trainers.core.training.hooks import build_hooks
-from ssl_trainers.core.training.job import Job
+from ssl_trainers.core.training.job import Job, Preparation
 from ssl_trainers.core.training.monitors import Monitor
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
@@ -108,6 +108,11 @@ def make_trainer(plan: Plan, images: ImageSet) -> Trainer[Any]:
             f"{plan.method} with {config.model} needs sides divisible by {multiple}, not "
             f"{data.height} by {data.width}. Change --image-size."
         )
+    if architecture(config).family.is_opaque:
+        raise UserError(
+            "An ONNX file cannot be trained. Probe it by 'transfer --mode linear' without "
+            "--augment, or give it to 'train distill' as --teacher."
+        )
     if min(data.height, data.width) < (least := architecture(config).least_side):
         raise UserError(f"{config.model} needs sides of at least {least}. Raise --image-size.")
     if is_dotted(config.model):
@@ -128,6 +133,7 @@ def train(
     images: ImageSet,
     engine: Engine,
     monitors: Sequence[Monitor] = (),
+    preparation: Preparation | None = None,
 ) -> Networks:
     _check_batch(plan, engine.towers)
     runtime = plan.runtime.replace(
@@ -145,7 +151,9 @@ def train(
     with engine.explaining_failures():
         sampler = trainer.data_spec(trainer.config).sampler(images)
         job = Job(plan.run, record, images, sampler, engine, runtime, precision, monitors, hooks)
-        return trainer.train_model(job)
+        return trainer.train_model(
+            dataclasses.replace(job, preparation=preparation or Preparation())
+        )
 
 
 def _record(plan: Plan, trainer: Trainer[Any], runtime: Runtime) -> Record:

@@ -18,6 +18,7 @@ from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.models.catalog import FEATURES, Architecture
+from ssl_trainers.preprocess.channels import with_channel_count
 from ssl_trainers.preprocess.resample import bicubic_matrix, resize_matrix, separable
 from ssl_trainers.tasks.base import Task
 from ssl_trainers.tasks.registry import TaskSettings
@@ -57,8 +58,7 @@ class Branch:
         """Return the outputs of its layers. Without a network, the image is the only one."""
         if backbone is None:
             return {self.layers[0]: images}
-        if (count := images.shape[-1]) != self.channels:
-            images = ops.matmul(images, _channel_means(count, self.channels))
+        images = with_channel_count(images, self.channels)
         if self.side and tuple(images.shape[1:3]) != (self.side, self.side):
             matrix = resize_matrix if self.interpolation == "bilinear" else bicubic_matrix
             images = separable(images, *(matrix(side, self.side) for side in images.shape[1:3]))
@@ -117,10 +117,13 @@ class OnFrozenBranches(Classifier[BranchesConfigT]):
     @abstractmethod
     def build_head(self, outputs: int) -> Any: ...
 
-    def build_model(self) -> list[Part]:
+    @property
+    def branches(self) -> dict[str, Branch]:
         stored = sorted((self.config.branches or {}).items())
-        branches = {name: Branch(**fields) for name, fields in stored}
-        self.encoders = [(branch, branch.build(name)) for name, branch in branches.items()]
+        return {name: Branch(**fields) for name, fields in stored}
+
+    def build_model(self) -> list[Part]:
+        self.encoders = [(branch, branch.build(name)) for name, branch in self.branches.items()]
         self.head = self.build_head(len(self.task.names(self.data)))
         networks = [network for _, network in self.encoders if network is not None]
         self.backbone = networks[0]
@@ -146,11 +149,15 @@ class Fitted(OnFrozenBranches[FittedConfig]):
 
     def probabilities_and_familiarity(self, batch: Batch) -> dict[str, Tensor]:
         outputs = self.head_outputs(batch.images)
-        probabilities = keras.activations.get(self.config.activation)(outputs["logits"])
-        if ends := self.data.target_info.get("range"):
-            lowest, highest = np.array(ends, np.float32)
-            probabilities = ops.minimum(ops.maximum(probabilities, lowest), highest)
+        probabilities = self.answers(outputs["logits"])
         return {"probabilities": probabilities, "familiarity": outputs["familiarity"]}
+
+    def answers(self, logits: Tensor) -> Tensor:
+        answers = keras.activations.get(self.config.activation)(logits)
+        if not (ends := self.data.target_info.get("range")):
+            return answers
+        lowest, highest = np.array(ends, np.float32)
+        return ops.minimum(ops.maximum(answers, lowest), highest)
 
     def feature_maps(self, images: Tensor) -> Mapping[str, Tensor]:
         return {FEATURES: self.head_outputs(images)["embedding"]}
@@ -171,9 +178,3 @@ class FittedSegmenter(OnFrozenBranches[FittedSegmenterConfig]):
     def feature_maps(self, images: Tensor) -> Mapping[str, Tensor]:
         branch, network = self.encoders[0]
         return replace(branch, layers=[FEATURES]).features(network, images)
-
-
-def _channel_means(old: int, new: int) -> np.ndarray:
-    """Return [old, new]. Of three new channels, the first is the mean of channels 1, 4, 7, ..."""
-    belongs = np.arange(old)[:, None] % new == np.arange(new) % old
-    return (belongs / belongs.sum(axis=0)).astype(np.float32)

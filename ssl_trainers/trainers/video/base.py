@@ -100,7 +100,7 @@ class VideoTrainer(Trainer[VideoConfigT]):
         features = self.backbone.output[FEATURES].shape[-1]
         self.neck = models.video_neck(design, features)
         inputs = self.neck.output_shape[-1] if self.neck else features
-        self.head = models.video_head(head, inputs, outputs)
+        self.head = models.dense_head(head, inputs, outputs)
         networks = filter(None, (self.backbone, self.neck, self.head))
         return self.main_part("classifier", *networks)
 

@@ -1,16 +1,15 @@
 """A layout says all that the published vision transformers differ in."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from ssl_trainers.preprocess.resample import bicubic_matrix
+from ssl_trainers.preprocess.resample import PILLOW_CUBIC, PYTORCH_CUBIC, resizing
+from ssl_trainers.utils.deferred import Tensor, ops
 
 ACTIVATIONS = ("gelu", "quick_gelu", "relu")
 POOLINGS = ("token", "mean", "mean_then_norm")
 _HEAD_CHANNELS = 64
-_CUBIC = -0.75  # PyTorch's coefficient, unless it antialiases
 
 
 @dataclass(frozen=True)
@@ -41,21 +40,15 @@ class Layout:
         """Return the channels inside an MLP."""
         return max(1, round(self.channels * self.mlp_ratio))
 
-    def resizing(self, cells: tuple[int, ...]) -> list[np.ndarray]:
+    def resizing(self, cells: Sequence[Tensor]) -> list[Tensor]:
         """Return the matrices [new, old] that resize the positions' rows and columns to `cells`."""
-        return list(map(bicubic_matrix if self.antialias else _plain_bicubic, self.grid, cells))
+        cubic = PILLOW_CUBIC if self.antialias else PYTORCH_CUBIC
+        return [
+            resizing(old, new, old / ops.cast(new, "float32"), cubic, self.antialias)
+            for old, new in zip(self.grid, cells, strict=True)
+        ]
 
 
 def usual_patch(side: int) -> int:
     """Return the patch size: a power of two from 2 to 16, for about eight patches per side."""
     return 2 ** min(max(round(math.log2(side / 8)), 1), 4)
-
-
-def _plain_bicubic(old: int, new: int) -> np.ndarray:
-    """Return PyTorch's bicubic resampling [new, old], which does not widen as it shrinks."""
-    centres = (np.arange(new) + 0.5) * old / new - 0.5
-    taps = np.floor(centres)[:, None] + np.arange(-1, 3)
-    t, a = np.abs(taps - centres[:, None]), _CUBIC
-    weights = np.where(t <= 1, ((a + 2) * t - a - 3) * t**2 + 1, a * (((t - 5) * t + 8) * t - 4))
-    is_tap = taps.clip(0, old - 1)[..., None] == np.arange(old)
-    return (weights[..., None] * is_tap).sum(axis=1).astype(np.float32)

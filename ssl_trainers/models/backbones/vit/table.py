@@ -13,6 +13,7 @@ from ssl_trainers.models.backbones.weight_table import (
     WeightTable,
     layer_names,
 )
+from ssl_trainers.utils.deferred import ops
 
 TOKEN, REGISTERS, POSITIONS = "patches/token", "patches/registers", "patches/positions"
 _BLOCK = ("norm1", "query", "key", "value", "merge", "norm2", "expand", "contract")
@@ -101,6 +102,6 @@ def read_weights(table: TokenTable, stored: Arrays, idle: str) -> dict[str, np.n
 def at_size(layout: Layout, weights: Arrays, size: Sequence[int]) -> tuple[Layout, Arrays]:
     """Resize the positions beforehand, for a library that would not, or would do it otherwise."""
     grid = size[0] // layout.patch, size[1] // layout.patch
-    rows, columns = layout.resizing(grid)
+    rows, columns = map(ops.convert_to_numpy, layout.resizing(grid))
     positions = columns @ np.tensordot(rows, weights[POSITIONS], 1)
     return replace(layout, grid=grid), {**weights, POSITIONS: positions}

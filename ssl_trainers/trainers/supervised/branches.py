@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ssl_trainers.core.config.method import ARCHITECTURE
+from ssl_trainers.core.method.batch import with_prefix
 from ssl_trainers.core.method.encoder import Encoder
 from ssl_trainers.core.method.networks import building
 from ssl_trainers.core.method.variables import named_layers, own_weights
@@ -16,6 +17,7 @@ from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays, Engine, Tensors
+from ssl_trainers.models.backbones.onnx_encoder import OnnxEncoder
 from ssl_trainers.models.catalog import FEATURES, Architecture
 from ssl_trainers.tasks.masks.pixels import joined_layers
 from ssl_trainers.trainers.supervised.fitted import Branch
@@ -31,7 +33,7 @@ _SCOPE = "backbone"
 class TrainedBranch:
     branch: Branch
     weights: Arrays  # under the names of a run's backbone
-    settings: dict[str, Any]  # those that its run stores; empty for downloaded weights
+    settings: dict[str, Any]  # those that its run stores; empty for weights of any side
     precision: str | None = None  # by default float32
 
     @classmethod
@@ -46,6 +48,10 @@ class TrainedBranch:
             data = RunFolder(source.checkpoint.path.parents[1]).read().data
             branch = Branch(origin, stored, min(data.height, data.width), data.channels, [FEATURES])
             return cls(branch, source.read(names), dict(source.settings))
+        if isinstance(family, OnnxEncoder):
+            channels, (height, width) = len(family.facts.gains), family.facts.size
+            branch = Branch(origin, stored, max(height, width), channels, [FEATURES])
+            return cls(branch, source.read(names), dict(source.settings))
         # Middle layers know textures that the last, made for everyday objects, has given up.
         layers = list(family.layers[-3:])
         if family.layers[0] == "patches":
@@ -58,6 +64,14 @@ class TrainedBranch:
         return cls(branch, source.read(names), {})
 
     @classmethod
+    def within(cls, branch: Branch, name: str, weights: Arrays, precision: str | None) -> Self:
+        """Take the branch `name` out of the `weights` of a run of `fit`."""
+        own = {
+            f"{_SCOPE}/{key}": values for key, values in with_prefix(f"{name}/", weights).items()
+        }
+        return cls(branch, own, {}, precision)
+
+    @classmethod
     def of_statistics(cls, images: ImageSet) -> Self:
         side, _, channels = images.example_shape
         return cls(Branch("channel statistics", None, side, channels, ["moments"]), {}, {})
@@ -68,6 +82,8 @@ class TrainedBranch:
 
     def for_masks(self, size: Size) -> Self:
         """Read maps of each resolution, in place of the features."""
+        if Architecture(**self.branch.architecture or {}).family.is_opaque:
+            raise UserError(f"{self.branch.origin} gives no maps, which masks need. Name another.")
         network, side = self.branch.build(_SCOPE), self.branch.side
         maps = network(keras.Input((*((side, side) if side else size), self.branch.channels)))
         return self.changed(layers=joined_layers({name: x.shape[1:] for name, x in maps.items()}))
