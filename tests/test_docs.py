@@ -30,7 +30,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SLOW = (
     "comparing.md",
     "curating.md",
+    "distilling.md",
     "few-labels.md",
+    "onnx-encoders.md",
     "pytorch.md",
     "scientific-images.md",
     "tasks.md",
@@ -42,6 +44,7 @@ SLOW = (
 NEEDED_WEIGHTS = {
     "README.md": ["timm/resnet18.a1_in1k"],
     "curating.md": ["timm/resnet18.a1_in1k"],
+    "distilling.md": ["timm/resnet18.a1_in1k"],
     "few-labels.md": ["timm/resnet18.a1_in1k"],
     "generation.md": ["timm/resnet18.a1_in1k"],
     "scientific-images.md": ["timm/resnet18.a1_in1k"],
@@ -164,7 +167,7 @@ def runnable(page):
 def test_a_reader_can_follow_the_page(page, desk, tmp_path, monkeypatch):
     for name in NEEDED_WEIGHTS.get(page.name, []):
         weights_or_skip(name)
-    if page.name == "export.md":
+    if ".onnx" in page.read_text() and page.name != "README.md":
         pytest.importorskip("tf2onnx", reason="needs the onnx extra")
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     monkeypatch.setattr(sys, "path", list(sys.path))

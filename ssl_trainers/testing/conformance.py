@@ -22,6 +22,7 @@ from ssl_trainers.core.state.checkpoints import tower_name
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.testing import synthetic
+from ssl_trainers.trainers.distill.taught import TaughtConfig
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.planning import plan_resuming, plan_training
 from ssl_trainers.trainers.runs.stored import StoredRun
@@ -74,14 +75,15 @@ class Conformance:
         return f"skipped: {reason}" if reason else "passed"
 
     def trial_settings(self) -> dict[str, Any]:
-        """Return the settings of a tiny run, after training the run that it starts from, if any."""
-        if self._starts_from:
-            source = self.folder / self._starts_from
+        """Return the settings of a tiny run, after training its --init or teacher, if any."""
+        is_taught = issubclass(self._class.config_class, TaughtConfig)
+        if method := "supervised" if is_taught else self._starts_from:
+            source = self.folder / method
             runtime = {k: v for k, v in self._runtime.items() if k in Runtime.fields()}
             shared = "width", "batch_size", "towers", "monitor_images"
             common = {key: self.settings[key] for key in shared}
-            _train(self._starts_from, self.data, source, steps=1, model="dcgan", **common | runtime)
-            self.settings["init"] = str(source)
+            _train(method, self.data, source, steps=1, model="dcgan", **common | runtime)
+            self.settings["teacher" if is_taught else "init"] = str(source)
         return self.settings
 
     @cached_property

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ssl_trainers.trainers.base import Trainer
+from ssl_trainers.trainers.distill.distill import Distill
 from ssl_trainers.trainers.gan.dfgan import DFGAN
 from ssl_trainers.trainers.gan.gan import GAN
 from ssl_trainers.trainers.joint_embedding.byol import BYOL
@@ -49,6 +50,7 @@ METHODS: dict[str, Method] = {
     "bilevel": Bilevel,
     "wsci": WSCI,
     "posefix": PoseFix,
+    "distill": Distill,
 }
 # Runs that `transfer` starts, and classes passed from Python, which may have no import path.
 _unlisted: dict[str, Method] = {"linear-probe": LinearProbe}

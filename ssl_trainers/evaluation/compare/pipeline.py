@@ -22,6 +22,7 @@ from ssl_trainers.evaluation.transfer.reuse import warn_of_reuse
 from ssl_trainers.evaluators.probes.splits import Split
 from ssl_trainers.tasks.base import Task
 from ssl_trainers.tasks.classifiers import ENOUGH_HELD_OUT
+from ssl_trainers.trainers.distill.taught import TaughtConfig
 from ssl_trainers.trainers.registry import METHODS, Method, find_method
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError, first_few
@@ -93,6 +94,12 @@ def methods_to_train(
         raise UserError("--methods names nothing to compare; supervised is added by itself.")
     if unfit := [name for name, method in found.items() if not method.learns_features]:
         raise UserError(f"{unfit[0]} learns no features to compare. Take it out of --methods.")
+    if students := [
+        name for name, one in found.items() if issubclass(one.config_class, TaughtConfig)
+    ]:
+        raise UserError(
+            f"{students[0]} needs a --teacher. Train it, and name its run in --methods."
+        )
     kinds = {method.data_spec_class.kind == "videos" for method in found.values()}
     if len(kinds) > 1:
         raise UserError("--methods mixes methods for images and for videos. Give one kind.")

@@ -19,9 +19,11 @@ from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.engines.cluster import find_cluster
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.tasks.registry import TaskSettings
+from ssl_trainers.trainers.distill.taught import TaughtConfig
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.following import wait_for_start
 from ssl_trainers.trainers.runs.launch import Plan
+from ssl_trainers.trainers.runs.teaching import with_teachers_settings
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike, absolute
 
@@ -58,6 +60,8 @@ def plan_training(config: PathLike | Sequence[PathLike] | None = None, **setting
     )
     if init := own.get("init", config_class.init):
         own = _with_init(own | {"init": init}, run, trainer_class)
+    if issubclass(config_class, TaughtConfig):
+        own = with_teachers_settings(own, config_class)
     running = Runtime.parse(runtime | {"backend": backend})
     sources = Sources(
         **{name: as_source(places[name], own) for name in _SETS},

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ssl_trainers.core.logs.diagnosis import diagnose
@@ -14,8 +14,10 @@ from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluators.base import Training, named_evaluators
 from ssl_trainers.trainers.base import Trainer
+from ssl_trainers.trainers.distill.taught import TaughtConfig
 from ssl_trainers.trainers.runs import launch
 from ssl_trainers.trainers.runs.launch import Plan
+from ssl_trainers.trainers.runs.teaching import teach
 from ssl_trainers.utils.console import log, silently
 from ssl_trainers.utils.files import write_json
 
@@ -26,6 +28,9 @@ def execute_plan(plan: Plan) -> dict[str, Any]:
     with launch.writing(plan), nullcontext() if is_chief else silently():
         plan = launch.reconcile_with_run(plan)
         opened, images = open_as_first_trained(plan.run, partial(_open_training_set, plan))
+        start_engine, preparation = cache(partial(plan.runtime.start, plan.cluster)), None
+        if isinstance(plan.config, TaughtConfig):
+            images, preparation = teach(plan, opened, images, start_engine)
         trainer = launch.make_trainer(plan, images)
         training, warnings = _sets_for_evaluators(plan, trainer, opened, images)
         evaluators = [*trainer.evaluators(), *named_evaluators(plan.runtime.evaluators)]
@@ -33,8 +38,8 @@ def execute_plan(plan: Plan) -> dict[str, Any]:
             log.warning("Without --val-data, --evaluators has no held-out images to evaluate.")
         for evaluator in evaluators:
             evaluator.prepare(training)
-        engine = plan.runtime.start(plan.cluster)
-        networks = launch.train(plan, trainer, images, engine, evaluators if is_chief else ())
+        engine, monitors = start_engine(), evaluators if is_chief else ()
+        networks = launch.train(plan, trainer, images, engine, monitors, preparation)
         if not is_chief:
             return {}
 
@@ -69,7 +74,8 @@ def _sets_for_evaluators(
         warnings = [] if plan.data_spec.kind == "people" else warn_of_overlap(images, val_data)
     validation = val_data and plan.data_spec.evaluation_examples(val_data, trainer.data)
     labelled = partial(open_alike, sources.labelled_data) if sources.labelled_data else None
-    return Training(plan.run, plan.runtime, images, val_data, validation, labelled), warnings
+    sets = images, val_data, validation, labelled, selected
+    return Training(plan.run, plan.runtime, *sets), warnings
 
 
 def _open_training_set(plan: Plan) -> tuple[ImageSet, ImageSet]:

@@ -1,0 +1,1 @@
+"""Distillation teaches a small network to imitate a large one."""
