@@ -1,6 +1,6 @@
 """Parquet and .nii.gz: the memory and processor time of the first pass and of two streamed epochs.
 
-python benchmarks/formats.py [--gb 2] [--volumes 12]
+python benchmarks/formats.py [--gb 2] [--volumes 8]
 
 The images are noise, so that their files are large and quick to decode.
 """
@@ -65,7 +65,7 @@ def apart(function, *arguments):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gb", type=float, default=2)
-    parser.add_argument("--volumes", type=int, default=12)
+    parser.add_argument("--volumes", type=int, default=8)
     args = parser.parse_args()
     for title, name, write, options in (
         ("Parquet, row groups of 100", "a.parquet", write_parquet, (args.gb, 100)),

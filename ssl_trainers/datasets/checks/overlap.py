@@ -33,10 +33,16 @@ def shared_images(train: ImageSet, test: ImageSet) -> list[tuple[str, str]]:
     places = defaultdict(list)
     for position, key in enumerate(own := _content_keys(train, by_file)):
         places[key].append(position)
-    pairs = []
+    pairs, groups = [], groups_of(test)
     for position, key in enumerate(own if train is test else _content_keys(test, by_file)):
         twin = places.get(key, [-1])[0]
         if twin < 0 or (train is test and twin == position):
+            continue
+        # No fold divides a group, and the blank slices at the ends of volumes give nothing away.
+        if groups is not None and (
+            (train is test and groups[twin] == groups[position])
+            or np.ptp(test.raw(np.array([position]))) == 0
+        ):
             continue
         # Checksums of 32 bits collide by chance in large sets.
         if not by_file or np.array_equal(

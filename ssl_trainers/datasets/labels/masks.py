@@ -17,8 +17,8 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.labels.columns import table_columns
 from ssl_trainers.datasets.sources.archive import find_archive
 from ssl_trainers.datasets.sources.columns import holds_files, is_unknown
+from ssl_trainers.datasets.sources.containers.examples import examples_in
 from ssl_trainers.datasets.sources.dispatch import list_source
-from ssl_trainers.datasets.sources.examples import examples_in
 from ssl_trainers.datasets.sources.file_names import split_part, volume_format_named
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing, Masks
 from ssl_trainers.datasets.sources.manifest import list_named

@@ -26,8 +26,8 @@ from ssl_trainers.datasets.sources.arrays import (
     read_npz,
     with_channels,
 )
+from ssl_trainers.datasets.sources.containers.examples import are_too_many_to_skip
 from ssl_trainers.datasets.sources.dispatch import list_source
-from ssl_trainers.datasets.sources.examples import are_too_many_to_skip
 from ssl_trainers.datasets.sources.listing import Listing
 from ssl_trainers.datasets.sources.python_data import item_annotations
 from ssl_trainers.utils.console import log

@@ -17,11 +17,11 @@ from ssl_trainers.datasets.sources.class_names import (
     classes_of,
     refuse_mixed_splits,
 )
+from ssl_trainers.datasets.sources.containers.parquet_shards import shards_or_images
 from ssl_trainers.datasets.sources.file_names import images_among
 from ssl_trainers.datasets.sources.ignored import FileFilter, without_thumbnails
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing, file_stamp
 from ssl_trainers.datasets.sources.members import Members, damaged, member_name, refuse_bomb
-from ssl_trainers.datasets.sources.parquet_shards import shards_or_images
 from ssl_trainers.datasets.sources.tar import TAR_SUFFIXES, tar_members
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.keys import digest

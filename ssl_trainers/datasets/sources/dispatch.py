@@ -15,7 +15,8 @@ from ssl_trainers.datasets.sources.archive import (
     list_members,
     list_shards,
 )
-from ssl_trainers.datasets.sources.examples import examples_in
+from ssl_trainers.datasets.sources.containers.examples import examples_in
+from ssl_trainers.datasets.sources.containers.parquet_shards import list_rows
 from ssl_trainers.datasets.sources.file_names import is_parquet_name, is_video_name
 from ssl_trainers.datasets.sources.folder import (
     is_image_file,
@@ -28,7 +29,6 @@ from ssl_trainers.datasets.sources.ignored import is_ignored_name
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
 from ssl_trainers.datasets.sources.manifest import MANIFEST_SUFFIXES, list_manifest
 from ssl_trainers.datasets.sources.mask_folders import without_masks
-from ssl_trainers.datasets.sources.parquet_shards import list_rows
 from ssl_trainers.datasets.sources.python_data import is_items, list_items
 from ssl_trainers.datasets.sources.tar import TAR_SUFFIXES
 from ssl_trainers.utils.errors import UserError

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ssl_trainers.datasets.decode.formats.registry import START_BYTES
 from ssl_trainers.datasets.sources.class_names import classes_from_folders
+from ssl_trainers.datasets.sources.containers.parquet_shards import shards_or_images
 from ssl_trainers.datasets.sources.file_names import images_among
 from ssl_trainers.datasets.sources.ignored import FileFilter, without_thumbnails
 from ssl_trainers.datasets.sources.listing import Listing, file_stamp
-from ssl_trainers.datasets.sources.parquet_shards import shards_or_images
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.keys import digest
 

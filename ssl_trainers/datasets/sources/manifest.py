@@ -28,7 +28,7 @@ from ssl_trainers.datasets.sources.columns import (
     refuse_split_column,
     surplus_cells,
 )
-from ssl_trainers.datasets.sources.examples import examples_in
+from ssl_trainers.datasets.sources.containers.examples import examples_in
 from ssl_trainers.datasets.sources.file_names import (
     is_array_name,
     is_example_name,

@@ -13,6 +13,7 @@ from ssl_trainers.datasets.checks.overlap import warn_of_overlap
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluators.base import Training, named_evaluators
+from ssl_trainers.evaluators.probes.splits import held_out_apart
 from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.distill.taught import TaughtConfig
 from ssl_trainers.trainers.runs import launch
@@ -72,6 +73,7 @@ def _sets_for_evaluators(
     if sources.val_data:
         val_data = open_alike(sources.val_data, root=sources.val_image_root)
         warnings = [] if plan.data_spec.kind == "people" else warn_of_overlap(images, val_data)
+        warnings += held_out_apart(images, val_data, None)[1]
     validation = val_data and plan.data_spec.evaluation_examples(val_data, trainer.data)
     labelled = partial(open_alike, sources.labelled_data) if sources.labelled_data else None
     sets = images, val_data, validation, labelled, selected

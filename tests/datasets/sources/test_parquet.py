@@ -11,7 +11,7 @@ from ssl_trainers.datasets.decode.options import ReadOptions
 from ssl_trainers.datasets.labels.columns import columns_of
 from ssl_trainers.datasets.labels.folds import groups_of, with_groups
 from ssl_trainers.datasets.loading.images import open_images
-from ssl_trainers.datasets.sources import unpacking
+from ssl_trainers.datasets.sources.containers import unpacking
 from tests.helpers import CLASSES, stripes, write_folder
 from tests.scans import arrow, parquet, png, raw, write_parquet
 

@@ -9,11 +9,13 @@ import pytest
 import tifffile
 
 from ssl_trainers import UserError
+from ssl_trainers.datasets.checks.overlap import shared_images
 from ssl_trainers.datasets.labels.folds import groups_of, with_groups
 from ssl_trainers.datasets.labels.masks import MaskStore, find_masks
 from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.datasets.sampling.draws import split_by_share
-from ssl_trainers.datasets.sources import folder, unpacking
+from ssl_trainers.datasets.sources import folder
+from ssl_trainers.datasets.sources.containers import unpacking
 from ssl_trainers.datasets.sources.dispatch import list_source
 from ssl_trainers.evaluators.probes.splits import LabelledSets, SplitSettings
 from tests.helpers import stripes, write_folder
@@ -105,6 +107,13 @@ def test_what_two_sets_share_is_told_by_a_file(disc, messages):
     assert "share the volume of c/cine#1." in messages.text
     with pytest.raises(UserError, match=r"share the patient of b/1\.2\.840\.77, of c/cine#1\."):
         LabelledSets.of(train, test, None, SplitSettings(group_by="patient"))
+
+
+def test_blank_slices_and_repeats_within_a_volume_are_no_leak(tmp_path):
+    for name, own in (("a", [0, 0, 1]), ("b", [2, 3, 1])):
+        write_nifti(tmp_path / f"{name}.nii", as_voxels([0 * SLICES[0], *SLICES[own]]))
+    images = open_images(tmp_path)
+    assert shared_images(images, images) == [("b.nii#3", "a.nii#3")]
 
 
 def test_a_missing_patient_is_not_guessed(disc):

@@ -12,15 +12,15 @@ from ssl_trainers.datasets.decode.formats.registry import format_of
 from ssl_trainers.datasets.decode.options import ReadOptions
 from ssl_trainers.datasets.decode.pictures import DecodeError
 from ssl_trainers.datasets.first_release import AS_FIRST_RELEASED
-from ssl_trainers.datasets.sources.containers import with_parts
-from ssl_trainers.datasets.sources.file_names import extra_for, is_image_name, is_parquet_name
-from ssl_trainers.datasets.sources.listing import Listing
-from ssl_trainers.datasets.sources.parquet import parquet_container
-from ssl_trainers.datasets.sources.volumes import (
+from ssl_trainers.datasets.sources.containers.parquet import parquet_container
+from ssl_trainers.datasets.sources.containers.parts import with_parts
+from ssl_trainers.datasets.sources.containers.volumes import (
     index_volumes,
     volume_containers,
     with_volume_groups,
 )
+from ssl_trainers.datasets.sources.file_names import extra_for, is_image_name, is_parquet_name
+from ssl_trainers.datasets.sources.listing import Listing
 from ssl_trainers.utils.errors import UserError, first_few
 
 _TOLERATED_FILES, _TOLERATED_SHARE = 10, 0.05

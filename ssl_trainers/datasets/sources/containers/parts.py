@@ -9,8 +9,8 @@ from typing import IO
 import numpy as np
 
 from ssl_trainers.datasets.decode.pictures import DecodeError, ImageHeader
+from ssl_trainers.datasets.sources.containers.unpacking import Container, PartReader
 from ssl_trainers.datasets.sources.listing import Listing
-from ssl_trainers.datasets.sources.unpacking import Container, PartReader
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.keys import digest
 

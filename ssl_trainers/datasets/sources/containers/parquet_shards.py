@@ -15,10 +15,10 @@ from ssl_trainers.datasets.sources.class_names import (
     is_split_name,
 )
 from ssl_trainers.datasets.sources.columns import classes_in, label_column, refuse_split_column
-from ssl_trainers.datasets.sources.containers import with_parts
+from ssl_trainers.datasets.sources.containers.parquet import parquet_columns, parquet_container
+from ssl_trainers.datasets.sources.containers.parts import with_parts
 from ssl_trainers.datasets.sources.file_names import is_parquet_name
 from ssl_trainers.datasets.sources.listing import NO_CLASS, Listing
-from ssl_trainers.datasets.sources.parquet import parquet_columns, parquet_container
 from ssl_trainers.datasets.sources.table import Table, heading
 from ssl_trainers.utils.console import log, with_progress
 from ssl_trainers.utils.errors import UserError, first_few

@@ -28,9 +28,9 @@ from ssl_trainers.datasets.decode.pictures import (
     is_transient,
     require_within_limit,
 )
+from ssl_trainers.datasets.sources.containers.unpacking import Container, PartsFrom
 from ssl_trainers.datasets.sources.file_names import volume_format_named
 from ssl_trainers.datasets.sources.listing import VOLUME, Listing
-from ssl_trainers.datasets.sources.unpacking import Container, PartsFrom
 from ssl_trainers.utils.console import with_progress
 from ssl_trainers.utils.errors import first_few
 from ssl_trainers.utils.keys import digest

@@ -10,9 +10,9 @@ from typing import IO, Any, NamedTuple
 
 from ssl_trainers.datasets.decode.extras import Extra
 from ssl_trainers.datasets.decode.pictures import DecodeError, as_decode_error
+from ssl_trainers.datasets.sources.containers.unpacking import Container, PartsFrom
 from ssl_trainers.datasets.sources.listing import Listing
 from ssl_trainers.datasets.sources.members import refuse_bomb
-from ssl_trainers.datasets.sources.unpacking import Container, PartsFrom
 from ssl_trainers.utils.errors import UserError, first_few
 
 _EXTRA = Extra("parquet", "pyarrow.parquet", "Parquet")
