@@ -1,11 +1,11 @@
 """Two rounds of labels that `suggest` chose, beside as many random ones.
 
-python benchmarks/suggestions.py POOL TEST [--tail 50]
+python benchmarks/suggestions.py POOL [TEST] [--tail 50]
 
 POOL has a folder for each class, which answers for whoever would label. Each draw leaves out a
 twentieth of it, since `suggest` draws nothing by chance; so the draws can share one pretraining.
-With --tail, the classes' sizes fall by that factor, in an order that is drawn, and the classes
-that the labels show are counted. Without TEST, no accuracy is measured.
+With --tail, the classes' sizes fall by that factor, in an order that is drawn. Without TEST, no
+model is fitted: one round chooses all the images, and the classes that they show are counted.
 """
 
 import argparse
@@ -63,16 +63,15 @@ def trial(folder: Path, random: np.random.Generator) -> dict[str, float]:
     def fit_to(title: str, *manifests: Path) -> None:
         sets = {"unlabelled_data": pool, "val_data": args.test}
         results = fit(list(manifests), model, minutes=args.minutes, **sets)
-        if args.test:
-            figures[f"accuracy, {title}"] = results["validation"]["accuracy"]
-            figures[f"fit's own estimate, {title}"] = results["accuracy"]
+        figures[f"accuracy, {title}"] = results["validation"]["accuracy"]
+        figures[f"fit's own estimate, {title}"] = results["accuracy"]
 
     first, second = folder / "1.csv", folder / "2.csv"
-    chosen = filled_in(suggest(data=pool, out=first, count=args.count))
-    fit_to("one round", first)
-    chosen += filled_in(suggest(model, data=pool, out=second, count=args.count))
     orders = [[paths[n] for n in random.permutation(len(paths))] for _ in range(200)]
+    chosen = filled_in(suggest(data=pool, out=first, count=args.count * (1 if args.test else 2)))
     if args.test:
+        fit_to("one round", first)
+        chosen += filled_in(suggest(model, data=pool, out=second, count=args.count))
         fit_to("two rounds", first, second)
         fit_to("random", write_manifest(folder / "random.csv", orders[0][: len(chosen)]))
     for count in (args.count, len(chosen)):

@@ -45,15 +45,12 @@ def suggest(
     FILE.csv, FILE-sheet.png shows the images. Returns `out`.
     """
     own, reading, where = divide(settings, SuggestSettings, ImageSettings, Compute)
-    options, compute, config = (
-        SuggestSettings.parse(own),
-        Compute.parse(where),
-        Config.parse(reading),
-    )
+    options, compute = SuggestSettings.parse(own), Compute.parse(where)
     if Path(out).suffix.lower() != ".csv":
         raise UserError(f"--out {out} is to be a manifest. End its name in .csv.")
     prepare(choose_backend(compute.backend))  # A user's data set may import Keras.
     given = [] if labelled_data is None else each_source(labelled_data)
+    config = Config.parse(reading)
     pool, *labelled = (str(own_data(as_source(one, reading), config)) for one in (data, *given))
     claim = partial(results_manifest, out, "suggest", [run, pool, *labelled, image_root])
     path = claim()
@@ -61,27 +58,28 @@ def suggest(
     if run is not None and options.encoders:
         raise UserError("A run brings its own encoders. Leave out --encoders, or the run.")
     request = pool, labelled, absolute(image_root), reading, compute
-    if (
-        run is not None
-        and not names_weights(os.fspath(run))
-        and RunFolder(run).read().method in METHODS
-    ):
+    if run is not None and _is_fitted(run):
         start = after_fit(RunFolder(run), *request)
     else:
         start = from_scratch(options.encoders if run is None else [os.fspath(run)], *request)
-    chosen, titles = suggested(start, options.count)
+    chosen, titles, earlier = suggested(start, options.count)
     claim()  # An earlier list may have been filled in meanwhile.
     columns = columns_to_fill(chosen, titles, path.with_name(f"{path.stem}-images"))
     write_manifest(path, columns, is_absolute=bool(start.reader.image_root))
     write_png(sheet, contact_sheet(chosen), **signature("suggest"))
-    sources = [*map(_shortened, start.labelled), os.fspath(out)]
-    words = "--data", *sources, "--unlabelled-data", _shortened(pool)
+    words = ["--data", *map(_shortened, earlier), os.fspath(out)]
+    words += ["--unlabelled-data", _shortened(pool)]
+    words += ["--image-root", root] if (root := start.reader.image_root) else []
     log.info(f"Once labels are filled in, give fit these flags: {shlex.join(words)}")
     return path
 
 
 def sheet_of(manifest: Path) -> Path:
     return manifest.with_name(manifest.stem + SHEET_ENDING)
+
+
+def _is_fitted(run: PathLike) -> bool:
+    return not names_weights(os.fspath(run)) and RunFolder(run).read().method in METHODS
 
 
 def _shortened(path: str) -> str:

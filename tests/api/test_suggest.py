@@ -17,7 +17,7 @@ from ssl_trainers.evaluation.curation import descriptions
 from ssl_trainers.evaluation.curation.selection import choose, doubt_of
 from ssl_trainers.evaluation.fit import budget, sets
 from ssl_trainers.evaluation.fit.encoders import DEFAULT_ENCODERS
-from tests.helpers import CLASSES, bands, read_csv, write_folder
+from tests.helpers import CLASSES, ROOT, bands, read_csv, write_folder
 from tests.textures import changed, clouds, striped_clouds
 
 pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
@@ -140,20 +140,23 @@ def test_the_manifest_names_the_images_of_any_pool(kind, pool, tmp_path):
 
 
 @pytest.mark.usefixtures("_offline")
-def test_a_pool_keeps_its_columns_and_its_own_labels_count(pool, tmp_path, monkeypatch):
+def test_a_pool_keeps_its_columns_and_its_own_labels_count(pool, tmp_path, monkeypatch, messages):
+    monkeypatch.chdir(pool)
     monkeypatch.setattr(sets, "_LARGEST_SAMPLE", 20)
     (pool / "000.png").rename(pool / "=000.png")
     rows = [f"{n:03d}.png,{'cat' * (n > 4)},@{n}" for n in range(1, 45)]
     (pool / "all.csv").write_text("\n".join(["file,class,patient", "=000.png,NA,@0", *rows]))
     rows = read_csv(suggest(data=pool / "all.csv", out=pool / "todo.csv", count=5))
-    assert list(rows[0]) == ["index", "path", "class", "patient"]
-    found = {row["path"]: (row["class"], row["patient"]) for row in rows}
+    assert list(rows[0]) == ["index", "path", "label", "patient"]
+    found = {row["path"]: (row["label"], row["patient"]) for row in rows}
     assert found == {"./=000.png": ("", "'@0")} | {
         f"00{n}.png": ("", f"'@{n}") for n in range(1, 5)
     }
     assert len(open_images(pool / "todo.csv")) == 5
+    assert "--data all.csv " in messages.text
 
 
+@pytest.mark.slow
 def test_a_model_of_tags_gets_its_columns(pool, pretrained, tmp_path):
     rows = [f"pool/{n:03d}.png,{int(n % 3 == 0)},{n % 2}" for n in range(12)]
     (tmp_path / "1.csv").write_text("\n".join(["path,across,odd", *rows]))
@@ -164,6 +167,20 @@ def test_a_model_of_tags_gets_its_columns(pool, pretrained, tmp_path):
     second.write_text(second.read_text().replace(",,", ",1,0", 3))
     results = fit([tmp_path / "1.csv", second], tmp_path / "model", encoders=pretrained)
     assert (results["metric"], results["labelled_images"]) == ("mAP", 15)
+
+
+@pytest.mark.usefixtures("_offline")
+def test_a_large_pool_is_sampled_before_it_is_read(pool, tmp_path, monkeypatch, messages):
+    monkeypatch.setattr(sets, "_LARGEST_SAMPLE", 10)
+    assert len(read_csv(suggest(data=pool, out=tmp_path / "a.csv", count=3))) == 3
+    assert "Caching 12 files" in messages.text
+    assert numbers(suggest(data=IMAGES[[0, 0, 0]], out=tmp_path / "a.csv")) == [0]
+
+
+def test_a_stored_model_of_masks_chooses_by_coverage(pool, tmp_path, messages):
+    run = ROOT / "tests" / "stored" / "format-1" / "fit-masks"
+    assert len(read_csv(suggest(run, data=pool, out=tmp_path / "a.csv", count=3))) == 3
+    assert "Choosing by coverage" in messages.text
 
 
 def test_what_cannot_work_is_refused(pool, pretrained, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 from ssl_trainers.datasets.checks.thumbnails import grey_blocks
 from ssl_trainers.datasets.image_set import ImageSet
 
-_FLAT, _FAINT = 0.5 / 255, 5 / 255  # ranges of a thumbnail, where white is 1
+_FLAT_MEASURED, _FLAT, _FAINT = 1e-5, 0.5 / 255, 5 / 255  # ranges of a thumbnail, where white is 1
 _FAINT_SHARE = 0.05  # of the range of the set's more varied images
 _EXTREME = 0.03  # A brightness so near to black or white is that of a failed exposure.
 _SURELY_BLURRED, _NEVER_BLURRED, _BLUR_DEVIATIONS = 0.5, 0.7, 6  # of the set's median sharpness
@@ -19,8 +19,10 @@ def blankness(images: ImageSet, thumbnails: np.ndarray) -> np.ndarray:
     """
     ranges = np.ptp(thumbnails, axis=(1, 2)).astype(float)
     is_faint = ranges <= min(_FAINT, _FAINT_SHARE * np.quantile(ranges, 0.9))
-    is_blank = is_faint & (ranges < _FLAT)
-    if len(unsure := np.flatnonzero(is_faint & ~is_blank)):
+    # Measurements are finer than eight bits, and their darkest values are as real as any.
+    is_picture = not images.reading.is_measured
+    is_blank = is_faint & (ranges < (_FLAT if is_picture else _FLAT_MEASURED))
+    if is_picture and len(unsure := np.flatnonzero(is_faint & ~is_blank)):
         blocks = grey_blocks(images.subset(unsure), "Measuring brightness")
         brightness = np.concatenate([grey.mean(axis=(1, 2)) for grey in blocks])
         is_blank[unsure] = np.abs(brightness - 0.5) > 0.5 - _EXTREME

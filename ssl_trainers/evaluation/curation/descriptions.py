@@ -98,9 +98,11 @@ class Describer:
             TrainedBranch(Branch(**fields), backbone_of(name), {}, compute.precision)
             for name, fields in sorted(settings["branches"].items())
         ]
-        activation = settings.get("activation")  # A model of masks has none.
-        head = with_prefix("head/", weights) if activation else {}
-        return cls(compute.start(), branches, dict(head), activation)
+        if activation := settings.get("activation"):  # A model of masks has none.
+            return cls(compute.start(), branches, dict(with_prefix("head/", weights)), activation)
+        networks = [one for one in branches if one.branch.architecture]
+        side = run.read().data.height
+        return cls(compute.start(), [one.changed(side=one.branch.side or side) for one in networks])
 
     def describe(self, sets: Sequence[ImageSet], thumbnails: np.ndarray | None) -> Description:
         """Return a row for each image of the `sets`. Their `thumbnails` add the coarse layout.

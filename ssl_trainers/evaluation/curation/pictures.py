@@ -26,7 +26,8 @@ from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.plug_ins import is_dotted
 
 MAP, COMPONENTS = "features-tsne", "features-components"
-_MAPPED, _SHOWN, _FEWEST_CELLS, _SIDE = 500, 8, 7, 112  # images; images; along a side; pixels
+_MAPPED, _FEW, _SHOWN = 500, 32, 8  # images; few are read if they are large, or no map is needed
+_FEWEST_CELLS, _SIDE = 7, 112  # along a side of a feature map; pixels
 
 
 def feature_pictures(run: RunFolder, has_map: bool) -> dict[str, np.ndarray]:
@@ -34,44 +35,52 @@ def feature_pictures(run: RunFolder, has_map: bool) -> dict[str, np.ndarray]:
     record = run.read()
     branches = (record.settings.get("branches") or {}).values()
     networks = [record.settings, *(one["architecture"] or {} for one in branches)]
-    if any(is_dotted(one.get("model")) for one in networks):  # A report runs nobody's code.
+    # A report runs none of the user's code.
+    if any(map(is_dotted, [record.method, *(one.get("model") for one in networks)])):
         return {}
     try:
         with quietly():
             return _pictures(run, has_map)
-    except UserError as error:
+    except (UserError, OSError) as error:
         log.info(f"The report has no pictures of the features of {run.path}. {error}")
         return {}
 
 
-def _pictures(run: RunFolder, has_map: bool) -> dict[str, np.ndarray]:
-    record, results, compute = run.read(), run.results(), Compute()
-    source, most, count = record.sources.data, _MAPPED, _MAPPED
-    if record.method in METHODS:  # These are the images whose features `fit` has cached.
-        describer = Describer.of_fit(run, compute)
-        source = results.get("unlabelled_data") or source
+def _sample(run: RunFolder, count: int, with_classes: bool) -> ImageSet:
+    """Of a fitted model's pool, these are images whose features `fit` has cached."""
+    record, results = run.read(), run.results()
+    source = results.get("unlabelled_data") or record.sources.data
+    most = _FEW if record.data.fit == "tile" else count
+    if record.method in METHODS:
         most = pool_size(record.settings.get("minutes") or 0)
         count = min(count, max(results.get("pool_images", 0), record.data.count))
-    elif not _has_image_backbone(run):
-        return {}
-    else:
-        describer = Describer(compute.start(), [TrainedBranch.open(str(run.path))])
-    reader = Reader.of_run(record, {}, compute.cache_gb)
-    listing = reader.list(source, with_classes=bool(record.data.classes) and not describer.head)
+    reader = Reader.of_run(record, {}, Compute.cache_gb)
+    if listing := reader.list(source, with_classes):
+        source += " (a sample)"  # Under the set's name, it would replace the whole in the cache.
     images = reader.open(
         source, listing, lambda names: sampled_rows(source, names, np.arange(len(names)), most)
     )
     lowest = np.argsort(images.checksums[images.rows], kind="stable")[:count]
-    images = random_subset(images.subset(np.sort(lowest)).each_tile(), count)
+    return random_subset(images.subset(np.sort(lowest)).each_tile(), count)
+
+
+def _pictures(run: RunFolder, has_map: bool) -> dict[str, np.ndarray]:
+    record = run.read()
+    if not ((is_fit := record.method in METHODS) or _has_image_backbone(run)):
+        return {}
+    images = _sample(run, _FEW if has_map else _MAPPED, bool(record.data.classes) and not is_fit)
+    if is_fit:
+        describer = Describer.of_fit(run, Compute())
+    else:
+        describer = Describer(Compute().start(), [TrainedBranch.open(str(run.path))])
     pictures = {}
     if not has_map:
         vectors, _, probabilities = describer.describe([images], None)
         if probabilities is not None and record.data.classes:
             images = replace(images, labels=probabilities.argmax(1), classes=record.data.classes)
         pictures[MAP] = map_of(images, vectors)
-    shown = images.subset(
-        np.argsort(images.labels, kind="stable")[evenly_spaced(len(images), _SHOWN)]
-    )
+    by_class = np.argsort(images.labels, kind="stable")
+    shown = images.subset(by_class[evenly_spaced(len(images), _SHOWN)])
     if (maps := _feature_maps(describer.engine, describer.branches[0], shown)) is not None:
         pictures[COMPONENTS] = components_beside(shown.pictures(np.arange(len(shown))), maps)
     return pictures
@@ -90,17 +99,15 @@ def _has_image_backbone(run: RunFolder) -> bool:
 
 def _feature_maps(engine: Engine, encoder: TrainedBranch, images: ImageSet) -> np.ndarray | None:
     """Return [N, h, w, C] from the last layer whose map is fine enough, or else from the finest."""
-    branch = replace(
-        encoder.branch, layers=Architecture(**encoder.branch.architecture or {}).layers
-    )
+    if not (layers := Architecture(**encoder.branch.architecture or {}).layers):
+        return None
+    branch = replace(encoder.branch, layers=layers)
 
     def outputs(backbone: object, x: Tensor) -> Tensors:
         maps = [one for one in branch.maps(backbone, x).values() if one.ndim == 4]
         best = max(reversed(maps), key=lambda one: min(one.shape[1], _FEWEST_CELLS), default=x)
         return {"maps": best}
 
-    if not branch.layers:
-        return None
     return replace(encoder.encoder_of(outputs), batch_size=len(images))(engine, images)["maps"]
 
 

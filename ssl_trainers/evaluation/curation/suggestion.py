@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from ssl_trainers.evaluation.curation.manifests import (
     PATH,
     Columns,
     absolute_paths,
+    class_title,
     has_paths,
     is_label_heading,
     listed_columns,
@@ -47,8 +49,13 @@ class SuggestSettings(Settings):
     )
 
 
-def suggested(start: StartingPoint, count: int) -> tuple[ImageSet, list[str]]:
-    """Return up to `count` images, the most useful first, and the titles of the columns to fill."""
+class Suggestion(NamedTuple):
+    images: ImageSet  # the most useful first
+    titles: list[str]  # of the columns to fill in
+    labelled: list[str]  # the sources that have labels already
+
+
+def suggested(start: StartingPoint, count: int) -> Suggestion:
     fewest = _CANDIDATES_PER_CHOICE * count
     pool, labelled, titles = _open_sets(start, max(start.sampled, fewest))
     # `fit` encodes the lowest checksums too, so their features are cached.
@@ -64,9 +71,8 @@ def suggested(start: StartingPoint, count: int) -> tuple[ImageSet, list[str]]:
         doubt = doubt_of(probabilities, describer.activation == "softmax")
     log.info(f"Choosing by {'coverage' if doubt is None else 'doubt and coverage'}")
     first = len(vectors) - len(pool)
-    return pool.subset(
-        np.array(choose(vectors, first, min(count, len(pool)), doubt)) - first
-    ), titles
+    chosen = np.array(choose(vectors, first, min(count, len(pool)), doubt)) - first
+    return Suggestion(pool.subset(chosen), titles, [one.source for one in labelled])
 
 
 def columns_to_fill(chosen: ImageSet, titles: Sequence[str], folder: Path) -> Columns:
@@ -90,8 +96,7 @@ def _worth_a_label(pool: ImageSet, labelled: Sequence[ImageSet]) -> ImageSet:
     known = np.concatenate([own[:0], *map(thumbnails_of, labelled)])
     is_blank, is_copy = blankness(pool, own) > 0, np.zeros(len(pool), bool)
     is_copy[[one.query for one in near_copies(own, known)]] = True
-    # A copy of a labelled image stands for its group, so that the whole group goes. Else the
-    # largest does.
+    # The largest stands for its group, unless one copies a labelled image: then the group goes.
     preferred = np.lexsort((-pool.original_sizes.prod(axis=1), ~is_copy)).tolist()
     is_copy[list(originals_of(near_copies(own), preferred))] = True
     if not len(kept := np.flatnonzero(~is_blank & ~is_copy)):
@@ -132,10 +137,16 @@ def _open_sets(start: StartingPoint, most: int) -> tuple[ImageSet, list[ImageSet
         pool = pool.subset(sampled_rows(source, pool.paths, free, most))
     if not len(pool):
         raise _nothing_left(source)
-    each = (target_titles(listed_columns(one, own)) for one, own in listings.items() if own)
-    titles = next(each, [])
-    is_lacking = with_classes and not any(map(is_label_heading, titles)) and len(titles) != 1
-    return pool, list(filter(None, sets)), [LABEL] * (is_lacking or not titles) + titles
+    titles = next((_titles(one, own, with_classes) for one, own in listings.items() if own), [])
+    return pool, list(filter(None, sets)), titles or [LABEL]
+
+
+def _titles(source: str, listing: Listing, with_classes: bool) -> list[str]:
+    """Classes get the heading that leaves no doubt, whatever other columns a pool adds."""
+    titles = target_titles(columns := listed_columns(source, listing))
+    if not with_classes:
+        return titles
+    return [LABEL, *(title for title in titles if title not in (class_title(columns), LABEL))]
 
 
 def _nothing_left(source: str) -> UserError:

@@ -9,6 +9,8 @@ from ssl_trainers.datasets.checks.copies import Copy, near_copies, originals_of
 from ssl_trainers.datasets.checks.overlap import warn_of_overlap
 from ssl_trainers.datasets.checks.quality import blankness, blurriness
 from ssl_trainers.datasets.checks.thumbnails import thumbnails_of
+from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.datasets.sources.python_data import store
 from ssl_trainers.utils import neighbours
 from tests.helpers import in_memory, stripes
 from tests.textures import alike, changed, clouds
@@ -84,6 +86,14 @@ def test_blank_and_blurred_images_are_told_from_faint_and_sharp_ones():
     assert np.flatnonzero(blurred).tolist() == [0, 1, 2, 3]
     for faint in (images // 40, np.concatenate([images, 60 + images[:8] // 40])):
         assert not blankness(in_memory(faint), thumbnails(faint)).any()
+
+
+def test_dark_and_calm_measurements_are_no_blanks():
+    values = clouds(30, seed=0).astype(np.uint16) * 16
+    values[:6] //= 400
+    values[6] = 900
+    images = open_images(store(values))
+    assert np.flatnonzero(blankness(images, thumbnails_of(images))).tolist() == [6]
 
 
 @pytest.mark.parametrize("most_exact", [0, 5000])
