@@ -85,14 +85,20 @@ def test_a_probe_brings_its_classes_and_its_standardisation(tmp_path):
 @pytest.mark.slow
 def test_measurements_keep_their_channels_and_units(tmp_path):
     images, labels = bands(8, seed=0, channels=13)
-    given = {"image_levels": (100, 4100), "image_size": 16, **QUICK, **TINY_VIT}
+    levels = {"image_levels": (100, 4100)}
+    given = {"image_size": 16, **levels, **QUICK, **TINY_VIT}
     train("supervised", (images, labels), tmp_path / "run", **given)
     out = export(tmp_path / "run", tmp_path / "out", format="transformers")
     stated = json_of(out / "preprocessor_config.json")
     assert (stated["image_mean"], stated["image_std"]) == ([2100] * 13, [2000] * 13)
     assert not stated["do_rescale"]
     assert json_of(out / "config.json")["num_channels"] == 13
-    assert json_of(tmp_path / "out.json")["difference"] < 1e-5
+    found, expected = (
+        features(n, images, image_size=16, **levels) for n in (out, tmp_path / "run")
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    with pytest.raises(UserError, match="takes 13-channel images, but these have 3"):
+        features(out, IMAGES, image_size=16)
 
 
 @pytest.mark.slow

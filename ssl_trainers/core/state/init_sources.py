@@ -16,6 +16,7 @@ from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.engines.tensorflow_checkpoints import checkpoint_variables
 from ssl_trainers.models.backbones.weight_table import UnknownNetwork
+from ssl_trainers.models.scaling import for_any_channels
 from ssl_trainers.models.weights.convert import SUPPORTED, Converted, convert_slim
 from ssl_trainers.utils.errors import UserError
 
@@ -29,6 +30,7 @@ class InitSource(NamedTuple):
     read: Callable[[Iterable[str]], Arrays]
     settings: Mapping[str, Any]  # empty for a checkpoint by itself
     checkpoint: Checkpoint | None = None
+    channels: int = 3  # of the images that imported weights were trained on
 
     @property
     def is_imported(self) -> bool:
@@ -117,7 +119,7 @@ def _from_slim(prefix: str) -> Converted:
 
 def _imported(init: str, convert: Callable[[], Converted]) -> InitSource:
     try:
-        architecture, weights, interpolation = convert()
+        architecture, weights, interpolation = converted = convert()
     except UnknownNetwork as error:
         raise UserError(
             f"{init} cannot be imported: {error}. From timm and transformers, we import "
@@ -125,4 +127,10 @@ def _imported(init: str, convert: Callable[[], Converted]) -> InitSource:
         ) from None
     settings = {name: getattr(architecture, name) for name in ARCHITECTURE}
     settings["image_interpolation"] = interpolation
-    return InitSource(init, weights.keys(), lambda names: {n: weights[n] for n in names}, settings)
+    if converted.channels != 3:  # Three numbers would make a backbone for red, green and blue.
+        settings["input_scaling"] = for_any_channels(settings["input_scaling"])
+
+    def read(names: Iterable[str]) -> Arrays:
+        return {name: weights[name] for name in names}
+
+    return InitSource(init, weights.keys(), read, settings, channels=converted.channels)

@@ -42,7 +42,12 @@ def warm_start(weights: Arrays, trainer: BaseTrainer[Any]) -> Arrays:
             f"--init {config.init} has none of the wanted variables; it holds "
             f"{scopes_of(sorted(source.names))}. Check --model and the --init-* filters."
         )
-    if source.is_imported and treats_channels_alike(config.input_scaling):
+    if source.channels != 3 and source.channels != trainer.data.channels:
+        raise UserError(
+            f"{source.origin} takes {source.channels}-channel images, but these have "
+            f"{trainer.data.channels}. Choose as many with --image-channels."
+        )
+    if source.is_imported and source.channels == 3 and treats_channels_alike(config.input_scaling):
         if (channels := trainer.data.channels) not in (1, 3):
             log.warning(
                 f"{source.origin} was trained on red, green and blue, so the {channels} channels "

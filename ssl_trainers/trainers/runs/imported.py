@@ -36,7 +36,7 @@ class _BackboneAlone(Trainer[Config]):
 class ImportedRun(StoredRun):
     """`data` settles what a run would have stored: the channels, and the levels of measurements.
 
-    Without `data`, the weights take 8-bit RGB pictures.
+    Without `data`, the weights take 8-bit pictures.
     """
 
     is_imported = True
@@ -57,7 +57,8 @@ class ImportedRun(StoredRun):
             info = DataSpec(config).open(data.data, None, with_classes=False, **options).info()
         else:
             data, stated = Sources(""), config.image_levels or ()
-            info = DataInfo(0, *(config.size or (side, side)), len(stated) // 2 or 3, levels=stated)
+            size, channels = config.size or (side, side), len(stated) // 2 or weights.channels
+            info = DataInfo(0, *size, channels, levels=stated)
         if info.levels and not config.image_levels:
             levels = " ".join(f"{level:.9g}" for level in info.levels)
             log.info(f"To read other sets like {data.data}, give --image-levels {levels}")

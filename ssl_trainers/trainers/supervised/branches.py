@@ -58,7 +58,7 @@ class TrainedBranch:
             depth = len(family.layers) - 1
             blocks = (family.layers[depth * quarters // 4] for quarters in (2, 3, 4))
             layers = [FEATURES, *dict.fromkeys(blocks)]
-        branch = Branch(origin, stored, side or family.pretrained_side, 3, layers)
+        branch = Branch(origin, stored, side or family.pretrained_side, source.channels, layers)
         if source.settings["image_interpolation"] != "bicubic":
             branch = replace(branch, interpolation="bilinear")
         return cls(branch, source.read(names), {})
