@@ -15,9 +15,17 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
-from planting import COPIES, blank, blurred, drawn_files
-from scipy.fft import dctn
+from planting import (
+    blank,
+    blurred,
+    copies_of,
+    drawn_files,
+    hashes,
+    report,
+    report_at_best,
+    rgb,
+    saved,
+)
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, cross_val_predict
 
@@ -39,52 +47,12 @@ args = parser.parse_args()
 random = np.random.default_rng(0)
 
 
-def saved(folder: Path, images: list[Image.Image]) -> list[Path]:
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, image in enumerate(images):
-        image.save(folder / f"{number}.png")
-    return [folder / f"{number}.png" for number in range(len(images))]
-
-
-def rgb(file: Path) -> Image.Image:
-    return Image.open(file).convert("RGB")
-
-
-def copies_of(files: list[Path]) -> list[Image.Image]:
-    return [COPIES[n % len(COPIES)](rgb(file), random) for n, file in enumerate(files)]
-
-
 def audited(name: Path, labels: dict[Path, str], **settings: Path) -> list[dict[str, str]]:
     with (manifest := name.with_suffix(".csv")).open("w", newline="") as file:
         csv.writer(file).writerows([("path", "label"), *labels.items()])
     print(f"{name.name}: {inspect(manifest, name, audit=True, **settings)['audit']['findings']}")
     with (name / "findings.csv").open(newline="") as file:
         return list(csv.DictReader(file))
-
-
-def report(title: str, found: set, planted: set) -> None:
-    right = len(found & planted)
-    print(
-        f"  {title}: recall {right / len(planted):.3f}, precision {right / max(len(found), 1):.3f}"
-    )
-
-
-def report_at_best(title: str, similarity: np.ndarray, files: list[Path], planted: set) -> None:
-    first, second = np.triu_indices(len(files), 1)
-    values = similarity[first, second]
-    order = np.argsort(-values)[: 20 * len(planted)]
-    pairs = [frozenset((files[first[n]], files[second[n]])) for n in order]
-    f1 = np.cumsum([pair in planted for pair in pairs]) / (
-        np.arange(1, len(pairs) + 1) + len(planted)
-    )
-    f1[:-1][np.diff(values[order]) == 0] = 0  # A threshold cannot part equal values.
-    report(title, set(pairs[: f1.argmax() + 1]), planted)
-
-
-def hashes(files: list[Path]) -> np.ndarray:
-    small = [rgb(file).convert("L").resize((32, 32), Image.Resampling.LANCZOS) for file in files]
-    low = dctn(np.array(small, float), axes=(1, 2))[:, :8, :8].reshape(len(files), -1)
-    return np.where(low > np.median(low, axis=1, keepdims=True), 1, -1)
 
 
 def features(manifest: Path) -> np.ndarray:
@@ -99,9 +67,9 @@ with tempfile.TemporaryDirectory() as scratch, quietly():
     files = drawn_files(args.images, args.count + FEW, random)
     files, spare, tenth = files[:-FEW], files[-FEW:], (len(files) - FEW) // 10
     labels, size = {file: file.parent.name for file in files}, rgb(files[0]).size
-    copies = saved(root / "copies", copies_of(files[:tenth]))
+    copies = saved(root / "copies", copies_of(files[:tenth], random))
     leaked = files[tenth : tenth + tenth // 2]
-    saved(root / "val", copies_of(leaked))
+    saved(root / "val", copies_of(leaked, random))
     strays = [rgb(file).resize(size) for file in drawn_files(args.foreign, FEW, random)]
     others = {
         "blank": saved(root / "blank", [blank(rgb(file), random) for file in spare]),

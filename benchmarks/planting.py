@@ -1,10 +1,11 @@
-"""Faults for the benchmarks of `inspect --audit` to plant in real images."""
+"""Faults for the benchmarks of `inspect --audit` to plant in real images, and their scoring."""
 
 import io
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps
+from scipy.fft import dctn
 
 from ssl_trainers.datasets.sources.file_names import is_image_name
 
@@ -51,3 +52,43 @@ def blank(image: Image.Image, random: np.random.Generator) -> Image.Image:
 
 
 COPIES = (resized, recompressed, cropped, mirrored, all_four)
+
+
+def saved(folder: Path, images: list[Image.Image]) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, image in enumerate(images):
+        image.save(folder / f"{number}.png")
+    return [folder / f"{number}.png" for number in range(len(images))]
+
+
+def rgb(file: Path) -> Image.Image:
+    return Image.open(file).convert("RGB")
+
+
+def copies_of(files: list[Path], random: np.random.Generator) -> list[Image.Image]:
+    return [COPIES[n % len(COPIES)](rgb(file), random) for n, file in enumerate(files)]
+
+
+def report(title: str, found: set, planted: set) -> None:
+    right = len(found & planted)
+    print(
+        f"  {title}: recall {right / len(planted):.3f}, precision {right / max(len(found), 1):.3f}"
+    )
+
+
+def report_at_best(title: str, similarity: np.ndarray, files: list[Path], planted: set) -> None:
+    first, second = np.triu_indices(len(files), 1)
+    values = similarity[first, second]
+    order = np.argsort(-values)[: 20 * len(planted)]
+    pairs = [frozenset((files[first[n]], files[second[n]])) for n in order]
+    f1 = np.cumsum([pair in planted for pair in pairs]) / (
+        np.arange(1, len(pairs) + 1) + len(planted)
+    )
+    f1[:-1][np.diff(values[order]) == 0] = 0  # A threshold cannot part equal values.
+    report(title, set(pairs[: f1.argmax() + 1]), planted)
+
+
+def hashes(files: list[Path]) -> np.ndarray:
+    small = [rgb(file).convert("L").resize((32, 32), Image.Resampling.LANCZOS) for file in files]
+    low = dctn(np.array(small, float), axes=(1, 2))[:, :8, :8].reshape(len(files), -1)
+    return np.where(low > np.median(low, axis=1, keepdims=True), 1, -1)

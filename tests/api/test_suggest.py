@@ -12,11 +12,11 @@ from ssl_trainers.cli.main import main
 from ssl_trainers.core.method.inference import BatchedFunction
 from ssl_trainers.core.state.hub import WeightsUnavailable
 from ssl_trainers.datasets.loading.images import open_images
-from ssl_trainers.evaluation import branches
 from ssl_trainers.evaluation.curation import descriptions
 from ssl_trainers.evaluation.curation.selection import choose, doubt_of
 from ssl_trainers.evaluation.fit import budget, sets
 from ssl_trainers.evaluation.fit.encoders import DEFAULT_ENCODERS
+from ssl_trainers.trainers.supervised import branches
 from tests.helpers import CLASSES, ROOT, bands, read_csv, write_folder
 from tests.textures import changed, clouds, striped_clouds
 

@@ -57,13 +57,17 @@ def near_copies(
 ) -> list[Copy]:
     """Pair the first `most` thumbnails with up to four copies each, in `gallery` or among all.
 
-    Finding only those that are `sure` is quicker.
+    Finding only those that are `sure` is quicker. The others need a large gallery to be told from
+    images that are merely alike, so it is better to search two sets as one.
     """
     is_own, gallery = gallery is None, queries if gallery is None else gallery
     if not (len(queries := queries[:most]) and len(gallery)):
         return []
-    order = np.random.default_rng(0).permutation(len(gallery))
-    fold_of, sample = order.argsort() % _FOLDS, gallery[order[: _FOLDS * _SAMPLED]]
+    # Both sets teach what is common, since one of them may be too small to.
+    first_query = 0 if is_own else len(gallery)
+    order = np.random.default_rng(0).permutation(max(len(gallery), first_query + len(queries)))
+    fold_of, drawn = order.argsort() % _FOLDS, order[: _FOLDS * _SAMPLED]
+    sample = np.stack([gallery[n] if n < len(gallery) else queries[n - first_query] for n in drawn])
     with one_thread():  # The products are small.
         whitening = _whitening(sample)
         patterns = [_common_patterns(sample[fold::_FOLDS]) for fold in range(_FOLDS)]
@@ -77,8 +81,7 @@ def near_copies(
                 index, descriptors, block if is_own else None, _SURE_REACH if sure else _FARTHEST
             )
             # A pair is judged by the patterns of the fold that holds neither of its images.
-            other = fold_of[originals[block]]
-            own = fold_of[block, None] if is_own else other
+            own, other = fold_of[first_query + block, None], fold_of[originals[block]]
             folds = np.where(own == other, own + 1, -own - other) % _FOLDS
             for fold, common in enumerate(patterns):
                 rows, ranks = np.nonzero((folds == fold) & (originals[block] >= 0))

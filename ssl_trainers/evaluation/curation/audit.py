@@ -104,8 +104,6 @@ def audit(
     if len(shown := found.without(BLANK)):
         found.add_scored(BLURRED, shown, blurriness(images.subset(shown)))
     found.dropped |= {one.position for one in found.of_kind(BLANK)}
-    if validation:
-        _find_leaks(found, validation, shown, thumbnails[shown])
     _find_copies(found, shown, thumbnails[shown])
     # A copy that was made smaller is blurred too, which says nothing new.
     found.findings = [
@@ -123,29 +121,32 @@ def audit(
     return found
 
 
-def _find_leaks(
-    found: Audit, validation: ImageSet, positions: np.ndarray, thumbnails: np.ndarray
-) -> None:
-    copies, paths = near_copies(thumbnails, thumbnails_of(validation)), validation.paths
-    best = {one.query: one for one in sorted(copies, key=lambda one: one.score)}
-    for query, original, score in best.values():
-        found.findings.append(
-            Finding(int(positions[query]), LEAK, score, paths[original], original)
-        )
-        found.dropped.add(int(positions[query]))
-
-
 def _find_copies(found: Audit, positions: np.ndarray, thumbnails: np.ndarray) -> None:
-    """The image that stays is one that has labels, is sharp and is large, in that order."""
+    """Search both sets as one, so that a small validation set is judged by the same limits.
+
+    The image that stays is in the validation set, or else has labels, is sharp and is large.
+    """
+    count, validation = len(positions), found.validation or found.images.subset(positions[:0])
     images = found.images.subset(positions)
     notes, paths = _annotations(images), images.paths
     is_blurred = ~np.isin(positions, found.without(BLURRED))
     areas = images.original_sizes.prod(axis=1)
     filled = np.array([sum(map(bool, own)) for own in notes])
     preferred = np.lexsort((-areas, is_blurred, -filled)).tolist()
-    copies = across_groups(near_copies(thumbnails), images)
+    pairs = near_copies(np.concatenate([thumbnails, thumbnails_of(validation)]))
+    copies = across_groups([one for one in pairs if max(one[:2]) < count], images)
+    copies += [one for one in pairs if min(one[:2]) < count <= max(one[:2])]
+    preferred, val_paths = [*range(count, count + len(validation)), *preferred], validation.paths
     for copy, kept, score in originals_of(copies, preferred).values():
-        position, original = int(positions[copy]), int(positions[kept])
+        if copy >= count:
+            continue
+        position = int(positions[copy])
+        if kept >= count:
+            kept -= count
+            found.findings.append(Finding(position, LEAK, score, val_paths[kept], kept))
+            found.dropped.add(position)
+            continue
+        original = int(positions[kept])
         found.findings.append(Finding(position, COPY, score, paths[kept], original))
         # If the two disagree, only the user knows which is right.
         if all(own in ("", other) for own, other in zip(notes[copy], notes[kept], strict=True)):

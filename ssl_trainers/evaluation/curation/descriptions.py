@@ -90,12 +90,8 @@ class Describer:
         """Take the run apart, so that the features which `fit` has cached serve again."""
         settings, checkpoint = run.read().settings, run.checkpoint()
         weights = evaluated_weights(checkpoint, checkpoint.names)
-
-        def backbone_of(name: str) -> Arrays:
-            return {f"backbone/{k}": v for k, v in with_prefix(f"{name}/", weights).items()}
-
         branches = [
-            TrainedBranch(Branch(**fields), backbone_of(name), {}, compute.precision)
+            TrainedBranch.within(Branch(**fields), name, weights, compute.precision)
             for name, fields in sorted(settings["branches"].items())
         ]
         if activation := settings.get("activation"):  # A model of masks has none.

@@ -108,7 +108,8 @@ def _feature_maps(engine: Engine, encoder: TrainedBranch, images: ImageSet) -> n
         best = max(reversed(maps), key=lambda one: min(one.shape[1], _FEWEST_CELLS), default=x)
         return {"maps": best}
 
-    return replace(encoder.encoder_of(outputs), batch_size=len(images))(engine, images)["maps"]
+    maps = replace(encoder.encoder_of(outputs), batch_size=len(images))(engine, images)["maps"]
+    return maps if maps.shape[1] > 1 else None  # An ONNX file shows only its output.
 
 
 def components_beside(pictures: np.ndarray, maps: np.ndarray) -> np.ndarray:

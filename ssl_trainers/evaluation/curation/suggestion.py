@@ -93,12 +93,14 @@ def columns_to_fill(chosen: ImageSet, titles: Sequence[str], folder: Path) -> Co
 
 def _worth_a_label(pool: ImageSet, labelled: Sequence[ImageSet]) -> ImageSet:
     own = thumbnails_of(pool)
-    known = np.concatenate([own[:0], *map(thumbnails_of, labelled)])
-    is_blank, is_copy = blankness(pool, own) > 0, np.zeros(len(pool), bool)
-    is_copy[[one.query for one in near_copies(own, known)]] = True
-    # The largest stands for its group, unless one copies a labelled image: then the group goes.
-    preferred = np.lexsort((-pool.original_sizes.prod(axis=1), ~is_copy)).tolist()
-    is_copy[list(originals_of(near_copies(own), preferred))] = True
+    both = np.concatenate([own, *map(thumbnails_of, labelled)])
+    # A labelled image stands for its group of copies, and otherwise the largest does.
+    preferred = [
+        *range(len(pool), len(both)),
+        *np.argsort(-pool.original_sizes.prod(axis=1), kind="stable").tolist(),
+    ]
+    copies = originals_of(near_copies(both, most=len(pool)), preferred)
+    is_blank, is_copy = blankness(pool, own) > 0, np.isin(np.arange(len(pool)), list(copies))
     if not len(kept := np.flatnonzero(~is_blank & ~is_copy)):
         raise _nothing_left(pool.source)
     if len(kept) < len(pool):

@@ -30,6 +30,11 @@ def test_each_kind_of_copy_is_found_and_nothing_else(make):
     assert [one[:2] for one in between] == [(n, n) for n in range(15)]
 
 
+def test_a_small_gallery_borrows_what_is_common_from_the_queries():
+    many, few = (thumbnails(stripes(count, seed=count)[0]) for count in (90, 4))
+    assert near_copies(many, few) == []
+
+
 def test_stripes_that_a_shift_would_align_are_no_copies():
     assert near_copies(thumbnails(stripes(90, seed=0)[0])) == []
 
