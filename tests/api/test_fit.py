@@ -20,9 +20,20 @@ from ssl_trainers.cli.main import main
 from ssl_trainers.core.method.inference import BatchedFunction
 from ssl_trainers.core.state.hub import WeightsUnavailable
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.evaluation.fit import budget, encoders, sets
+from ssl_trainers.core.training.loop import Loop
+from ssl_trainers.evaluation.fit import budget, encoders, pretraining, sets
 from ssl_trainers.trainers.supervised import branches
-from tests.helpers import CLASSES, finish, read_csv, start, state, stripes, wait_until, write_folder
+from tests.helpers import (
+    CLASSES,
+    finish,
+    in_memory,
+    read_csv,
+    start,
+    state,
+    stripes,
+    wait_until,
+    write_folder,
+)
 
 pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
 
@@ -150,6 +161,14 @@ def test_without_a_network_it_pretrains_on_five_bands(measurements, tmp_path, mo
     ]
     scores = evaluate(tmp_path / "model", measurements / "val", tmp_path / "scores")
     assert scores["accuracy"] == results["validation"]["accuracy"]
+
+
+def test_pretraining_that_falls_behind_stops_and_is_used_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.setattr(pretraining, "_SLACK", 0)
+    monkeypatch.setattr(Loop, "_steps_in", lambda *_: 10**6)
+    images = in_memory(stripes(8, seed=0)[0])
+    runs = [RunFolder(pretraining.pretrain(tmp_path, [images], 0.01, {})) for _ in range(2)]
+    assert 0 < runs[1].checkpoint().step == runs[0].results()["step"] < 100
 
 
 def test_what_cannot_work_is_refused_and_loses_nothing(fitted, data, pretrained, tmp_path):

@@ -1,5 +1,6 @@
 """What `fit` keeps in the cache for one pool: its plan, and a backbone pretrained on it."""
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from ssl_trainers.core.config.method import preset_for
 from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.core.training.hooks import Hook, Status
 from ssl_trainers.datasets.cache.entries import cached_entry, entry_path
 from ssl_trainers.datasets.checks.orientation import has_upright_orientation
 from ssl_trainers.datasets.image_set import ImageSet
@@ -15,13 +17,31 @@ from ssl_trainers.preprocess.resample import bicubic_matrix
 from ssl_trainers.trainers.runs.planning import plan_training
 from ssl_trainers.trainers.runs.training import execute_plan
 from ssl_trainers.utils.console import log
+from ssl_trainers.utils.files import write_json
 from ssl_trainers.utils.keys import content_key, digest
 from ssl_trainers.utils.memo import memoised
 
 _METHOD, _MODEL, _BATCH = "vicreg", "dctnet", 64
 _SIDE, _VIEW_SIDE, _READING_SIDE = 64, 24, 40  # at most, in pixels
 _LEAST_OVERLAP = 0.9  # of the images, for earlier work to serve
+_MOST_OVERRUN, _SLACK = 1.1, 5  # of the time for pretraining; seconds
 _AT_ONCE, _ORIENTED = 128, 1000  # images
+
+
+class _OutOfTime(Exception):
+    pass
+
+
+class _Deadline(Hook):
+    """The steps were counted at one speed. This hook keeps the budget if the speed then falls."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._started = seconds, 0.0
+
+    def before_epoch(self, status: Status) -> None:
+        self._started = self._started or time.monotonic()
+        if time.monotonic() - self._started > self._seconds:
+            raise _OutOfTime
 
 
 def workspace(sets: Sequence[ImageSet], **settings: Any) -> Path:
@@ -76,9 +96,13 @@ def pretrain(
 
     settings = memoised(folder / ".pretraining.json", settle)
     quiet = {"monitor_images": 0, "keep_checkpoints": 1, "summary_every": 10**9}
-    execute_plan(
-        plan_training(method=_METHOD, data=data, out=run.path, **settings | quiet | compute)
-    )
+    watched = {"hooks": [_Deadline(_MOST_OVERRUN * seconds + _SLACK)], "hook_every": 10**9}
+    settings = settings | quiet | watched | compute
+    try:
+        execute_plan(plan_training(method=_METHOD, data=data, out=run.path, **settings))
+    except _OutOfTime:  # The loop has saved the step that it reached.
+        log.info("The machine has slowed down, so pretraining stops early.")
+        write_json(run.results_file, {"step": run.checkpoint().step})
     data.unlink()
     return run.path
 
