@@ -22,6 +22,7 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
 from ssl_trainers.engines.cluster import Cluster
 from ssl_trainers.trainers.base import Trainer
+from ssl_trainers.trainers.distill.taught import TaughtConfig
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import TrainingDiverged, UserError, WorkerLost
 from ssl_trainers.utils.files import explaining_full_disk
@@ -162,7 +163,10 @@ def _record(plan: Plan, trainer: Trainer[Any], runtime: Runtime) -> Record:
         is_debug_run = config.debug and config.debug_steps > 0
         total = config.debug_steps if is_debug_run else config.total_steps(data.count)
         parts = config.as_dict(), runtime.as_dict(), plan.sources, data, total
-        return Record(plan.method, *parts, versions=package_versions() | revisions_of(config.init))
+        revisions = revisions_of(
+            config.init, config.teacher if isinstance(config, TaughtConfig) else None
+        )
+        return Record(plan.method, *parts, versions=package_versions() | revisions)
     old = plan.run.read()
     earlier = Runtime().as_dict() | old.runtime  # an older run lacks the newer settings
     before = {"total_steps": old.total_steps, **earlier, **vars(old.sources)}

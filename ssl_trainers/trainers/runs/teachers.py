@@ -27,6 +27,7 @@ from ssl_trainers.utils.keys import content_key
 class Teacher(ABC):
     learned: DataInfo | None = None  # of a classifier, whose classes or targets it names
     channels: int | None = None  # unless it takes any number
+    interpolation: str | None = None  # by which it expects images to be resized
 
     @abstractmethod
     def input_size(self, source: str, image_root: str | None) -> Size:
@@ -44,6 +45,7 @@ class Teacher(ABC):
 class _Weights(Teacher):
     def __init__(self, name: str, compute: Compute) -> None:
         self._branch = replace(TrainedBranch.open(name), precision=compute.precision)
+        self.interpolation = self._branch.branch.interpolation or "bicubic"
 
     def input_size(self, source: str, image_root: str | None) -> Size:
         side = min(*native_shape(source, image_root)[:2], self._branch.branch.side or 0)
@@ -60,6 +62,7 @@ class _Weights(Teacher):
 class _Run(Teacher):
     def __init__(self, source: StoredRun) -> None:
         self._source, self.channels = source, source.record.data.channels
+        self.interpolation = source.config.image_interpolation
         self.learned = source.record.data if source.is_classifier else None
 
     def input_size(self, source: str, image_root: str | None) -> Size:

@@ -48,11 +48,8 @@ def with_teachers_settings(
     if given.get("target") or given.get("task") not in (None, "classes"):
         raise UserError("A student has its teacher's task. Leave out --task and --target.")
     teacher = stored_form(os.fspath(given["teacher"]))
-    stored = (
-        open_init(teacher).settings
-        if names_weights(teacher)
-        else RunFolder(teacher).read().settings
-    )
+    is_run = not names_weights(teacher)
+    stored = (RunFolder(teacher).read() if is_run else open_init(teacher)).settings
     reading = {name: stored[name] for name in _INHERITED if name in stored}
     task = {name: stored.get(name) for name in ("task", "target")}
     harmless = task_class(task["task"]).augmentation  # A crop may change a number, say.
@@ -107,7 +104,8 @@ def _as_the_teacher_reads(plan: Plan, teacher: Teacher, images: ImageSet) -> Ima
     channels = teacher.channels or images.example_shape[-1]
     if (height, width, channels) == images.example_shape:
         return images
-    spec = replace(plan.data_spec, config=plan.config.with_reading_of(images.reading))
+    config = plan.config.with_reading_of(images.reading)
+    spec = replace(plan.data_spec, config=config.replace(image_interpolation=teacher.interpolation))
     # The teacher reads each image once, so a cache of them would not pay.
     again = spec.open(source, DataInfo(0, height, width, channels), image_root=root, cache_gb=0)
     positions = {path: position for position, path in enumerate(again.each_tile().paths)}
