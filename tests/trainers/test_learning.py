@@ -29,7 +29,9 @@ def test_the_autoencoder_and_then_spot_artifacts(learn, tmp_path):
     results = learn("autoencoder", steps=250, width=0.125)
     assert results["mse"] < 0.1  # the mean image scores about 0.27
     autoencoder = (tmp_path / "run").rename(tmp_path / "autoencoder")
-    results = learn("spot-artifacts", init=autoencoder, steps=200, width=0.25, head_units=32)
+    results = learn(
+        "spot-artifacts", init=autoencoder, steps=200, width=0.25, head="conv", head_units=32
+    )
     assert results["accuracy"] > 0.6  # chance is 0.5
     trained, frozen = state(autoencoder), state(tmp_path / "run")
     for name in (name for name in trained if name.startswith(("backbone/", "decoder/"))):

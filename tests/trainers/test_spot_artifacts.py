@@ -213,3 +213,11 @@ def test_only_a_whole_autoencoder_will_do(built, pretrained):
 def test_maps_that_do_not_line_up_with_the_image_are_refused(data, tmp_path, model):
     with pytest.raises(UserError, match="trims the borders"):
         train("autoencoder", data / "train", tmp_path / "run", model=model)
+
+
+def test_units_alone_are_those_of_the_dense_head():
+    chosen = [
+        SpotArtifacts.with_settings_from_data(given, "").get("head")
+        for given in ({}, {"head_units": 4096}, {"head_units": 64, "head": "conv"})
+    ]
+    assert chosen == [None, "dense", "conv"]

@@ -71,7 +71,9 @@ class SpotArtifactsConfig(ArtifactsRecipe):
     head: Literal["conv", "dense"] = setting(
         "conv", "the hidden layers: convolutions before both outputs, or dense before real-or-fake"
     )
-    head_units: int = setting(128, "units in each hidden layer of the head", at_least=1)
+    head_units: int = setting(
+        128, "units in each hidden layer; given alone, it means --head dense", at_least=1
+    )
     mask_weight: float = setting(5.0, "the weight of the mask's loss", at_least=0)
     autoencoder_model: BackboneName = setting("encoder5", _FROM_INIT)
     autoencoder_decoder: DecoderName = setting("subpixel", _FROM_INIT)
@@ -114,7 +116,11 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
 
     starts_from = "autoencoder"
     gains_by_cpu_bfloat16 = True
-    trial_settings: ClassVar[Mapping[str, Any]] = {"model": "dcgan", "head_units": 8}
+    trial_settings: ClassVar[Mapping[str, Any]] = {
+        "model": "dcgan",
+        "head": "conv",
+        "head_units": 8,
+    }
 
     def __init__(self, config: SpotArtifactsConfig, data: DataInfo) -> None:
         super().__init__(config, data)
@@ -140,6 +146,11 @@ class SpotArtifacts(Trainer[SpotArtifactsConfig]):
             return super().inherited_settings(stored, given) | {n: stored.get(n) for n in kept}
         encoder = {f"autoencoder_{n}": stored[n] for n in _OF_AUTOENCODER if n in stored}
         return encoder | {"image_size": stored.get("image_size")}
+
+    @classmethod
+    def with_settings_from_data(cls, given: Mapping[str, Any], source: str) -> dict[str, Any]:
+        """The thousands of units that suit the paper's head would be far too many filters."""
+        return {"head": "dense", **given} if "head_units" in given else dict(given)
 
     def inherited_names(self, wanted: Sequence[str], stored: Collection[str]) -> dict[str, str]:
         if not any(in_scopes(name, ["encoder"]) for name in stored):
