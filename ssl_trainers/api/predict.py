@@ -49,7 +49,7 @@ def predict(
     path = task.claim_output(out, [run, data, checkpoint, image_root])
     images = source.open_data(as_source(data, vars(source.config)), image_root)
     images = images.each_tile() if options.per_tile else images
-    loaded, trained_on = source.load_shared(images.source, options, path), source.record.data
+    loaded, trained_on = source.load_shared(path, images.source, options), source.record.data
     if isinstance(source.trainer, DetectsNovelty):
         found = loaded.apply(source.trainer.probabilities_and_familiarity, images)
         columns = task.columns(found["probabilities"], trained_on)

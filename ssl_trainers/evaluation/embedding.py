@@ -127,7 +127,7 @@ class EmbeddingJob:
 
     def write(self, path: Path) -> None:
         source, images, views = self.source, self.images, self.views
-        loaded = source.load_shared(images.source, self.options, path.absolute())
+        loaded = source.load_shared(path, images.source, self.options)
         if loaded.engine.inference_workers > 1 and not loaded.engine.cluster.is_chief:
             deque(self.batches(loaded), maxlen=0)  # Only the chief writes.
             return

@@ -7,6 +7,8 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import h5py
@@ -22,6 +24,7 @@ from ssl_trainers.core.training.feed import Feed
 from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.step import TrainingStep
 from ssl_trainers.datasets.loading.images import open_images
+from ssl_trainers.engines import roll_call
 from ssl_trainers.engines.cluster import Cluster, find_cluster
 from ssl_trainers.testing.conformance import require_same_update
 from tests.helpers import (
@@ -134,6 +137,21 @@ def test_a_worker_reads_only_its_share(data, engine, monkeypatch):
     np.testing.assert_array_equal(share["keys"], whole["keys"][..., 4:])
 
 
+@pytest.mark.parametrize(("coming", "size"), [(3, 3), (2, 1), (1, 1)])
+def test_a_task_works_alone_unless_all_come(coming, size, tmp_path, monkeypatch):
+    monkeypatch.setattr(roll_call, "PATIENCE", 10 if coming == 3 else 0.2)
+    together = threading.Barrier(coming)
+
+    def task(index):
+        with roll_call.roll_call(Cluster(("a:1", "a:2", "a:3"), index), tmp_path / "a.h5") as found:
+            together.wait(10)
+            return found.size
+
+    with ThreadPoolExecutor(coming) as pool:
+        assert list(pool.map(task, range(coming))) == [size] * coming
+    assert not any(tmp_path.iterdir())
+
+
 def test_the_chief_comes_first(monkeypatch):
     cluster = {"worker": ["b:1", "c:1"], "chief": ["a:1"]}
     config = {"cluster": cluster, "task": {"type": "worker", "index": 0}}
@@ -217,9 +235,11 @@ atexit.register(lambda: print("read", len(read)))
 """
 
     def images_read(command, outs, *flags):
+        patience = 20 if outs[0] == outs[1] else 0
+        prelude = f"{counting}import ssl_trainers.engines.roll_call as r; r.PATIENCE = {patience}"
         given = command, run, "--data", val, "--backend", backend, "--devices", "cpu", *flags
         tasks = [
-            start(*given, "--out", tmp_path / out, prelude=counting, **environment)
+            start(*given, "--out", tmp_path / out, prelude=prelude, **environment)
             for out, environment in zip(outs, slurm_step(), strict=True)
         ]
         return [int(re.search(r"read (\d+)", finish(task))[1]) for task in tasks]

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ssl_trainers.core.config.method import architecture
@@ -16,7 +17,8 @@ from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
-from ssl_trainers.engines.cluster import slurm_cluster
+from ssl_trainers.engines.cluster import Cluster, slurm_cluster
+from ssl_trainers.engines.roll_call import roll_call
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.evaluators.protocols import Classifies, ClassifiesCrops, Generates
 from ssl_trainers.models.catalog import FEATURES
@@ -137,16 +139,17 @@ class StoredRun:
         self.config = self.config.with_reading_of(images.reading)  # later sets are read alike
         return images
 
-    def load_shared(self, *request: object) -> LoadedRun:
+    def load_shared(self, out: Path, *request: object) -> LoadedRun:
         """Load the run on all devices, and share its inference among the tasks of a Slurm step.
 
-        `request` names the data, the options and the output. If tasks differ in it, or in the run,
+        `request` names the data and the options. If tasks differ in it, in `out` or in the run,
         each works alone.
         """
-        engine = self.compute.start_shared(slurm_cluster() if self._can_join else None)
         run = self.name, self.step, self.config, self.compute.precision
-        if engine.all_agree(content_key(run=run, request=request, towers=engine.local_towers)):
-            engine.inference_workers = engine.cluster.size
+        with roll_call(slurm_cluster() if self._can_join else Cluster(), out) as cluster:
+            engine = self.compute.start_shared(cluster)
+            if engine.all_agree(content_key(run=run, request=request, towers=engine.local_towers)):
+                engine.inference_workers = cluster.size
         return self.load(engine)
 
     def load(self, engine: Engine | None = None) -> LoadedRun:
