@@ -87,7 +87,9 @@ def near_copies(
                 rows, ranks = np.nonzero((folds == fold) & (originals[block] >= 0))
                 pairs = gallery[originals[block[rows], ranks]], queries[block[rows]]
                 differences[block[rows], ranks] = _differences(*pairs, windows[rows, ranks], common)
-    is_copy = differences < _limits(differences, patterns[0].shape[1])
+    is_copy = differences < _limits(
+        differences, patterns[0], sample[min(1, len(sample) - 1) :: _FOLDS]
+    )
     scores = 1 - differences / _UNRELATED
     is_copy &= scores > SURE_SCORE * sure
     columns = np.nonzero(is_copy)[0], originals[is_copy], scores[is_copy]
@@ -116,16 +118,18 @@ def originals_of(copies: Sequence[Copy], preferred: Sequence[int]) -> dict[int, 
     return found
 
 
-def _limits(differences: np.ndarray, patterns: int) -> np.ndarray:
+def _limits(differences: np.ndarray, common: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The more an image and its set resemble other images, the less a copy of it may differ.
 
     The third best match is seldom a copy. If it is, the least limit holds, which is safe as far as
-    there were images to learn the common `patterns` from.
+    there were images to learn the `common` patterns from. In a small set close matches are rare,
+    but the patterns still tell how little detail of their own the images of `others` have.
     """
     third = np.sort(differences, axis=1)[:, 2:3]
     unrelated = np.minimum(third, np.quantile(third, 0.25))
-    least = _LEAST_LIMIT * max(patterns / _COMMON_PATTERNS, 0.2) ** 2
-    return np.clip(_LIMIT_FACTOR * unrelated**2, least, _MOST_LIMIT)
+    least = _LEAST_LIMIT * max(common.shape[1] / _COMMON_PATTERNS, 0.2) ** 2
+    most = min(_LEAST_LIMIT + np.median(_own_energy(_fine_detail(others), common)), _MOST_LIMIT)
+    return np.clip(_LIMIT_FACTOR * unrelated**2, least, most)
 
 
 def _blocks(thumbnails: np.ndarray) -> list[np.ndarray]:
@@ -140,6 +144,14 @@ def _unit(maps: np.ndarray) -> np.ndarray:
     """Flatten the last two axes, and scale to unit length."""
     x = maps.reshape(*maps.shape[:-2], maps.shape[-2] * maps.shape[-1])
     return x / (np.linalg.norm(x, axis=-1, keepdims=True) + np.float32(1e-12))
+
+
+def _fine_detail(thumbnails: np.ndarray) -> np.ndarray:
+    return _unit(sampled(_detail(thumbnails), _WHOLE, PLACES, _FINEST))
+
+
+def _own_energy(x: np.ndarray, common: np.ndarray) -> np.ndarray:
+    return (np.square(x).sum(axis=1) - np.square(x @ common).sum(axis=1)).clip(0)
 
 
 def _descriptors(thumbnails: np.ndarray, windows: np.ndarray, whitening: np.ndarray) -> np.ndarray:
@@ -157,7 +169,7 @@ def _whitening(sample: np.ndarray) -> np.ndarray:
 
 def _common_patterns(sample: np.ndarray) -> np.ndarray:
     """Return the first principal axes [SIDE², K] of the images' detail."""
-    x = _unit(sampled(_detail(sample), _WHOLE, PLACES, _FINEST))
+    x = _fine_detail(sample)
     x = x[~np.triu(x @ x.T > _SAME, 1).any(axis=0)]  # Copies of one image make no common pattern.
     energies, weights = np.linalg.eigh((x @ x.T).astype(float))
     count = min(_COMMON_PATTERNS, int((energies > 1e-3).sum()) // 2)
@@ -211,16 +223,13 @@ def _differences(
     blurs = (gaussians(PLACES, _COARSEST) * inside[:, None] for inside in (rows, columns))
     down, across = (blur / blur.sum(axis=-1, keepdims=True).clip(1e-9) for blur in blurs)
 
-    def own_energy(x: np.ndarray) -> np.ndarray:
-        return (np.square(x).sum(axis=1) - np.square(x @ common).sum(axis=1)).clip(0)
-
     pair = np.stack(
         [sampled(fixed, _WHOLE, PLACES, _FINEST), sampled(moving, windows, PLACES, _FINEST)]
     )
     coarse = overlap * (down @ pair @ across.swapaxes(1, 2))
     details = _unit(overlap * pair - coarse)
-    own = own_energy(_unit(sampled(_detail(fixed), _WHOLE, PLACES, _FINEST)))
-    found = own_energy(details[0] - details[1]) / (own + _LEAST_ENERGY)
+    own = _own_energy(_fine_detail(fixed), common)
+    found = _own_energy(details[0] - details[1], common) / (own + _LEAST_ENERGY)
     # One road or shore may match another in detail, but hardly in its shading as well.
     areas = overlap.sum(axis=(1, 2), keepdims=True, dtype=np.float32)
     means = coarse.sum(axis=(2, 3), keepdims=True) / areas.clip(1)
