@@ -116,8 +116,9 @@ def components_beside(pictures: np.ndarray, maps: np.ndarray) -> np.ndarray:
     """Draw each of `pictures` above its map's first three principal components, as colours."""
     cells = np.nan_to_num(maps.reshape(-1, maps.shape[-1]), posinf=0, neginf=0).astype(float)
     # A transformer has a few patches of enormous length, which would take all three components.
-    cells = unit_rows(cells)
-    cells -= cells.mean(axis=0)
+    by_image = unit_rows(cells).reshape(len(maps), -1, maps.shape[-1])
+    # So would the differences between whole images, which the map of the set shows already.
+    cells = np.vstack(by_image - by_image.mean(axis=1, keepdims=True))
     axes = np.linalg.svd(cells, full_matrices=False)[2][:3]
     colours = Display(stretch=True)(cells @ axes.T).reshape(*maps.shape[:3], 3)
     rows = ((pictures, Image.Resampling.BICUBIC), (colours, Image.Resampling.NEAREST))
