@@ -1,5 +1,6 @@
 """This module traces a function into an ONNX graph, with the ONNX encoders that it calls."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from ssl_trainers.utils.errors import UserError
 _OPSET = 17
 _HOST_CALL = "PyFuncStateless"  # what TensorFlow makes of `Tower.on_host`
 _AXES = "batch", "height", "width"
+
+# It would complain of each call that is replaced here. Running the file shows the real faults.
+logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
 
 
 def onnx_model(
