@@ -98,7 +98,9 @@ def test_the_probe_takes_blocks_of_rows_on_one_blas_thread_each(monkeypatch):
         return next(classifiers.logistic_regression(FEATURES, LABELS, [1e-2])).weights
 
     def watched(*arguments, cross_entropy=logistic._cross_entropy):
-        threads.update(pool["num_threads"] for pool in blas.info())
+        # Faiss brings a BLAS of its own, which the probe never calls.
+        used = (pool for pool in blas.info() if "faiss" not in pool["filepath"])
+        threads.update(pool["num_threads"] for pool in used)
         return cross_entropy(*arguments)
 
     whole, threads, blas = weights(), set(), ThreadpoolController().select(user_api="blas")

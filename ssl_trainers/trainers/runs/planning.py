@@ -155,7 +155,7 @@ def _with_init(settings: dict[str, Any], run: RunFolder, trainer_class: Method) 
         return settings
     inherited = trainer_class.inherited_settings(stored, settings)
     if stored.get("image_kind") == "measured" and settings.get("image_kind") != "picture":
-        inherited |= {name: stored[name] for name in MEASUREMENT_SETTINGS}
+        inherited |= {name: stored[name] for name in MEASUREMENT_SETTINGS if name in stored}
     fields = trainer_class.config_class.fields()
     if fields["retrain"].parse(settings.get("retrain", False)):
         has_length = any(settings.get(name) for name in LENGTHS)

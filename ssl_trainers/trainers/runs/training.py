@@ -29,7 +29,7 @@ def execute_plan(plan: Plan) -> dict[str, Any]:
     with launch.writing(plan), nullcontext() if is_chief else silently():
         plan = launch.reconcile_with_run(plan)
         opened, images = open_as_first_trained(plan.run, partial(_open_training_set, plan))
-        start_engine, preparation = cache(partial(plan.runtime.start, plan.cluster)), None
+        start_engine, preparation = cache(lambda: plan.runtime.start(plan.cluster)), None
         if isinstance(plan.config, TaughtConfig):
             images, preparation = teach(plan, opened, images, start_engine)
         trainer = launch.make_trainer(plan, images)
