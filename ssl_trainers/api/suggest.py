@@ -16,7 +16,7 @@ from ssl_trainers.core.state.earlier_outputs import signature
 from ssl_trainers.core.state.init_sources import names_weights
 from ssl_trainers.core.state.output_guard import results_manifest, results_picture
 from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.datasets.sources.own_outputs import SHEET_ENDING
+from ssl_trainers.datasets.sources.own_outputs import sheet_of
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.evaluation.curation.manifests import write_manifest
 from ssl_trainers.evaluation.curation.rounds import each_source
@@ -72,10 +72,6 @@ def suggest(
     words += ["--image-root", root] if (root := start.reader.image_root) else []
     log.info(f"Once labels are filled in, give fit these flags: {shlex.join(words)}")
     return path
-
-
-def sheet_of(manifest: Path) -> Path:
-    return manifest.with_name(manifest.stem + SHEET_ENDING)
 
 
 def _is_fitted(run: PathLike) -> bool:

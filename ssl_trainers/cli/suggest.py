@@ -1,10 +1,11 @@
 """`ssl-trainers suggest` writes the images to label next."""
 
-from ssl_trainers.api.suggest import sheet_of, suggest
+from ssl_trainers.api.suggest import suggest
 from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.datasets.sources.own_outputs import sheet_of
 from ssl_trainers.evaluation.curation.suggestion import SuggestSettings
 
 

@@ -75,7 +75,9 @@ def test_two_rounds(pool, pretrained, tmp_path, monkeypatch, messages):
     filled = first.read_bytes()
     assert main(words) == 2
     given = {"unlabelled_data": pool, "encoders": pretrained}
-    assert fit(first, "model", **given)["labelled_images"] == 9
+    results = fit(first, "model", **given)
+    assert results["labelled_images"] == 9
+    assert any("may be far too low" in warning for warning in results["warnings"])
     with monkeypatch.context() as patch:  # The model's features are all in the cache.
         patch.setattr(BatchedFunction, "_work", None)
         suggest("model", data=pool, out="2.csv", count=30)

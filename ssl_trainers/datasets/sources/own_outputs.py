@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, NamedTuple
 
 MARKER = ".ssl-trainers.json"  # tells a listing of data to pass over the folder
@@ -57,3 +58,7 @@ def own_entries(entries: Collection[str], read: Callable[[str], bytes]) -> list[
         with suppress(OSError):
             own += [name] * (_SHEET_SIGNATURE in read(name))
     return own
+
+
+def sheet_of(manifest: Path) -> Path:
+    return manifest.with_name(manifest.stem + SHEET_ENDING)

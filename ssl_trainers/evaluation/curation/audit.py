@@ -19,6 +19,7 @@ from ssl_trainers.evaluation.curation.descriptions import Describer, Encoders
 from ssl_trainers.evaluation.curation.manifests import listed_columns, target_titles
 from ssl_trainers.evaluation.curation.reading import Reader
 from ssl_trainers.evaluation.curation.suspects import FEWEST_IMAGES, label_doubts, outlier_scores
+from ssl_trainers.evaluation.fit.encoders import measurement_settings
 from ssl_trainers.tasks.registry import with_inferred_task
 
 KINDS = LEAK, COPY, BLANK, LABEL, OUTLIER, BLURRED = (
@@ -84,7 +85,7 @@ def audit_sources(
     encoders = Encoders.open(names, "the audit")
     given = {name: value for name in IMAGE_SETTINGS if (value := getattr(reading, name))}
     whole = {"image_fit": "scale", "stretch": True}
-    options = ImageSettings.parse(encoders.measurement_settings | given | whole)
+    options = ImageSettings.parse(measurement_settings(encoders.given) | given | whole)
     reader = Reader(options.reading, image_root, compute.cache_gb)
     listing = reader.list(source, with_classes="task" not in with_inferred_task({}, source))
     if listing and len(listing.names) > _MOST_AT_FULL_SIZE:

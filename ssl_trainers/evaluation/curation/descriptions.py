@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, softmax
 
-from ssl_trainers.core.config.image_settings import MEASUREMENT_SETTINGS
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.method.batch import with_prefix
 from ssl_trainers.core.state.checkpoints import evaluated_weights
-from ssl_trainers.core.state.hub import WeightsUnavailable
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.checks.thumbnails import SIDE
 from ssl_trainers.datasets.image_set import ImageSet
@@ -24,7 +22,6 @@ from ssl_trainers.trainers.supervised.branches import TrainedBranch
 from ssl_trainers.trainers.supervised.fitted import Branch
 from ssl_trainers.utils.console import log
 
-_DEFAULT_SIDES = 224, 128  # as in `fit`
 _COMPONENTS, _AT_ONCE = 256, 5000  # The second is a number of images.
 _VARIANCE_FLOOR = 0.01  # of a block's mean variance, as in `fit`
 _PIXEL_SHARE, _STATISTICS_SHARE = 0.33, 0.25  # of the variance
@@ -45,23 +42,8 @@ class Encoders(NamedTuple):
 
     @classmethod
     def open(cls, names: Sequence[str], command: str) -> Self:
-        if names:
-            return cls(open_encoders(names)[0], False, [])
-        given, warnings = [], []
-        for name, side in zip(DEFAULT_ENCODERS, _DEFAULT_SIDES, strict=True):
-            try:
-                given.append(TrainedBranch.open(name, side))
-            except WeightsUnavailable:
-                lack = f"{name} cannot be fetched from Hugging Face"
-                warnings.append(f"{lack}, so {command} goes on without it.")
-                log.warning(warnings[-1])
-        return cls(given, True, warnings)
-
-    @property
-    def measurement_settings(self) -> dict[str, Any]:
-        """A run on measurements expects them at its own levels."""
-        stored = next((one.settings for one in self.given if one.settings.get("image_levels")), {})
-        return {name: stored[name] for name in MEASUREMENT_SETTINGS if name in stored}
+        given, warnings = open_encoders(names, command)
+        return cls(given, not names, warnings)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sources.archive import find_archive
 from ssl_trainers.evaluation.curation.descriptions import Describer, Encoders
 from ssl_trainers.evaluation.curation.reading import Reader
+from ssl_trainers.evaluation.fit.encoders import measurement_settings
 from ssl_trainers.evaluation.fit.sets import pool_size
 from ssl_trainers.evaluation.fit.settings import FitSettings
 from ssl_trainers.tasks.base import Task
@@ -41,7 +42,7 @@ def from_scratch(
     compute: Compute,
 ) -> StartingPoint:
     encoders, sampled = Encoders.open(names, "suggest"), pool_size(FitSettings.minutes)
-    options = ImageSettings.parse(encoders.measurement_settings | reading).reading
+    options = ImageSettings.parse(measurement_settings(encoders.given) | reading).reading
     task = TaskSettings.parse(with_inferred_task({}, labelled[0]) if labelled else {}).make_task()
     reader = Reader(options, image_root, compute.cache_gb)
     describer_for = partial(Describer.of_encoders, encoders, compute=compute)

@@ -1,13 +1,15 @@
 """The stages of `fit`: encode, pretrain, learn from the labels and the pool, and store."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from ssl_trainers.core.config.image_settings import MEASUREMENT_SETTINGS, ImageSettings
+from ssl_trainers.core.config.image_settings import ImageSettings
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
+from ssl_trainers.datasets.sources.own_outputs import sheet_of
 from ssl_trainers.evaluation.fit.budget import Clock
-from ssl_trainers.evaluation.fit.encoders import licence_of, open_encoders
+from ssl_trainers.evaluation.fit.encoders import licence_of, measurement_settings, open_encoders
 from ssl_trainers.evaluation.fit.masks import fit_masks
 from ssl_trainers.evaluation.fit.model import write_run
 from ssl_trainers.evaluation.fit.results import tabulate
@@ -30,15 +32,13 @@ def fit_model(
     reading: dict[str, Any],
     runtime: Runtime,
 ) -> dict[str, Any]:
-    given, warnings = open_encoders(settings.encoders)
+    given, warnings = open_encoders(settings.encoders, "fit")
     given = [replace(one, precision=runtime.precision) for one in given]
     licences = {one.branch.origin: licence_of(one.branch.origin) for one in given}
     for origin, licence in licences.items():
         log.info(f"Encoder: {origin}" + (f" (licence: {licence})" if licence else ""))
     clock = Clock(settings.minutes)
-    # A run on measurements expects them at its own levels.
-    measured = next((one.settings for one in given if one.settings.get("image_levels")), {})
-    reading = {name: measured[name] for name in MEASUREMENT_SETTINGS if measured} | reading
+    reading = measurement_settings(given) | reading
     sets = open_sets(sources, unlabelled, settings, ImageSettings.parse(reading), runtime.cache_gb)
     task, labelled = settings.make_task(), sets.labelled
     fit = (fit_masks if task.is_dense else fit_whole_images)(task, given, sets, runtime, clock)
@@ -46,6 +46,11 @@ def fit_model(
     write_run(run, fit.model, labelled.info(), sources, stored, runtime.as_dict())
 
     whole = Split(labelled, sets.validation) if sets.validation else None
+    if not whole and any(sheet_of(Path(source)).exists() for source in labelled_sources):
+        warnings.append(
+            f"'suggest' chose these images for being rare or hard, so the expected {task.metric} "
+            "may be far too low. To know it, give some random labelled images as --val-data."
+        )
     results = tabulate(task, fit, sets.splits, whole) | {
         "labelled_data": labelled_sources,
         "unlabelled_data": unlabelled,
