@@ -27,6 +27,7 @@ from tests.helpers import (
     read_csv,
     state,
     stripes,
+    weights_or_skip,
     write_folder,
 )
 
@@ -125,6 +126,28 @@ def test_the_teacher_stops_at_its_share_of_the_time_and_a_resumed_run_keeps_the_
     RunFolder(teacher).checkpoint().path.unlink()
     with pytest.raises(UserError, match="teacher has changed since"):
         resume(run, steps=last.step + 1)
+
+
+@pytest.mark.parametrize("settings", [{"image_size": 24}, {"image_size": 16, "image_fit": "tile"}])
+def test_the_teacher_reads_at_its_own_size_but_sees_the_students_tiles(
+    settings, pretrained, tmp_path
+):
+    folder = write_folder(tmp_path / "photos", stripes(6, seed=2, side=32)[0])
+    train("distill", folder, tmp_path / "run", teacher=pretrained, steps=1, **SMALL, **settings)
+    tiles = {"image_fit": "tile", "per_tile": True} if "image_fit" in settings else {}
+    expected = features(pretrained, folder, **tiles).mean(axis=0)
+    np.testing.assert_allclose(state(tmp_path / "run")["teacher_moments/mean"], expected, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "facebook/dinov2-small"])
+def test_downloaded_weights_teach_the_features_that_embed_gives(name, tmp_path):
+    weights_or_skip(name)
+    images = stripes(2, seed=2, side=224)[0]
+    train("distill", images, tmp_path / "run", teacher=name, steps=1, **SMALL)
+    expected = features(name, images).mean(axis=0)
+    np.testing.assert_allclose(state(tmp_path / "run")["teacher_moments/mean"], expected, atol=1e-4)
+    assert name in RunFolder(tmp_path / "run").read().versions
 
 
 def test_a_student_of_numbers_reads_measurements_as_its_teacher_did(tmp_path):

@@ -45,6 +45,8 @@ class Teacher(ABC):
 class _Weights(Teacher):
     def __init__(self, name: str, compute: Compute) -> None:
         self._branch = replace(TrainedBranch.open(name), precision=compute.precision)
+        if FEATURES not in self._branch.branch.layers:  # Else it keeps `fit`'s, and its cache.
+            self._branch = self._branch.changed(layers=[FEATURES])
         self.interpolation = self._branch.branch.interpolation or "bicubic"
 
     def input_size(self, source: str, image_root: str | None) -> Size:
