@@ -131,12 +131,14 @@ def test_a_stored_classifier_of_tiled_measurements_predicts_as_it_did_and_trains
     require_same_last_step(shutil.copytree(run, tmp_path / "run"), data)
 
 
-@pytest.mark.parametrize("name", ["probe", "fit", "fit-tags", "fit-masks"])
+@pytest.mark.parametrize("name", ["probe", "fit", "fit-tags", "fit-masks", "distill", "onnx-probe"])
 def test_fitted_runs_open_whole_and_predict_as_they_did(name):
+    if name == "onnx-probe":
+        pytest.importorskip("onnxruntime", reason="needs the onnx extra")
     folder = STORED / "format-1"
     run = StoredRun(folder / name, Compute(), None)
     loaded = run.load()
-    assert set(loaded.networks.variables) == set(state(folder / name))
+    assert set(loaded.networks.state_names()) == set(state(folder / name))
     found = predict_all(loaded, run.open_data(folder / "data.npz", None))
     np.testing.assert_allclose(found[:2], np.load(folder / "fitted.npz")[name], atol=1e-3)
 

@@ -1,0 +1,122 @@
+format_version: 1
+method: distill
+settings:
+  image_kind: picture
+  image_fit: scale
+  stretch: false
+  image_interpolation: null
+  image_channels: []
+  image_levels: null
+  image_range: null
+  image_key: image
+  label_key: label
+  image_stacks: channels
+  model: convnet4
+  width: 0.03
+  resnet_variant: null
+  halvings: null
+  vit_patch: null
+  model_args: null
+  input_scaling: null
+  image_size:
+  - 16
+  - 16
+  preset: photo
+  batch_size: 4
+  accumulate: 1
+  steps: 30
+  epochs: null
+  minutes: null
+  seed: 0
+  optimizer: muon
+  learning_rate: 0.01
+  schedule: cosine
+  warmup: 0.03
+  momentum: 0.8
+  beta2: 0.999
+  epsilon: 1.0e-08
+  weight_decay: 0.001
+  decay_kind: decoupled
+  decay_filter: null
+  bias_gradient: 1.0
+  average_weights: false
+  batch_norm: global
+  train_scopes: []
+  init: null
+  init_scopes: []
+  init_exclude: []
+  init_exclude_keywords: []
+  retrain: false
+  options: null
+  debug: false
+  debug_steps: 10
+  debug_examples: null
+  task: null
+  target: null
+  teacher: /data/fit
+  teacher_images: 6
+  mirror: true
+  head_learning_rate: 0.05
+  answer_weight: 1.0
+  min_crop_area: 0.7
+runtime:
+  backend: tensorflow
+  devices: null
+  precision: float32
+  cache_gb: 8.0
+  towers: 1
+  threads: 2
+  deterministic: false
+  steps_per_call: null
+  data_on_device: null
+  checkpoint_every: null
+  keep_checkpoints: null
+  summary_every: null
+  log_every: null
+  monitor_every: null
+  monitor_images: 0
+  show_channels: []
+  hooks: []
+  evaluators: []
+  hook_every: 1
+  score_images: 512
+sources:
+  data: /data/data.npz
+  val_data: null
+  image_root: null
+  labelled_data: null
+  val_image_root: null
+data:
+  count: 6
+  height: 16
+  width: 16
+  channels: 3
+  classes:
+  - '0'
+  - '1'
+  - '2'
+  fingerprint: '2edfa312eed57be7df25f6169a1be99d'
+  frame_rate: null
+  class_counts:
+  - 0
+  - 0
+  - 0
+  fit: scale
+  white: 255.0
+  levels: []
+  target_info:
+    teacher:
+      checksum: '486f4479d5f63abf'
+      features: 16
+      answers: true
+      has_up: true
+total_steps: 30
+history: []
+versions:
+  ssl-trainers: '0.1.0'
+  keras: '3.16.0'
+  tensorflow: '2.22.1'
+  jax: '0.10.2'
+  numpy: '2.4.6'
+  pillow: '13.0.0'
+  tifffile: '2026.3.3'
