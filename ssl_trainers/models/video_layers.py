@@ -46,6 +46,8 @@ def frames_per_tap(clips: Tensor, taps: int, stride: int) -> list[Tensor]:
         clips = ops.pad(clips, ((0, 0), (padding // 2, padding - padding // 2), *[(0, 0)] * 3))
     if taps == stride == 1:
         return [clips]
+    if clips.shape[0] is None:  # An ONNX file takes batches of any size.
+        return [clips[:, tap : tap + span : stride] for tap in range(taps)]
     # Whole frames are gathered: on a CPU, that is ten times as fast as a strided slice.
     count, length, *frame = clips.shape
     frames = ops.reshape(clips, (count * length, -1))

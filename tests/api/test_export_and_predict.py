@@ -84,7 +84,7 @@ def described(file):
         {"model": "dctnet"},
         {"model": "dinov2", "model_args": {"depth": 2, "heads": 2, "registers": 2}},
         {"model": "vit", "model_args": {"depth": 1, "heads": 2, "antialias": True}},
-        {"model": "convnext"},
+        {"model": "convnext", "image_size": 32, "model_args": {"depths": [1, 1, 1, 1]}},
     ],
     ids=lambda settings: settings["model"],
 )

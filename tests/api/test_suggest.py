@@ -202,7 +202,7 @@ def test_what_cannot_work_is_refused(pool, pretrained, tmp_path):
 @pytest.mark.usefixtures("_offline")
 def test_without_a_network_it_pretrains(tmp_path, monkeypatch, messages):
     monkeypatch.setattr(descriptions, "_FEWEST_PRETRAINED", 45)
-    found = numbers(suggest(data=IMAGES, out=tmp_path / "todo.csv", count=9))
+    found = numbers(suggest(data=IMAGES, out=tmp_path / "todo.csv", count=24))
     assert "by its own pretraining" in messages.text
     assert set(LABELS[found]) == {0, 1, 2}
 
