@@ -22,7 +22,7 @@ from ssl_trainers.core.state.checkpoints import tower_name
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.testing import synthetic
-from ssl_trainers.trainers.distill.taught import TaughtConfig
+from ssl_trainers.trainers.distill.taught import TEACHER_MOMENTS, TaughtConfig
 from ssl_trainers.trainers.registry import Method, find_method
 from ssl_trainers.trainers.runs.planning import plan_resuming, plan_training
 from ssl_trainers.trainers.runs.stored import StoredRun
@@ -209,12 +209,14 @@ def require_same_update(first: RunFolder, second: RunFolder, step: int = _COMPAR
 
     Adam hides a wrongly scaled gradient from the weights, but not from its slots.
     """
-    start = _state(first, 0)
+    # A teacher's moments are computed, so they differ by the engines' rounding.
+    start = {n: v for n, v in _state(first, 0).items() if not in_scopes(n, [TEACHER_MOMENTS])}
     _require_none(_changed(start, _state(second, 0)), "The runs started from other weights")
     ours, theirs = _state(first, step), _state(second, step)
     errors: dict[str, float] = defaultdict(float)
     sizes: dict[str, float] = defaultdict(float)
-    for name, value in ours.items():
+    for name in start:
+        value = ours[name]
         components = name.split("/")
         group = "/".join(components[: 3 if components[0] == "optimizer" else 1])
         group += " statistics" if components[-1].startswith("moving_") else ""

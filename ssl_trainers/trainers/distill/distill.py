@@ -28,6 +28,7 @@ from ssl_trainers.trainers.distill.taught import (
     TEACHER_ANSWERS,
     TEACHER_FEATURES,
     TEACHER_LAYER,
+    TEACHER_MOMENTS,
     TaughtConfig,
     TaughtImages,
     TeacherInfo,
@@ -67,7 +68,7 @@ class Distill(Trainer[DistillConfig]):
     def build_model(self) -> list[Part]:
         self.build_backbone()
         (features,) = self.map_shapes(self.data.height, self.data.width)[FEATURES]
-        self.moments = models.Moments(self.teacher.features, name="teacher_moments")
+        self.moments = models.Moments(self.teacher.features, name=TEACHER_MOMENTS)
         self.projector = models.dense_head("projector", features, self.teacher.features)
         heads = [self.projector]
         if self.teacher.answers:

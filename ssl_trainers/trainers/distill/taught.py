@@ -12,6 +12,7 @@ from ssl_trainers.tasks.registry import TaskSettings
 
 TEACHER_FEATURES, TEACHER_ANSWERS = "teacher/features", "teacher/answers"  # annotations
 TEACHER_LAYER = "teacher"  # the student's estimate of the teacher's features
+TEACHER_MOMENTS = "teacher_moments"  # the layer that holds the mean and deviation of those
 _HELD_OUT_SHARE, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.05, 10, 500
 
 

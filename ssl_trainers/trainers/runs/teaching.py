@@ -24,6 +24,7 @@ from ssl_trainers.tasks.registry import task_class
 from ssl_trainers.trainers.distill.taught import (
     TEACHER_ANSWERS,
     TEACHER_FEATURES,
+    TEACHER_MOMENTS,
     TaughtConfig,
     TeacherInfo,
 )
@@ -159,4 +160,7 @@ def _target_info(
 def _moments(features: np.ndarray) -> Arrays:
     deviation = features.std(axis=0)
     deviation = np.maximum(deviation, max(_LEAST_DEVIATION * float(deviation.mean()), 1e-12))
-    return {"teacher_moments/mean": features.mean(axis=0), "teacher_moments/deviation": deviation}
+    return {
+        f"{TEACHER_MOMENTS}/mean": features.mean(axis=0),
+        f"{TEACHER_MOMENTS}/deviation": deviation,
+    }
