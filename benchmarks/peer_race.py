@@ -1,6 +1,6 @@
 """One of our methods, with its defaults, beside lightly's SimCLR: speed, kNN and linear accuracy.
 
-python benchmarks/peer_race.py TRAIN TEST --lightly-python VENV/bin/python [--minutes 0.25]
+python benchmarks/peer_race.py TRAIN TEST --lightly-python VENV/bin/python [--minutes 0.15]
 
 Our command starts with an empty cache, so its time includes decoding the files.
 Both sides' features go through the same two classifiers, with all labels of TRAIN.
@@ -98,7 +98,7 @@ if __name__ == "__main__":
     parser.add_argument("train")
     parser.add_argument("test")
     parser.add_argument("--method", default="vicreg")
-    parser.add_argument("--minutes", type=float, default=0.25, help="0 leaves ours out")
+    parser.add_argument("--minutes", type=float, default=0.15, help="0 leaves ours out")
     parser.add_argument("--lightly-minutes", type=float, default=10, help="0 leaves lightly out")
     parser.add_argument("--lightly-python", default=sys.executable)
     parser.add_argument("--neighbours", type=int, default=200)
