@@ -91,6 +91,11 @@ class Runtime(Compute):
         512, "GANs: samples in the KID that is tracked during the run; 0 tracks none", at_least=0
     )
 
+    @property
+    def compute(self) -> Compute:
+        """Return those of the settings that also serve commands which read a run."""
+        return Compute(**{name: getattr(self, name) for name in Compute.fields()})
+
     def hardware(self) -> Hardware:
         return Hardware(self.gpus, self.towers, self.threads, self.deterministic)
 

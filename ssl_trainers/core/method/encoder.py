@@ -105,7 +105,7 @@ def backbone_encoder(
 
 
 def is_built_in(trainer: Any) -> bool:
-    """A user's own code can change while its name and its weights stay, so it is not cached."""
+    """Tell whether no code of a user's runs, which could change under the same name."""
     is_our_method = type(trainer).__module__.startswith("ssl_trainers.")
     return is_our_method and not is_dotted(trainer.config.model)
 

@@ -1,7 +1,7 @@
 """A job is what the loop needs beside the method: run folder, data, engine and callbacks."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,9 @@ class Preparation(NamedTuple):
     seconds: float = 0.0  # that it took, which count towards --minutes
 
 
+NO_PREPARATION = Preparation()
+
+
 @dataclass(frozen=True)
 class Job:
     run: RunFolder
@@ -33,4 +36,4 @@ class Job:
     precision: str
     monitors: Sequence[Monitor] = ()
     hooks: Sequence[Hook] = ()
-    preparation: Preparation = field(default_factory=Preparation)
+    preparation: Preparation = NO_PREPARATION

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ssl_trainers.core.config.method import Preset, architecture
-from ssl_trainers.core.config.runtime import Compute, Runtime
+from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import flag, setting
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
 from ssl_trainers.datasets.image_set import ImageSet
@@ -137,7 +137,7 @@ class Candidates:
 
     def source(self, run: str) -> StoredRun:
         """Open one of this folder's runs or, if the name has a slash, other weights."""
-        compute = Compute(**{key: getattr(self.runtime, key) for key in Compute.fields()})
+        compute = self.runtime.compute
         if "/" not in run:
             return StoredRun(self.folder / run, compute, None)
         data = dataclasses.replace(self.sources, data=(self.labels or [self.sources.data])[0])

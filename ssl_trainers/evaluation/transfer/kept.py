@@ -9,7 +9,7 @@ import numpy as np
 
 from ssl_trainers.core.config.image_settings import IMAGE_SETTINGS
 from ssl_trainers.core.config.method import ARCHITECTURE
-from ssl_trainers.core.method.encoder import backbone_weights
+from ssl_trainers.core.method.encoder import backbone_weights, is_built_in
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.checkpoints import evaluated_weights
 from ssl_trainers.core.state.earlier_outputs import holds_probe
@@ -29,7 +29,6 @@ from ssl_trainers.trainers.registry import stored_method
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.trainers.video.base import CLIP_SETTINGS
 from ssl_trainers.utils.files import write_text
-from ssl_trainers.utils.plug_ins import is_dotted
 
 MOST_NEIGHBOUR_BYTES = 500e6  # ONNX files end at 2 GB, and an export holds several copies.
 OF_THE_LABELS = ("task", "target", "seed", "group_by", "labels", "labels_per_class")
@@ -101,7 +100,7 @@ def frozen_probe(
     weights |= {f"probe/{name}": values.astype(np.float32) for name, values in head.items()}
     runtime = {"backend": source.compute.backend}
     kept = KeptProbe(Record(method, settings, runtime, sources, data, 0), weights)
-    if is_dotted(source.config.model) or not _is_ours(source):
+    if not is_built_in(source.trainer):
         _require_same_features(kept, probes.run, split.train, protocol.pool)
     settings = stored_method(method).config_class.parse(settings).as_dict()
     versions = package_versions() | source.record.revisions
@@ -152,10 +151,6 @@ def _head(probe: Probe, features: np.ndarray, outputs: int) -> tuple[dict[str, A
         "logits/kernel": linear.kernel,
         "logits/bias": linear.bias,
     }
-
-
-def _is_ours(source: StoredRun) -> bool:
-    return type(source.trainer).__module__.startswith("ssl_trainers.")
 
 
 def _require_same_features(

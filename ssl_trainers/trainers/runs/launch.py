@@ -16,7 +16,7 @@ from ssl_trainers.core.state.init_sources import revisions_of
 from ssl_trainers.core.state.migrations import with_former_defaults
 from ssl_trainers.core.state.run_folder import Record, RunFolder, Sources, package_versions
 from ssl_trainers.core.training.hooks import build_hooks
-from ssl_trainers.core.training.job import Job, Preparation
+from ssl_trainers.core.training.job import NO_PREPARATION, Job, Preparation
 from ssl_trainers.core.training.monitors import Monitor
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Engine
@@ -134,7 +134,7 @@ def train(
     images: ImageSet,
     engine: Engine,
     monitors: Sequence[Monitor] = (),
-    preparation: Preparation | None = None,
+    preparation: Preparation = NO_PREPARATION,
 ) -> Networks:
     _check_batch(plan, engine.towers)
     runtime = plan.runtime.replace(
@@ -151,10 +151,11 @@ def train(
     hooks = build_hooks([*runtime.hooks, *plan.hooks], trainer.config)
     with engine.explaining_failures():
         sampler = trainer.data_spec(trainer.config).sampler(images)
-        job = Job(plan.run, record, images, sampler, engine, runtime, precision, monitors, hooks)
-        return trainer.train_model(
-            dataclasses.replace(job, preparation=preparation or Preparation())
+        watchers = monitors, hooks
+        job = Job(
+            plan.run, record, images, sampler, engine, runtime, precision, *watchers, preparation
         )
+        return trainer.train_model(job)
 
 
 def _record(plan: Plan, trainer: Trainer[Any], runtime: Runtime) -> Record:

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from ssl_trainers.core.config.image_settings import IMAGE_SETTINGS
-from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.state.init_sources import names_weights, open_init, stored_form
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.training.job import Preparation
 from ssl_trainers.datasets.checks.orientation import has_upright_orientation
-from ssl_trainers.datasets.image_set import DataInfo, ImageSet
+from ssl_trainers.datasets.image_set import UNLABELLED, DataInfo, ImageSet
 from ssl_trainers.datasets.sampling.draws import random_subset, shuffled
 from ssl_trainers.engines.base import Arrays, Engine
 from ssl_trainers.tasks.base import attached
@@ -64,8 +63,7 @@ def teach(
     """Return those of `images` that the teacher has seen, with its outputs as annotations."""
     config, stored = plan.config, plan.run.read().data if plan.run.exists() else None
     assert isinstance(config, TaughtConfig)
-    compute = Compute(**{name: getattr(plan.runtime, name) for name in Compute.fields()})
-    teacher = open_teacher(config.teacher or "", compute)
+    teacher = open_teacher(config.teacher or "", plan.runtime.compute)
     # An order by content lets other runs, and a grown pool, use what is cached.
     by_content = np.argsort(images.checksums[images.rows], kind="stable")
     order = shuffled(len(images), 0, 0) if opened.is_excerpted else by_content
@@ -86,12 +84,16 @@ def teach(
     taught = replace(
         images.subset(np.arange(count)),
         annotations=annotations,
-        labels=np.full(count, -1, np.int32),
+        labels=np.full(count, UNLABELLED, np.int32),
         classes=teacher.learned.classes if teacher.learned else (),
     )
     sample = random_subset(taught, _SAMPLED)
     outputs = sample.annotations_at(np.arange(len(sample)))
-    info = stored.target_info if stored else _target_info(config, teacher.learned, checksum, sample)
+    info = (
+        stored.target_info
+        if stored
+        else _target_info(config, teacher.learned, checksum, sample, outputs)
+    )
     preparation = Preparation(_moments(outputs[TEACHER_FEATURES]), time.monotonic() - started)
     return replace(taught, target_info=info), preparation
 
@@ -109,8 +111,9 @@ def _as_the_teacher_reads(plan: Plan, teacher: Teacher, images: ImageSet) -> Ima
     spec = replace(plan.data_spec, config=config.replace(image_interpolation=teacher.interpolation))
     # The teacher reads each image once, so a cache of them would not pay.
     again = spec.open(source, DataInfo(0, height, width, channels), image_root=root, cache_gb=0)
-    positions = {path: position for position, path in enumerate(again.each_tile().paths)}
-    return again.each_tile().subset(np.array([positions[path] for path in images.paths]))
+    again = again.each_tile()
+    positions = {path: position for position, path in enumerate(again.paths)}
+    return again.subset(np.array([positions[path] for path in images.paths]))
 
 
 def _outputs(
@@ -141,10 +144,9 @@ def _on_disk(shape: tuple[int, int]) -> np.ndarray:
 
 
 def _target_info(
-    config: TaughtConfig, learned: DataInfo | None, checksum: str, sample: ImageSet
+    config: TaughtConfig, learned: DataInfo | None, checksum: str, sample: ImageSet, outputs: Arrays
 ) -> dict[str, Any]:
     positions, info = np.arange(len(sample)), {}
-    outputs = sample.annotations_at(positions)
     if learned:  # A task may scale its targets, for which the teacher's answers stand.
         answered = attached(
             sample.like(np.zeros((len(sample), 1, 1, 1))),

@@ -8,6 +8,7 @@ from typing import Any
 from ssl_trainers.core.logs.diagnosis import diagnose
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.resumed_data import open_as_first_trained
+from ssl_trainers.core.training.job import NO_PREPARATION
 from ssl_trainers.datasets.cache.entries import hold
 from ssl_trainers.datasets.checks.overlap import warn_of_overlap
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
@@ -29,7 +30,7 @@ def execute_plan(plan: Plan) -> dict[str, Any]:
     with launch.writing(plan), nullcontext() if is_chief else silently():
         plan = launch.reconcile_with_run(plan)
         opened, images = open_as_first_trained(plan.run, partial(_open_training_set, plan))
-        start_engine, preparation = cache(lambda: plan.runtime.start(plan.cluster)), None
+        start_engine, preparation = cache(lambda: plan.runtime.start(plan.cluster)), NO_PREPARATION
         if isinstance(plan.config, TaughtConfig):
             images, preparation = teach(plan, opened, images, start_engine)
         trainer = launch.make_trainer(plan, images)
