@@ -7,11 +7,13 @@ from ssl_trainers.cli.main import collect_garbage_rarely
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.utils.console import log
+from tests.clocks import steady_the_clocks
 from tests.helpers import bands, extractor_or_skip, stripes, write_folder, write_tiffs
 from tests.unwatched import watch_only_on_request
 
 collect_garbage_rarely()
 watch_only_on_request()
+steady_the_clocks()
 prepare(choose_backend(None))  # before any test module imports Keras
 # For networks this small, optimising the compiled code takes far longer than running it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")

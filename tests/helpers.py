@@ -21,6 +21,7 @@ from ssl_trainers.datasets.loading.sets import array_checksums, array_set
 from ssl_trainers.evaluation.extractors import open_extractor
 
 ROOT = Path(__file__).parents[1]
+PATIENCE = 600  # seconds; only what hangs takes so long
 SAMPLE = ROOT / "ssl_trainers" / "demo_data"
 CLASSES = ("across", "diagonal", "down")
 
@@ -96,6 +97,7 @@ def start(*arguments, prelude="", **environment):
     """The command line in a process of its own, after the Python statements of `prelude`."""
     prelude += "\nsys.modules['sklearn'] = None"  # Keras would spend a second or two importing it
     prelude += "\nfrom tests.unwatched import watch_only_on_request\nwatch_only_on_request()"
+    prelude += "\nfrom tests.clocks import steady_the_clocks\nsteady_the_clocks()"
     program = f"import sys\n{prelude}\nfrom ssl_trainers.cli.main import main\nsys.exit(main())"
     inherited = {key: value for key, value in os.environ.items() if key != "KERAS_BACKEND"}
     return subprocess.Popen(
@@ -108,9 +110,14 @@ def start(*arguments, prelude="", **environment):
     )
 
 
+def dying(how, when):
+    """The prelude that calls a function of `tests.deaths`."""
+    return f"import tests.deaths\ntests.deaths.{how}({when!r})"
+
+
 def finish(process, status=0):
     try:
-        output = process.communicate(timeout=180)[0]
+        output = process.communicate(timeout=PATIENCE)[0]
     finally:
         process.kill()
     assert process.returncode == status, output
@@ -118,7 +125,7 @@ def finish(process, status=0):
 
 
 def wait_until(condition, process):
-    deadline = time.monotonic() + 240
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         if process.poll() is not None or time.monotonic() > deadline:
             process.kill()

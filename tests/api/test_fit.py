@@ -25,13 +25,13 @@ from ssl_trainers.evaluation.fit import budget, encoders, pretraining, sets
 from ssl_trainers.trainers.supervised import branches
 from tests.helpers import (
     CLASSES,
+    dying,
     finish,
     in_memory,
     read_csv,
     start,
     state,
     stripes,
-    wait_until,
     write_folder,
 )
 
@@ -40,7 +40,7 @@ pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
 
 @pytest.fixture(scope="module", autouse=True)
 def _no_time_to_pretrain():
-    """The whole pool is encoded however slow the machine is, and nothing waits for a clock."""
+    """Given encoders suffice for most tests, and pretraining would take most of their time."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(budget.Clock, "left_for_pretraining", lambda *_: 0)
         yield
@@ -167,7 +167,7 @@ def test_pretraining_that_falls_behind_stops_and_is_used_as_it_is(tmp_path, monk
     monkeypatch.setattr(pretraining, "_SLACK", 0)
     monkeypatch.setattr(Loop, "_steps_in", lambda *_: 10**6)
     images = in_memory(stripes(8, seed=0)[0])
-    runs = [RunFolder(pretraining.pretrain(tmp_path, [images], 0.01, {})) for _ in range(2)]
+    runs = [RunFolder(pretraining.pretrain(tmp_path, [images], 0.1, {})) for _ in range(2)]
     assert 0 < runs[1].checkpoint().step == runs[0].results()["step"] < 100
 
 
@@ -200,10 +200,8 @@ def test_the_same_command_finishes_a_fit_that_was_killed(backend, data, tmp_path
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
     words = "fit", "--data", data / "train", "--out", model, "--backend", backend, "--minutes", 0.1
-    process = start(*words)
-    wait_until(lambda: any(cache.glob("*/*/.pretraining/config.yaml")), process)
-    process.kill()
-    finish(process, -signal.SIGKILL)
+    death = dying("die_while_writing", ".pretraining/checkpoints/step-0.safetensors")
+    finish(start(*words, prelude=death), -signal.SIGKILL)
     finish(start(*words))
     assert len(list(cache.glob("*/*/.pretraining/results.json"))) == 1
     assert evaluate(model, data / "val", tmp_path / "scores")["accuracy"] > 0.9

@@ -272,8 +272,11 @@ def test_compare_ranks_given_weights_and_tests_only_its_winner(pretrained, data,
         test_data=(stripes(9, seed=5)[0], np.array(CLASSES * 3)),
         **given,
     )
-    for ranking in (results["ranking"], results["test"]["ranking"]):
-        assert {entry["method"] for entry in ranking} == {*methods, "random", "supervised"}
+    assert {entry["method"] for entry in results["ranking"]} == {*methods, "random", "supervised"}
+    # Given weights are references too, and a random start comes only with its own method.
+    with_winner = {"rotation", "random"} if results["winner"] == "rotation" else set()
+    tested = {entry["method"] for entry in results["test"]["ranking"]}
+    assert tested == {str(pretrained), "supervised", *with_winner}
     paper = tmp_path / "report-paper"
     assert [float(row["accuracy"]) for row in read_csv(paper / "ranking.csv")] == [
         e["accuracy"] for e in results["ranking"]

@@ -3,43 +3,25 @@
 import signal
 
 from ssl_trainers import resume, train
+from ssl_trainers.cli.main import main
 from ssl_trainers.core.state.run_folder import RunFolder
-from tests.helpers import assert_same_bits, finish, metrics, saved_beyond, start, state, wait_until
-
-STEPS = 60
+from tests.helpers import assert_same_bits, dying, finish, metrics, start, state
 
 
 def test_lci_survives_being_killed_at_any_moment(data, tmp_path):
-    def command(out):
-        return start(
-            *("train", "lci", "--data", data / "train", "--out", out, "--steps", STEPS),
-            *("--width", 0.125, "--inpainter-width", 0.05, "--batch-size", 4),
-            *("--checkpoint-every", 4, "--log-every", 1),
-        )
-
+    """The steps before the last death are another process's, and must have the same bits."""
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    finish(command(whole))
-
-    def is_saving():
-        return saved_beyond(broken, 8)() and any((broken / "checkpoints").glob(".*"))
-
-    def is_between_saves():
-        lines = (broken / "metrics.jsonl").read_text().count("\n")
-        return lines > 20 and lines % 4 == 2
-
-    moments = [
-        (broken / "train.log").exists,
-        (broken / "config.yaml").exists,
-        is_saving,
-        is_between_saves,
+    command = [
+        *("train", "lci", "--data", str(data / "train"), "--steps", "12", "--log-every", "1"),
+        *("--width", "0.125", "--inpainter-width", "0.05", "--batch-size", "4"),
+        *("--checkpoint-every", "4", "--out"),
     ]
-    for moment in moments:
-        process = command(broken)
-        wait_until(moment, process)
-        process.kill()
-        finish(process, -signal.SIGKILL)
-    assert RunFolder(broken).checkpoint().step < STEPS
-    finish(command(broken))
+    assert main([*command, str(whole)]) == 0
+    for file in ("config.yaml", "step-0.safetensors", "step-8.safetensors"):
+        finish(start(*command, broken, prelude=dying("die_while_writing", file)), -signal.SIGKILL)
+    assert (RunFolder(broken).checkpoint().step, metrics(broken)[-1]["step"]) == (4, 8)
+    assert any((broken / "checkpoints").glob(".*"))
+    assert main([*command, str(broken)]) == 0
 
     assert_same_bits(state(broken), state(whole))
     logs = [[(line["step"], line["loss"]) for line in metrics(run)] for run in (whole, broken)]

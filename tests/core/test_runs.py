@@ -11,6 +11,7 @@ from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.training import loop
 from ssl_trainers.utils import yaml_text
 from ssl_trainers.utils.deferred import ops
+from tests.clocks import TICKS_PER_SECOND
 from tests.helpers import assert_same_bits, metrics, state, stripes, write_folder
 from tests.toys import Line, Noisy, colours
 
@@ -45,7 +46,7 @@ def test_the_last_five_checkpoints_are_kept(images, out):
 
 def test_minutes_become_a_stored_length_and_timing_leaves_no_trace(images, out, tmp_path):
     steps = train(Noisy, images, out, minutes=0.002, schedule="cosine")["step"]
-    assert RunFolder(out).read().total_steps == steps
+    assert RunFolder(out).read().total_steps == steps == round(0.12 * TICKS_PER_SECOND)
     assert train(Noisy, images, out, minutes=0.002, schedule="cosine")["step"] == steps
     train(Noisy, images, tmp_path / "fixed", steps=steps, schedule="cosine")
     assert_same_bits(state(out), state(tmp_path / "fixed"))

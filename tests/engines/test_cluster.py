@@ -28,8 +28,10 @@ from ssl_trainers.engines import roll_call
 from ssl_trainers.engines.cluster import Cluster, find_cluster
 from ssl_trainers.testing.conformance import require_same_update
 from tests.helpers import (
+    PATIENCE,
     ROOT,
     assert_same_bits,
+    dying,
     finish,
     metrics,
     saved_beyond,
@@ -100,24 +102,26 @@ def test_slurm_workers_give_the_update_of_one_and_stop_together(workers, data, t
 
 @pytest.mark.slow
 def test_losing_a_worker_loses_nothing(workers, tmp_path):
-    def launch(out):
-        flags = ["--steps", 240, "--checkpoint-every", 20, "--log-every", 1]
-        return workers(out, tf_configs(), *flags, method="tests.toys.Rivals")
+    def launch(out, death=""):
+        flags = ["--steps", 12, "--checkpoint-every", 4, "--log-every", 1]
+        first, second = tf_configs()
+        return workers(
+            out, [first, second | {"prelude": death}], *flags, method="tests.toys.Rivals"
+        )
 
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     for process in launch(whole):
         finish(process)
 
-    chief, other = launch(broken)
-    wait_until(saved_beyond(broken, 40), chief)
-    other.kill()
+    chief, other = launch(broken, dying("die_after_step", 6))
+    finish(other, -signal.SIGKILL)
     assert "Start all workers again" in finish(chief, 1)
 
     for process in launch(broken):
         finish(process)
     assert_same_bits(state(broken), state(whole))
     assert "towers/1/own/dense/kernel" in state(broken)
-    assert [line["step"] for line in metrics(broken)] == list(range(1, 241))
+    assert [line["step"] for line in metrics(broken)] == list(range(1, 13))
 
 
 def test_a_worker_reads_only_its_share(data, engine, monkeypatch):
@@ -139,12 +143,12 @@ def test_a_worker_reads_only_its_share(data, engine, monkeypatch):
 
 @pytest.mark.parametrize(("coming", "size"), [(3, 3), (2, 1), (1, 1)])
 def test_a_task_works_alone_unless_all_come(coming, size, tmp_path, monkeypatch):
-    monkeypatch.setattr(roll_call, "PATIENCE", 10 if coming == 3 else 0.2)
+    monkeypatch.setattr(roll_call, "PATIENCE", PATIENCE if coming == 3 else 0.2)
     together = threading.Barrier(coming)
 
     def task(index):
         with roll_call.roll_call(Cluster(("a:1", "a:2", "a:3"), index), tmp_path / "a.h5") as found:
-            together.wait(10)
+            together.wait(PATIENCE)
             return found.size
 
     with ThreadPoolExecutor(coming) as pool:
@@ -235,7 +239,7 @@ atexit.register(lambda: print("read", len(read)))
 """
 
     def images_read(command, outs, *flags):
-        patience = 20 if outs[0] == outs[1] else 0
+        patience = PATIENCE if outs[0] == outs[1] else 0
         prelude = f"{counting}import ssl_trainers.engines.roll_call as r; r.PATIENCE = {patience}"
         given = command, run, "--data", val, "--backend", backend, "--devices", "cpu", *flags
         tasks = [

@@ -7,7 +7,7 @@ import pytest
 from ssl_trainers.core.logs.progress import ProgressDisplay
 from ssl_trainers.utils import console
 from ssl_trainers.utils.console import activity, quietly, silently, with_progress
-from tests.helpers import ROOT
+from tests.helpers import PATIENCE, ROOT
 
 SILENCE = 0.02
 
@@ -19,7 +19,7 @@ def _impatient(monkeypatch):
 
 
 def wait_for(text, capsys):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + PATIENCE
     while text not in capsys.readouterr().err:
         assert time.monotonic() < deadline, f"'{text}' was never printed."
         time.sleep(SILENCE)
@@ -51,15 +51,16 @@ def test_training_reports_while_it_compiles_and_between_logged_steps(capsys):
         wait_for("step 3/100  loss 0.5", capsys)
 
 
-def test_quiet_callers_and_workers_other_than_the_chief_print_nothing(capsys):
+def test_quiet_callers_and_workers_other_than_the_chief_print_nothing(capsys, monkeypatch):
     with quietly(), activity("Fitting"):
         for _ in with_progress(range(2), "Reading", 2):
             time.sleep(2 * SILENCE)
     assert capsys.readouterr().err == ""
+    # The silence cannot be long enough to break until the worker is muted.
+    monkeypatch.setattr(console, "_LONGEST_SILENCE", PATIENCE)
     with activity("Training"), silently():
-        time.sleep(SILENCE)
-        capsys.readouterr()
-        time.sleep(5 * SILENCE)
+        monkeypatch.setattr(console, "_LONGEST_SILENCE", 0)
+        console._break_silence()
         assert capsys.readouterr().err == ""
 
 

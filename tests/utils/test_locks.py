@@ -3,10 +3,12 @@ import fcntl
 import socket
 
 import pytest
+from filelock import SoftFileLease
 
 from ssl_trainers import UserError
 from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.utils import locks
+from tests.helpers import PATIENCE
 
 
 @pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK])
@@ -32,6 +34,10 @@ def test_a_job_that_died_on_another_node_is_waited_out(run, messages):
     assert "is alive" in messages.text
 
 
-def test_a_job_that_still_runs_keeps_its_run(run):
+def test_a_job_that_still_runs_keeps_its_run(run, monkeypatch):
+    """The holder's lease is long, so that no pause of this machine lets it run out."""
+    monkeypatch.setattr(
+        locks, "SoftFileLease", lambda path, **_: SoftFileLease(path, lease_duration=PATIENCE)
+    )
     with run.locked(), pytest.raises(UserError, match="Another process"), run.locked():
         pass
