@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests of one file share their fixtures, so they stay on one worker.
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-all lint
+.PHONY: demo test test-slow test-all lint docs
 
 demo: $(VENV)/.installed
 	$(BIN)/ssl-trainers demo
@@ -25,6 +25,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Any broken link fails the build. The manual then opens at site/index.html.
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -33,5 +37,5 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev,heic,jax,medical,onnx,parquet]'
+	$(BIN)/python -m pip install --quiet --editable '.[dev,docs,heic,jax,medical,onnx,parquet]'
 	touch $@

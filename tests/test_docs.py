@@ -65,7 +65,7 @@ def blocks(page):
 
 def commands(script):
     lines = (shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines())
-    return [words[1:] for words in lines if words[:1] == ["ssl-trainers"]]
+    return [words[1:] for words in lines if words[:1] == ["ssl-trainers"] and "--help" not in words]
 
 
 def shortened(words):
