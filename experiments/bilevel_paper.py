@@ -5,13 +5,11 @@
 Not reproduced. The paper has 87.0 against 69.6, but for a pre-activation ResNet-18.
 """
 
-import sys
+from _base import arguments
 
 from ssl_trainers import evaluate, train
 
-if len(sys.argv) != 4:
-    sys.exit(__doc__)
-train_data, test_data, out = sys.argv[1:]
+train_data, test_data, out = arguments(3, __doc__)
 
 for method, own in (("supervised", {}), ("bilevel", {"groups": 8, "loss_power": 0})):
     train(

@@ -6,18 +6,12 @@ NOT REPRODUCED: it needs a GPU, and has not been run to its end. No published fi
 because the papers' teachers see every view, and this one sees each image once.
 """
 
-import sys
+from _base import pretrain_and_probe
 
-from ssl_trainers import train, transfer
-
-if len(sys.argv) != 4:
-    sys.exit(__doc__)
-train_data, test_data, out = sys.argv[1:]
-
-train(
+pretrain_and_probe(
     "distill",
-    train_data,
-    f"{out}/student",
+    __doc__,
+    folder="student",
     teacher="facebook/dinov2-base",
     model="resnet18",
     image_size=224,
@@ -28,5 +22,3 @@ train(
     momentum=0.9,
     weight_decay=1e-4,
 )
-results = transfer(f"{out}/student", train_data, test_data, f"{out}/linear")
-print("accuracy {accuracy:.3f}, from a random start {baseline_accuracy:.3f}".format(**results))

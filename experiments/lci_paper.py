@@ -5,41 +5,8 @@
 It needs a GPU, and has not been run to its end: there is no figure to expect yet.
 """
 
-import sys
+from _base import pretrain_and_probe_layers
 
-from ssl_trainers import train, transfer
-
-if len(sys.argv) != 5:
-    sys.exit(__doc__)
-unlabelled, train_data, test_data, out = sys.argv[1:]
-
-train(
-    "lci",
-    unlabelled,
-    f"{out}/pretrain",
-    model="alexnet",
-    image_size=96,
-    epochs=200,
-    batch_size=64,
-    towers=1,
-    learning_rate=3e-4,
-    warmup=0,
-    momentum=0.5,
-    beta2=0.99,
-    weight_decay=1e-4,
-    inpainter_width=1,
-    inpainter_rate=2e-4,
-    discriminator_rate=8e-4,
+pretrain_and_probe_layers(
+    "lci", __doc__, towers=1, inpainter_width=1, inpainter_rate=2e-4, discriminator_rate=8e-4
 )
-results = transfer(
-    f"{out}/pretrain",
-    train_data,
-    test_data,
-    f"{out}/probes",
-    augment=True,
-    layers=["conv1", "conv2", "conv3", "conv4", "conv5"],
-    crop=64 / 96,
-    epochs=900,
-    learning_rates=[0.1],
-)
-print(results["layer_accuracy"], "from a random start:", results["baseline_layer_accuracy"])

@@ -6,13 +6,11 @@ COCO holds annotations, train2017 and val2017. ESTIMATES are for training, and P
 Not reproduced. The authors raise HRNet-W48's AP on val2017 from 76.3 to 77.3.
 """
 
-import sys
+from _base import arguments
 
 from ssl_trainers import refine, train
 
-if len(sys.argv) != 6:
-    sys.exit(__doc__)
-coco, estimates, poses, resnet, out = sys.argv[1:]
+coco, estimates, poses, resnet, out = arguments(5, __doc__)
 
 annotations = f"{coco}/annotations/person_keypoints_{{}}2017.json".format
 train(

@@ -5,14 +5,6 @@
 On CIFAR-10, expect the gain over a random start that docs/benchmarks.md lists for rotation.
 """
 
-import sys
+from _base import pretrain_and_probe
 
-from ssl_trainers import train, transfer
-
-if len(sys.argv) != 4:
-    sys.exit(__doc__)
-train_data, test_data, out = sys.argv[1:]
-
-train("rotation", train_data, f"{out}/pretrain", minutes=5)
-results = transfer(f"{out}/pretrain", train_data, test_data, f"{out}/linear")
-print(f"accuracy {results['accuracy']:.3f}, from a random start {results['baseline_accuracy']:.3f}")
+pretrain_and_probe("rotation", __doc__, minutes=5)

@@ -6,33 +6,15 @@ Aim for solo-learn's published linear accuracy of 90.7%. NOT REPRODUCED: it need
 been run to its end. Use lossless images; JPEG files score lower.
 """
 
-import sys
+from _base import RESNET18_ON_CIFAR, pretrain_and_probe
 
-from ssl_trainers import train, transfer
-
-if len(sys.argv) != 4:
-    sys.exit(__doc__)
-train_data, test_data, out = sys.argv[1:]
-
-train(
+pretrain_and_probe(
     "simclr",
-    train_data,
-    f"{out}/pretrain",
-    model="resnet18",
-    epochs=1000,
-    batch_size=256,
-    optimizer="larc",
-    momentum=0.9,
-    warmup=0.01,
-    decay_kind="gradient",
-    views=2,
-    view_scale=1,
-    min_crop_area=0.08,
+    __doc__,
+    RESNET18_ON_CIFAR,
     learning_rate=0.4,
     weight_decay=1e-4,
     colour_strength=1,
     projector=[2048, 256],
     temperature=0.2,
 )
-results = transfer(f"{out}/pretrain", train_data, test_data, f"{out}/linear")
-print("accuracy {accuracy:.3f}, from a random start {baseline_accuracy:.3f}".format(**results))

@@ -6,13 +6,11 @@ AUTOENCODER_RUN comes from autoencoder_paper.py. It needs a GPU, and has not bee
 there is no figure to expect yet. With one GPU, use towers=1 and accumulate=2.
 """
 
-import sys
+from _base import ARTIFACTS_PRETRAINING, ARTIFACTS_TRAINING, arguments, print_gain
 
 from ssl_trainers import train, transfer
 
-if len(sys.argv) != 6:
-    sys.exit(__doc__)
-autoencoder, unlabelled, train_data, test_data, out = sys.argv[1:]
+autoencoder, unlabelled, train_data, test_data, out = arguments(5, __doc__)
 
 train(
     "spot-artifacts",
@@ -26,21 +24,7 @@ train(
     head="dense",
     head_units=4096,
     mask_weight=0.1,
-    min_crop_area=0.333,
-    colour_jitter=True,
-    epochs=500,
-    batch_size=256,
-    towers=2,
-    batch_norm="tower",
-    optimizer="adam",
-    learning_rate=3e-4,
-    schedule="linear",
-    warmup=0,
-    momentum=0.5,
-    epsilon=1e-5,
-    weight_decay=5e-5,
-    decay_kind="loss",
-    bias_gradient=2,
+    **ARTIFACTS_PRETRAINING,
 )
 results = transfer(
     f"{out}/pretrain",
@@ -53,15 +37,6 @@ results = transfer(
     batch_size=128,
     learning_rates=[1e-3],
     crop=0.85,
-    training=[
-        "min_crop_area=0.333",
-        "schedule=linear",
-        "warmup=0",
-        "momentum=0.5",
-        "epsilon=1e-5",
-        "weight_decay=5e-5",
-        "decay_kind=loss",
-        "bias_gradient=2",
-    ],
+    training=[f"{name}={value}" for name, value in ARTIFACTS_TRAINING.items()],
 )
-print("accuracy {accuracy:.3f}, from a random start {baseline_accuracy:.3f}".format(**results))
+print_gain(results)

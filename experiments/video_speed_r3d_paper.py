@@ -8,26 +8,10 @@ when you report those. It needs a GPU, and has not been run to its end: there is
 With one GPU, use towers=1 and accumulate=2.
 """
 
-import sys
+from _base import train_on_ucf_splits
 
-from ssl_trainers import evaluate, train
-
-if len(sys.argv) != 4:
-    sys.exit(__doc__)
-videos, splits, out = sys.argv[1:]
-
-shared = {"model": "r3d18", "image_size": 256, "crop": 0.5, "warmup": 0, "image_root": videos}
+shared = {"model": "r3d18", "image_size": 256, "crop": 0.5, "warmup": 0}
 shared |= {"towers": 2, "batch_norm": "tower"}
 pretraining = {"epochs": 200, "batch_size": 16, "learning_rate": 3e-4, "colour_jitter": True}
 tuning = {"epochs": 150, "batch_size": 48, "learning_rate": 5e-5, "min_scale": 0.5}
-tuning |= {"init": f"{out}/pretrain"}
-
-train("video-speed", f"{splits}/trainlist01.txt", f"{out}/pretrain", **pretraining, **shared)
-accuracies = []
-for split in (1, 2, 3):
-    run = f"{out}/split{split}"
-    train("video-supervised", f"{splits}/trainlist0{split}.txt", run, **tuning, **shared)
-    test = f"{splits}/testlist0{split}.txt"
-    accuracies.append(evaluate(run, test, f"{run}-scores", image_root=videos)["accuracy"])
-    print(f"split {split}: {accuracies[-1]:.3f}")
-print(f"mean: {sum(accuracies) / 3:.3f}")
+train_on_ucf_splits(__doc__, shared | tuning, shared | pretraining)

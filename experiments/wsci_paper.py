@@ -5,13 +5,11 @@
 It has not been run to its end: there is no figure to expect yet.
 """
 
-import sys
+from _base import arguments
 
 from ssl_trainers import evaluate, train
 
-if len(sys.argv) != 6:
-    sys.exit(__doc__)
-train_data, test_data, attributes, inception, out = sys.argv[1:]
+train_data, test_data, attributes, inception, out = arguments(5, __doc__)
 
 train(
     "wsci",

@@ -18,7 +18,8 @@ from ssl_trainers.losses.joint_embedding import vicreg_terms
 from ssl_trainers.trainers.registry import METHODS
 from tests.helpers import ROOT, numpy, tensor
 
-SCRIPTS = sorted((ROOT / "experiments").glob("*.py"))
+BASE = ROOT / "experiments" / "_base.py"
+SCRIPTS = sorted(set(BASE.parent.glob("*.py")) - {BASE})
 
 
 def test_every_method_has_a_quick_and_a_paper_recipe():
@@ -38,6 +39,14 @@ def test_variant_of_trinet(variant, monkeypatch):
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_recipe(script, monkeypatch):
     check(script, monkeypatch)
+
+
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
+def test_a_recipe_without_arguments_shows_its_usage(script, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [script.name])
+    monkeypatch.syspath_prepend(script.parent)
+    with pytest.raises(SystemExit, match=f"python experiments/{script.name}"):
+        runpy.run_path(str(script))
 
 
 def test_vicreg_weighs_its_terms_as_the_paper_does(monkeypatch):
@@ -67,7 +76,8 @@ def test_the_stl10_recipes_differ_in_the_pretraining_alone(monkeypatch):
 
 def check(script, monkeypatch, further=""):
     checked = []
-    figures = dict.fromkeys(re.findall(r"\w+", script.read_text()), 0.0)  # whichever it prints
+    words = re.findall(r"\w+", script.read_text() + BASE.read_text())
+    figures = dict.fromkeys(words, 0.0)  # whichever it prints
 
     def train(method, data, out, image_root=None, **settings):
         classes = METHODS[method].config_class, Runtime
@@ -98,6 +108,7 @@ def check(script, monkeypatch, further=""):
     monkeypatch.setattr(ssl_trainers, "rank", rank)
     scores = dict.fromkeys(("before", "after"), figures)
     monkeypatch.setattr(ssl_trainers, "refine", lambda *_, **__: scores)
+    monkeypatch.syspath_prepend(script.parent)  # as Python does for a script
     runpy.run_path(str(script))
     assert checked
     return checked

@@ -29,12 +29,14 @@ from .heads.joined import JoinedHead as JoinedHead
 from .heads.masks import PixelHead as PixelHead
 from .heads.masks import mask_decoder as mask_decoder
 from .heads.moments import Moments as Moments
-from .heads.pixel_decoder import PixelDecoder as PixelDecoder
+from .heads.patch_decoders import PixelDecoder as PixelDecoder
+from .heads.patch_decoders import TokenPredictor as TokenPredictor
 from .heads.pose import pose_gate as pose_gate
 from .heads.pose import pose_head as pose_head
 from .heads.probes import linear_head as linear_head
 from .heads.probes import neighbours_head as neighbours_head
 from .heads.prototypes import Prototypes as Prototypes
+from .heads.queue import Queue as Queue
 from .heads.standard import classifier_head as classifier_head
 from .heads.standard import dense_head as dense_head
 from .heads.standard import probe_head as probe_head

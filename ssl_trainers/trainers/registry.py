@@ -6,13 +6,18 @@ from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.distill.distill import Distill
 from ssl_trainers.trainers.gan.dfgan import DFGAN
 from ssl_trainers.trainers.gan.gan import GAN
+from ssl_trainers.trainers.joint_embedding.barlow import Barlow
 from ssl_trainers.trainers.joint_embedding.byol import BYOL
 from ssl_trainers.trainers.joint_embedding.dino import DINO
+from ssl_trainers.trainers.joint_embedding.moco import MoCo
 from ssl_trainers.trainers.joint_embedding.simclr import SimCLR
+from ssl_trainers.trainers.joint_embedding.simsiam import SimSiam
+from ssl_trainers.trainers.joint_embedding.swav import SwAV
 from ssl_trainers.trainers.joint_embedding.vicreg import VICReg
 from ssl_trainers.trainers.metric.metric import Metric
 from ssl_trainers.trainers.posefix.posefix import PoseFix
 from ssl_trainers.trainers.pretext.autoencoder import Autoencoder
+from ssl_trainers.trainers.pretext.ijepa import IJEPA
 from ssl_trainers.trainers.pretext.lci import LCI
 from ssl_trainers.trainers.pretext.mae import MAE
 from ssl_trainers.trainers.pretext.rotation import Rotation
@@ -45,7 +50,12 @@ METHODS: dict[str, Method] = {
     "byol": BYOL,
     "vicreg": VICReg,
     "dino": DINO,
+    "barlow": Barlow,
+    "simsiam": SimSiam,
+    "moco": MoCo,
+    "swav": SwAV,
     "mae": MAE,
+    "ijepa": IJEPA,
     "metric": Metric,
     "bilevel": Bilevel,
     "wsci": WSCI,

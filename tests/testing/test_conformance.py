@@ -21,6 +21,15 @@ from tests.helpers import ROOT, metrics, state
 from tests.toys import Line, colours, dense
 
 GPU_PATH = "gpu-path"
+# Most of these methods' code is that of a relative, which has every check. To save time, they get
+# those that their own code could fail. `ssl-trainers check METHOD` runs all.
+OWN_CHECKS = {
+    "barlow": ("trains", "montages", "towers"),
+    "simsiam": ("trains", "montages", "towers"),
+    "moco": ("trains", "montages", "towers"),
+    "swav": ("trains", "montages", "towers", "resumes", "engines"),
+    "ijepa": ("trains", "montages", "towers", "engines", GPU_PATH),
+}
 pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
 
 
@@ -36,7 +45,8 @@ def case(method, check):
 
 
 @pytest.mark.parametrize(
-    ("method", "check"), [case(m, check) for m in METHODS for check in (*CHECKS, GPU_PATH)]
+    ("method", "check"),
+    [case(m, check) for m in METHODS for check in OWN_CHECKS.get(m, (*CHECKS, GPU_PATH))],
 )
 def test_registered_method(suite_for, method, check):
     if check == GPU_PATH:  # Here it finds the method's reference run at hand.

@@ -82,6 +82,8 @@ def test_mae_hides_its_share_and_its_encoder_sees_none_of_it():
     [
         ("mae", {"model": "resnet18"}, "--model takes one of vit4, vit12"),
         ("mae", {"vit_patch": 16}, "leaves 0 of 1 patches"),
+        ("ijepa", {"model": "resnet18"}, "--model takes one of vit4, vit12"),
+        ("ijepa", {"min_target_area": 0.3}, "--min-target-area is above"),
         ("autoencoder", {"model": "vit4", "vit_patch": 3}, "a power of two"),
         ("simclr", {"batch_size": 4, "accumulate": 4}, "a pass has one"),
         ("byol", {"min_crop_area": 0.9, "max_crop_area": 0.5}, "--min-crop-area is above"),

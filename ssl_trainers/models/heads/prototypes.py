@@ -1,4 +1,4 @@
-"""DINO's head ends in a layer of prototypes."""
+"""The heads of DINO and SwAV end in a layer of prototypes."""
 
 from typing import Any
 
@@ -12,11 +12,14 @@ from ssl_trainers.utils.tower import current_tower
 class Prototypes(keras.Model):
     """The layer gives the cosines [..., count] between embeddings and learned directions."""
 
-    def __init__(self, dimensions: int, count: int, **options: Any) -> None:
+    def __init__(
+        self, dimensions: int, count: int, has_centre: bool = True, **options: Any
+    ) -> None:
         super().__init__(dtype="float32", **options)
         self.kernel_initializer = keras.initializers.LecunNormal()
         self.kernel = self.add_weight((dimensions, count), self.kernel_initializer, name="kernel")
-        self.centre = self.add_weight((count,), "zeros", trainable=False, name="moving_centre")
+        if has_centre:
+            self.centre = self.add_weight((count,), "zeros", trainable=False, name="moving_centre")
         self.built = True
 
     def call(self, z: Tensor) -> Tensor:

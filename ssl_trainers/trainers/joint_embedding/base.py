@@ -1,4 +1,4 @@
-"""SimCLR, BYOL, VICReg and DINO share this base, which embeds distorted views of each image."""
+"""The joint-embedding methods share this base, which embeds distorted views of each image."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
@@ -21,6 +21,8 @@ from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
 MATCH_TAG = "accuracy/views_match"
+# These trial settings give the smallest step, which is the quickest to compile.
+SMALLEST_TRIAL = {"projector": [16, 8], "views": 2, "optimizer": "momentum"}
 _PROBABILITY = {"at_least": 0, "at_most": 1}
 _SHOWN_VIEWS = 32
 _MEASURED_TOGETHER = 256  # images
@@ -74,6 +76,8 @@ class JointEmbedding(Trainer[ConfigT]):
 
     config_class = JointEmbeddingConfig
     gains_by_cpu_bfloat16 = True
+    part_names: ClassVar[tuple[str, ...]] = ("encoder",)  # They all descend the one loss.
+    projector_ends_with_norm: ClassVar[bool] = False
     trial_settings: ClassVar[Mapping[str, Any]] = {"projector": [16, 8]}
 
     def __init__(self, config: ConfigT, data: DataInfo) -> None:
@@ -102,7 +106,8 @@ class JointEmbedding(Trainer[ConfigT]):
         """Create and return `self.backbone` and `self.projector`."""
         self.build_backbone()
         (features,) = self.map_shapes(self.data.height, self.data.width)[FEATURES]
-        self.projector = projection_head(features, self.config.projector, name="projector")
+        units, last_norm = self.config.projector, self.projector_ends_with_norm
+        self.projector = projection_head(features, units, name="projector", last_norm=last_norm)
         return [self.backbone, self.projector]
 
     def draw_views(self, batch: Batch) -> Tensor:
@@ -154,7 +159,7 @@ class JointEmbedding(Trainer[ConfigT]):
         columns = views.shape[1] * max(1, 8 // views.shape[1])
         shown = ops.reshape(views, (-1, *views.shape[2:]))
         return Outcome(
-            {"encoder": loss},
+            dict.fromkeys(self.part_names, loss),
             {**scalars, MATCH_TAG: ops.mean(views_match(z)), EMBEDDING_SPREAD_TAG: spread(z)},
             {"imgs/views": Montage(shown, max(1, _SHOWN_VIEWS // columns), columns)},
             maps,

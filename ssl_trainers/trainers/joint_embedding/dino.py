@@ -11,27 +11,14 @@ from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.method.batch import Batch, Outcome
 from ssl_trainers.core.method.parts import Part
 from ssl_trainers.losses.joint_embedding import dino_loss
-from ssl_trainers.models.catalog import BackboneName
-from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, JointEmbeddingConfig
+from ssl_trainers.trainers.joint_embedding.clustering import Clustering, ClusteringConfig
 from ssl_trainers.utils.deferred import ops
 
 _FIRST_TEACHER_TEMPERATURE = 0.04
 _TEMPERATURE_WARMUP = 0.1  # share of the run
-_LEAST_LOCAL_AREA = 1 / 5  # of the largest
 
 
-class DINOConfig(JointEmbeddingConfig):
-    model: BackboneName = "dctnet"
-    learning_rate: float = 2e-2
-    weight_decay: float = 2e-3
-    projector: tuple[int, ...] = (256, 64)
-    prototypes: int = setting(1024, "K, the outputs of the head", at_least=2)
-    local_views: int = setting(
-        0, "smaller views that only the student sees", at_least=0, at_most=32
-    )
-    local_scale: float = setting(
-        0.375, "side of a local view, as a share of the image's", above=0, at_most=1
-    )
+class DINOConfig(ClusteringConfig):
     student_temperature: float = setting(
         0.2, "τ_s, the temperature of the student's softmax", above=0
     )
@@ -44,7 +31,7 @@ class DINOConfig(JointEmbeddingConfig):
     centre_momentum: float = setting(0.5, "m of the teacher's centre", at_least=0, below=1)
 
 
-class DINO(JointEmbedding[DINOConfig]):
+class DINO(Clustering[DINOConfig]):
     """Sort the views of an image into the prototypes that a slowly following teacher picks."""
 
     trial_settings: ClassVar[Mapping[str, Any]] = {"projector": [16, 8], "prototypes": 16}
@@ -65,11 +52,7 @@ class DINO(JointEmbedding[DINOConfig]):
         tau = first + warmed * (config.teacher_temperature - first)
         log_p = ops.log_softmax(self.head.centred(t, config.centre_momentum) / tau)
 
-        local_z = []
-        if config.local_views:  # Their areas end where those of the teacher's views begin.
-            areas = _LEAST_LOCAL_AREA * config.min_crop_area, config.min_crop_area
-            local_x = self._random_views(batch, config.local_views, config.local_scale, areas)
-            local_z.append(self.embed(local_x)[0])
+        local_z = self.embed_local_views(batch)
         z, maps = self.embed(x)
         s = self.head(ops.concatenate([z, *local_z], axis=1))
 

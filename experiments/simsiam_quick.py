@@ -1,0 +1,10 @@
+"""5 minutes of simsiam, then a linear probe.
+
+    python experiments/simsiam_quick.py TRAIN_DATA TEST_DATA OUT
+
+On CIFAR-10, expect a gain over a random start.
+"""
+
+from _base import pretrain_and_probe
+
+pretrain_and_probe("simsiam", __doc__, minutes=5)
