@@ -18,6 +18,8 @@ validation:
 
 nav:
   - Home: index.md
+  - Tutorials:
+      - From a folder to a classifier: tutorial-classifier.md
   - Building a model:
       - few-labels.md
       - curating.md
@@ -38,6 +40,7 @@ nav:
       - identities.md
       - wrong-labels.md
       - poses.md
+      - backbones.md
   - Experiments:
       - transfer.md
       - comparing.md
@@ -48,7 +51,6 @@ nav:
   - Your own code:
       - python.md
       - writing-a-method.md
-      - backbones.md
       - onnx-encoders.md
   - Reference:
       - commands.md

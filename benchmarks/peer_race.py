@@ -56,7 +56,8 @@ def lightlys_features(
 def our_features(args: argparse.Namespace, out: Path) -> list[np.ndarray]:
     run = out / "ours"
     flags = "--data", args.train, "--out", run, "--minutes", args.minutes
-    whole = run_command("train", args.method, *flags, quiet=True).seconds
+    model = ["--model", args.model] if args.model else []
+    whole = run_command("train", args.method, *flags, *model, quiet=True).seconds
     results = json.loads((run / "results.json").read_text())
     images = results["step"] * RunFolder(run).read().settings["batch_size"]
     print(
@@ -98,6 +99,7 @@ if __name__ == "__main__":
     parser.add_argument("train")
     parser.add_argument("test")
     parser.add_argument("--method", default="vicreg")
+    parser.add_argument("--model", help="our backbone; by default the method's own")
     parser.add_argument("--minutes", type=float, default=0.15, help="0 leaves ours out")
     parser.add_argument("--lightly-minutes", type=float, default=10, help="0 leaves lightly out")
     parser.add_argument("--lightly-python", default=sys.executable)

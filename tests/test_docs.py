@@ -1,6 +1,7 @@
 """The manual's commands and programs, run as written but for their length and width."""
 
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from benchmarks.figures import write_scenes
 from ssl_trainers.cli.main import main
@@ -24,6 +26,7 @@ from tests.helpers import (
     write_poses,
     write_tiffs,
 )
+from tests.pytorch_folders import write_case
 from tests.tasks import shapes
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,22 +40,15 @@ SLOW = (
     "scientific-images.md",
     "tasks.md",
     "transfer.md",
+    "tutorial-classifier.md",
+    "tutorial-paper.md",
     "volumes.md",
     "writing-a-method.md",
     "wrong-labels.md",
 )
-NEEDED_WEIGHTS = {
-    "README.md": ["timm/resnet18.a1_in1k"],
-    "curating.md": ["timm/resnet18.a1_in1k"],
-    "distilling.md": ["timm/resnet18.a1_in1k"],
-    "few-labels.md": ["timm/resnet18.a1_in1k"],
-    "generation.md": ["timm/resnet18.a1_in1k"],
-    "scientific-images.md": ["timm/resnet18.a1_in1k"],
-    "tasks.md": ["timm/resnet18.a1_in1k"],
-    "transfer.md": ["timm/resnet18.a1_in1k", "facebook/dinov2-small"],
-    "volumes.md": ["timm/resnet18.a1_in1k"],
-    "wrong-labels.md": ["timm/resnet18.a1_in1k"],
-}
+NEEDED_WEIGHTS = {"generation.md": ["timm/resnet18.a1_in1k"]}
+# Other tests load the real weights. Here a tiny transformer stands in for them.
+DOWNLOADS, STAND_IN = ("timm/resnet18.a1_in1k", "facebook/dinov2-small"), "./tiny-vit"
 FIRST_RUNS = """
 ssl-trainers train vicreg --data photos --out runs/vicreg
 ssl-trainers train supervised --data labelled/train --out runs/classifier
@@ -63,29 +59,39 @@ def blocks(page):
     return re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def command_lines(script):
+    return [shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines()]
+
+
 def commands(script):
-    lines = (shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines())
-    return [words[1:] for words in lines if words[:1] == ["ssl-trainers"] and "--help" not in words]
+    lines = (words for words in command_lines(script) if "--help" not in words)
+    return [words[1:] for words in lines if words[:1] == ["ssl-trainers"]]
 
 
 def shortened(words):
+    """Of a flag that is given twice the last counts, so most changes are only appended."""
+    command = words[0]
     if "--minutes" in words:
         del words[(place := words.index("--minutes")) : place + 2]
     narrow = ["--width", "0.125"] * {"--width", "--init", "wsci"}.isdisjoint(words)
-    if words[0] == "train":
-        return [*words, "--steps", "2", *narrow]
-    if words[0] == "compare":
-        methods = ["--methods", "rotation"] * ("--methods" not in words)
-        return [*words, "--minutes", "0.001", *narrow, *methods]
-    if words[0] == "fit":
-        return [*words, "--minutes", "0.01", "--encoders", "timm/resnet18.a1_in1k"]
-    if words[0] == "suggest" and "--count" in words:
-        words[words.index("--count") + 1] = "8"
-    if "--audit" in words or words[:2] == ["suggest", "--data"]:
-        return [*words, "--encoders", "timm/resnet18.a1_in1k"]
-    if words[0] == "score":
+    encoders, once = ["--encoders", "runs/vicreg"], ["--repeats", "1", "--folds", "2"]
+    if command == "train":
+        return [*words, "--steps", "2", *narrow, *["--init", "runs/vicreg"] * ("wsci" in words)]
+    if command == "compare":
+        first = words[words.index("--methods") + 1]
+        return [*words, "--minutes", "0.001", *narrow, *once, "--methods", first]
+    if command == "transfer":
+        words = [STAND_IN if word in DOWNLOADS else word for word in words] + once
+        return words + ["--steps", "2", "--learning-rates", "0.001"] * ("finetune" in words)
+    if command == "fit":
+        return [*words, "--minutes", "0.01", *encoders]
+    if command == "suggest":
+        return [*words, "--count", "8", *encoders * (words[1] == "--data")]
+    if command == "check":
+        return [*words, "--checks", "trains"]
+    if command == "score":
         return [*words, "--count", "20"]
-    return words + ["--steps", "2", "--learning-rates", "0.001"] * ("finetune" in words)
+    return words + encoders * ("--audit" in words)
 
 
 def write_manifest(path, rows):
@@ -120,6 +126,15 @@ def write_special_sets(root):
     write_poses(root / "estimated.json", annotations, deviation=2)
 
 
+def write_downloads(root):
+    """Write what the tutorials have their reader download, with its layout and its file names."""
+    for n, (image, label) in enumerate(zip(*stripes(60, seed=6), strict=True)):
+        name = f"{CLASSES[label]}/{CLASSES[label]}_{n:03d}.jpg"
+        for folder in ("EuroSAT_RGB", f"CIFAR-10-images/{'train' if n < 48 else 'test'}"):
+            (root / folder / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(root / folder / name)
+
+
 def write_scans_and_shards(root):
     from tests import scans  # It skips the test without the extras.
 
@@ -134,7 +149,7 @@ def write_scans_and_shards(root):
 
 @pytest.fixture(scope="module")
 def desk(data, tmp_path_factory):
-    """The files that the pages speak of, and the runs that the README leaves."""
+    """The files that the pages speak of, and two runs that they take for granted."""
     root = tmp_path_factory.mktemp("desk")
     write_folder(root / "photos", stripes(20, seed=2)[0])
     shutil.copytree(data, root / "labelled")
@@ -142,6 +157,8 @@ def desk(data, tmp_path_factory):
         shapes.write_scenes(root / "cells" / name, 4, seed)
     write_study(root)
     write_special_sets(root)
+    write_downloads(root)
+    write_case("timm/vit", root / STAND_IN)
     for _, text in (block for page in PAGES for block in blocks(page)):
         if named := re.match(r"# (\w+\.(py|yaml))\n", text):
             (root / named[1]).write_text(text)
@@ -167,18 +184,21 @@ def runnable(page):
 def test_a_reader_can_follow_the_page(page, desk, tmp_path, monkeypatch):
     for name in NEEDED_WEIGHTS.get(page.name, []):
         weights_or_skip(name)
-    if ".onnx" in page.read_text() and page.name != "README.md":
+    if re.search(r"\w\.onnx", page.read_text()):
         pytest.importorskip("tf2onnx", reason="needs the onnx extra")
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     monkeypatch.setattr(sys, "path", list(sys.path))
     if page.name in ("data.md", "volumes.md"):
         write_scans_and_shards(tmp_path / "desk")
-    if page.name == "README.md":
-        shutil.rmtree("runs")
+    if page.name == "onnx-encoders.md":
+        assert main(["export", "runs/vicreg", "--out", "encoder.onnx"]) == 0
     names = {}
     for kind, text in blocks(page):
         if kind == "python" and page.name in ("python.md", "export.md"):
             exec(re.sub(r"minutes=\d+", "steps=2", text), names)
+        for words in command_lines(text) if kind == "sh" else []:
+            if words[:1] == ["python"] and len(words) == 2:
+                runpy.run_path(words[1])
         for words in commands(text) if kind == "sh" else []:
             assert main(shortened(words)) == 0, words
             if words[0] == "suggest":
