@@ -12,7 +12,7 @@ from ssl_trainers.datasets.image_set import UNLABELLED, ImageSet
 from ssl_trainers.datasets.sampling.draws import evenly_spaced
 from ssl_trainers.metrics.geometry import spread, unit_rows
 from ssl_trainers.utils.cores import one_thread
-from ssl_trainers.utils.figures import figure_pixels, shortened
+from ssl_trainers.utils.figures import figure_pixels, series_look, shortened, styled
 from ssl_trainers.utils.files import atomic_path, write_png, write_text
 
 _FEWEST_STEPS = 100  # a shorter run has learned little, and would wait for the plot
@@ -88,13 +88,13 @@ def _tsne(features: np.ndarray) -> np.ndarray:
         return tsne.fit_transform(features)
 
 
+@styled()
 def _plot(points: np.ndarray, images: ImageSet, thumbnails: np.ndarray) -> Montage:
     """Draw the images at their points and, if they have classes, the points coloured by class."""
-    from matplotlib import colormaps
     from matplotlib.figure import Figure
 
     points = (points - points.min(axis=0)) / np.maximum(np.ptp(points, axis=0), 1e-12)
-    figure = Figure((11.5 if images.classes else 5, 5))
+    figure = Figure((11.5 if images.classes else 5, 5), dpi=110)
     left = figure.add_axes((0, 0, 5 / figure.get_figwidth(), 1))
     cells = np.rint(points * (_THUMBNAIL_CELLS - 1)).astype(int)
     grid = np.full((_THUMBNAIL_CELLS**2, *thumbnails.shape[1:]), 255, np.uint8)
@@ -102,12 +102,18 @@ def _plot(points: np.ndarray, images: ImageSet, thumbnails: np.ndarray) -> Monta
     left.imshow(image_montage(grid, _THUMBNAIL_CELLS, _THUMBNAIL_CELLS))
     if images.classes:
         right = figure.add_axes((0.44, 0, 0.42, 1))
-        palette = colormaps["tab10" if len(images.classes) <= 10 else "tab20"]
-        colours = [palette(n % palette.N) if n >= 0 else "lightgrey" for n in images.labels]
-        right.scatter(points[:, 0], -points[:, 1], s=14, c=colours, linewidths=0)
-        for number, name in enumerate(images.classes[:_MOST_NAMED_CLASSES]):
-            place = 0.87, 0.93 - 0.045 * number
-            figure.text(*place, f"● {shortened(name, 14)}", color=palette(number), parse_math=False)
+        right.plot(*(points[images.labels < 0] * [1, -1]).T, ".", color="lightgrey", markersize=6)
+        handles = {}
+        for label in np.unique(images.labels[images.labels >= 0]):
+            look = series_look(label) | {"linestyle": "", "markersize": 4, "markeredgewidth": 0}
+            (handles[label],) = right.plot(*(points[images.labels == label] * [1, -1]).T, **look)
+        named = list(handles)[:_MOST_NAMED_CLASSES]
+        names = [shortened(images.classes[label], 14) for label in named]
+        legend = figure.legend(
+            [handles[label] for label in named], names, fontsize=10, markerscale=1.8, handlelength=1
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
     for axes in figure.axes:
         axes.set_axis_off()
     return Montage(figure_pixels(figure)[None], 1, 1)

@@ -13,7 +13,7 @@ from ssl_trainers.datasets.labels.folds import groups_of, stratified_folds
 from ssl_trainers.datasets.sampling.draws import evenly_spaced, random_subset
 from ssl_trainers.evaluators.base import Evaluator, Training
 from ssl_trainers.evaluators.feature_space import illustrate
-from ssl_trainers.evaluators.probes.few_labels import Labelled, accuracy_by_labels
+from ssl_trainers.evaluators.probes.few_labels import Labelled, predictions_by_labels
 from ssl_trainers.metrics.geometry import effective_rank, spread, unit_rows
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.tasks.classifiers import nearest_neighbours
@@ -106,8 +106,9 @@ def _probe(support: Labelled, queries: Labelled, is_last: bool) -> dict[str, flo
     votes = next(nearest_neighbours(*support, [NEIGHBOURS]))(queries[0])
     scalars = {PROBE_TAG: float(np.mean(votes.argmax(axis=1) == queries[1]))}
     if is_last:
-        curve = accuracy_by_labels(nearest_neighbours, NEIGHBOURS, support, queries, seed=0)
-        scalars |= {f"{BY_LABELS_PREFIX}{count}": value for count, value in curve.items()}
+        curve = predictions_by_labels(nearest_neighbours, NEIGHBOURS, support, queries[0], seed=0)
+        for count, found in curve.items():
+            scalars[f"{BY_LABELS_PREFIX}{count}"] = float(np.mean(found == queries[1]))
     return scalars | {PROBE_SIZE_TAG: len(votes)}
 
 

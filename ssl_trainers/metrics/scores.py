@@ -122,6 +122,10 @@ def metrics_in(results: Mapping[str, Any]) -> list[str]:
     return [key for key in keys if not key.startswith("baseline_") and not key.endswith("gain")]
 
 
+def title_of(metric: str) -> str:
+    return _TITLES.get(metric, metric)
+
+
 def further_metrics(results: Mapping[str, Any], headline: str) -> dict[str, str]:
     """Map the keys of the other figures to short titles."""
-    return {key: _TITLES.get(key, key) for key in metrics_in(results) if key != headline}
+    return {key: title_of(key) for key in metrics_in(results) if key != headline}

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from ssl_trainers.core.state.run_folder import Record, RunFolder
 from ssl_trainers.datasets.sources.own_outputs import command_of
 from ssl_trainers.evaluators.features import BY_LABELS_PREFIX, PROBE_SIZE_TAG, PROBE_TAG
 from ssl_trainers.metrics.intervals import exact_interval
+from ssl_trainers.report.captions import Caption, told_apart
 from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import json_in
 
@@ -25,6 +28,11 @@ def estimate(results: Mapping[str, Any], key: str) -> Estimate:
 def metric_of(results: Mapping[str, Any]) -> str:
     """Return the key of the headline figure. The first release knew only one."""
     return results.get("metric", "accuracy")
+
+
+def probe_interval(accuracy: float, tested: int | None) -> list[float]:
+    """Return the interval of an accuracy that a run logged, if it logged a count too."""
+    return exact_interval(accuracy * tested, tested) if tested else []
 
 
 @dataclass(frozen=True)
@@ -67,6 +75,23 @@ class Contents:
             grouped.setdefault(metric_of(results), {})[name] = results
         return grouped
 
+    @cached_property
+    def captions(self) -> dict[str, Caption]:
+        """Caption the entries of all rankings, under their names with the rankings' prefixes."""
+        records, found = {run.name: run.record for run in self.runs}, {}
+        for ranking in (one for one in self.rankings if not one.is_test):
+            for entry in ranking.results["ranking"]:
+                name, network = ranking.prefix + entry["method"], {"trained_by": entry["method"]}
+                record = records.get(name)
+                network |= (record.network if record else {}) | entry
+                settings = record.settings | {"data": record.sources.data} if record else {}
+                found[name] = Caption.of(network, settings=_without_folders(settings), folder=name)
+        return told_apart(found)
+
+    @cached_property
+    def transfer_captions(self) -> dict[str, Caption]:
+        return told_apart({name: _caption(name, one) for name, one in self.transfers.items()})
+
 
 def gather(folders: Sequence[Path]) -> Contents:
     contents, alone = Contents(), []
@@ -80,8 +105,11 @@ def gather(folders: Sequence[Path]) -> Contents:
                 contents.rankings.append(
                     Ranking(f"{name}, test set", results["test"], prefix, True)
                 )
-            firsts = (entry["runs"][0] for entry in results["ranking"] if "runs" in entry)
-            contents.runs += [_read_run(folder / run, prefix + run) for run in firsts]
+            contents.runs += [
+                _read_run(folder / entry["runs"][0], prefix + entry["method"])
+                for entry in results["ranking"]
+                if "runs" in entry
+            ]
             continue
         if "ingredients" in results:
             contents.fits.append((_read_run(folder, name), results))
@@ -89,7 +117,7 @@ def gather(folders: Sequence[Path]) -> Contents:
         if is_transfer := command_of(results) == "transfer":
             contents.transfers[name] = results
             if "test" in results:
-                tested = results | {"warnings": []} | results["test"]
+                tested = results | {"warnings": [], "is_test": True} | results["test"]
                 contents.transfers[f"{name}, test set"] = tested
             if metric_of(results) != "accuracy" and (plot := folder / "errors.png").is_file():
                 contents.errors[name] = plot
@@ -105,6 +133,25 @@ def gather(folders: Sequence[Path]) -> Contents:
         contents.runs += alone
     contents.named += [*(run for run, _ in contents.fits), *alone]
     return contents
+
+
+def _caption(name: str, transfer: Mapping[str, Any]) -> Caption:
+    network = transfer.get("network") or {"trained_by": transfer["run"]}
+    if "network" not in transfer:  # An earlier release wrote it, and only the run can tell.
+        with suppress(UserError):
+            network = RunFolder(transfer["run"]).read().network
+    protocol, is_test = transfer["protocol"], "is_test" in transfer
+    note = f"{protocol['mode']}, {transfer['training_images']:,} labels" + ", test set" * is_test
+    settings = protocol | {"run": transfer["run"], "step": transfer.get("checkpoint_step")}
+    folder = name.removesuffix(", test set" * is_test)
+    return Caption.of(network, note=note, settings=_without_folders(settings), folder=folder)
+
+
+def _without_folders(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: os.path.basename(value) if isinstance(value, str) and os.path.isabs(value) else value
+        for name, value in settings.items()
+    }
 
 
 def _names(folders: Sequence[Path]) -> dict[Path, str]:
@@ -158,16 +205,18 @@ def _ranked_by_monitors(runs: Sequence[Run]) -> dict[str, Any]:
 def _entry(run: Run) -> dict[str, Any]:
     accuracy, tested = run.latest(PROBE_TAG), run.latest(PROBE_SIZE_TAG)
     last = run.lines[-1] if run.lines else {}
+    curve = [
+        (int(tag.removeprefix(BY_LABELS_PREFIX)), value)
+        for tag, value in last.items()
+        if tag.startswith(BY_LABELS_PREFIX)
+    ]
     return {
         "method": run.name,
-        "model": run.record.settings["model"],
+        **run.record.network,
         "accuracy": accuracy,
-        "accuracy_interval": tested and exact_interval(round(accuracy * tested), tested),
-        "accuracy_by_labels_per_class": [
-            (int(tag.removeprefix(BY_LABELS_PREFIX)), value)
-            for tag, value in last.items()
-            if tag.startswith(BY_LABELS_PREFIX)
-        ],
+        "accuracy_interval": probe_interval(accuracy, tested),
+        "accuracy_by_labels_per_class": curve,
+        "intervals_by_labels_per_class": [(n, *probe_interval(y, tested)) for n, y in curve],
         "effective_rank": run.latest(RANK_TAG),
         "steps": last.get("step", 0),
         "seconds": last.get("seconds", 0),

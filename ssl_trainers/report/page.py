@@ -9,6 +9,7 @@ from PIL import Image
 
 from ssl_trainers.evaluation.compare.ranking import remarks
 from ssl_trainers.metrics.scores import further_metrics
+from ssl_trainers.report.captions import as_text
 from ssl_trainers.report.contents import Contents, Run, metric_of
 from ssl_trainers.report.plots.selection import Plots
 from ssl_trainers.utils.figures import rendered
@@ -59,17 +60,11 @@ def _settings(runs: list[Run]) -> tuple[dict[str, list[str]], dict[str, str]]:
         for run in runs
     ]
     names = dict.fromkeys(name for column in columns for name in column)
-    rows = {name: [_as_text(column.get(name)) for column in columns] for name in names}
+    rows = {name: [as_text(column.get(name)) for column in columns] for name in names}
     differing = {name: values for name, values in rows.items() if len(set(values)) > 1}
     return differing, {
         n: values[0] for n, values in rows.items() if n not in differing and values[0]
     }
-
-
-def _as_text(value: Any) -> str:
-    if isinstance(value, list):
-        return " ".join(map(str, value))
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def as_file(pixels: np.ndarray, kind: str = "PNG") -> bytes:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ssl_trainers.evaluation.compare.ranking import remarks
-from ssl_trainers.metrics.scores import metrics_in
+from ssl_trainers.metrics.scores import metrics_in, title_of
+from ssl_trainers.report.captions import RANDOM_START, Caption
 from ssl_trainers.report.contents import Contents, estimate
 from ssl_trainers.report.plots.selection import Plots
 from ssl_trainers.utils.figures import save_figure
@@ -15,7 +16,9 @@ from ssl_trainers.utils.tables import write_csv, write_latex
 
 Row = dict[str, Any]  # a tuple is a value with the ends of its interval
 _BY_CLASS = ("per_class_accuracy", "per_tag_average_precision", "per_class_iou")
-_NOT_IN_LATEX = ("effective_rank", "seconds", "remarks")  # they would not fit a page
+# A paper has no use for the names of folders, and the others would not fit its page.
+_ONLY_IN_CSV = ("method", "model", "transfer", "start", "seconds", "remarks")
+_HEADINGS = {"trained_by": "method"}
 
 
 def write_paper(folder: Path, contents: Contents, plots: Plots) -> None:
@@ -31,13 +34,8 @@ def write_paper(folder: Path, contents: Contents, plots: Plots) -> None:
         return folder / written[-1]
 
     for title, rows in _tables(contents):
-        columns = _columns(rows)
         write_csv(place(title, ".csv"), _columns([dict(_split_intervals(row)) for row in rows]))
-        dropped = (
-            _NOT_IN_LATEX if any(isinstance(cells[0], tuple) for cells in columns.values()) else ()
-        )
-        shown = {k.replace("_", " "): cells for k, cells in columns.items() if k not in dropped}
-        write_latex(place(title, ".tex"), shown)
+        write_latex(place(title, ".tex"), _latex_columns(rows))
     curves = {f"curves {name}": figure for name, figure in plots.curves.items()}
     for title, figure in (plots.overview | curves).items():
         save_figure(figure, place(title, ".pdf"))
@@ -48,9 +46,11 @@ def write_paper(folder: Path, contents: Contents, plots: Plots) -> None:
 
 def _tables(contents: Contents) -> Iterator[tuple[str, list[Row]]]:
     is_alone = sum(not ranking.is_test for ranking in contents.rankings) == 1
-    for title, results, _, is_test in contents.rankings:
+    for title, results, prefix, is_test in contents.rankings:
         rows = [
-            {"method": entry["method"], "model": entry["model"], **_measures(entry)}
+            {"method": entry["method"], "model": entry["model"]}
+            | _network(contents.captions[prefix + entry["method"]])
+            | _measures(entry)
             | {name: entry.get(name) for name in ("effective_rank", "steps", "seconds")}
             | {"remarks": remarks(entry)}
             for entry in results["ranking"]
@@ -58,27 +58,52 @@ def _tables(contents: Contents) -> Iterator[tuple[str, list[Row]]]:
         yield f"ranking {'test' * is_test if is_alone else title}", rows
     for metric, transfers in contents.transfers_by_metric.items():
         suffix = "" if metric == "accuracy" else f" {metric}"
-        yield (
-            f"transfers{suffix}",
-            [row for item in transfers.items() for row in _transfer_rows(*item)],
-        )
-        if rows := [row for item in transfers.items() for row in _class_rows(*item)]:
-            yield f"classes{suffix}", rows
+        has_tests = any("is_test" in results for results in transfers.values())
+        starts, classes = list[Row](), list[Row]()
+        for name, results in transfers.items():
+            common = {"transfer": name, "start": None} | _network(contents.transfer_captions[name])
+            common |= {"mode": results["protocol"]["mode"], "labels": results["training_images"]}
+            common |= {"set": "test" if "is_test" in results else "validation"} if has_tests else {}
+            starts += _transfer_rows(common, results)
+            classes += _class_rows(common, results)
+        yield f"transfers{suffix}", starts
+        if classes:
+            yield f"classes{suffix}", classes
 
 
-def _transfer_rows(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
-    common = {"mode": results["protocol"]["mode"], "labels": results["training_images"]}
+def _network(caption: Caption) -> Row:
+    return {
+        "trained_by": caption.method,
+        "backbone": caption.backbone or None,
+        "image_size": caption.size or None,
+    }
+
+
+def _transfer_rows(common: Row, results: Mapping[str, Any]) -> Iterator[Row]:
     gain = {"gain": estimate(results, "gain")} if "gain" in results else {}
-    yield {"transfer": name, "start": "pretrained", **common, **_measures(results), **gain}
+    yield common | {"start": "pretrained"} | _measures(results) | gain
     if gain:
-        yield {"transfer": name, "start": "random", **common, **_measures(results, "baseline_")}
+        untrained = {"start": "random", "trained_by": RANDOM_START}
+        yield common | untrained | _measures(results, "baseline_")
 
 
-def _class_rows(name: str, results: Mapping[str, Any]) -> Iterator[Row]:
+def _class_rows(common: Row, results: Mapping[str, Any]) -> Iterator[Row]:
     for key in filter(results.__contains__, _BY_CLASS):
         for label, figure in results[key].items():
             baseline = results.get(f"baseline_{key}", {}).get(label)
-            yield {"transfer": name, "class": label, "pretrained": figure, "random": baseline}
+            yield common | {"class": label, "pretrained": figure, "random": baseline}
+
+
+def _latex_columns(rows: list[Row]) -> dict[str, list[Any]]:
+    """The effective rank stands in only where nothing better was measured."""
+    columns = _columns(rows)
+    is_measured = any(isinstance(cell, tuple) for row in rows for cell in row.values())
+    dropped = *_ONLY_IN_CSV, *["effective_rank"] * is_measured
+    return {
+        _HEADINGS.get(key, title_of(key)).replace("_", " "): cells
+        for key, cells in columns.items()
+        if key not in dropped
+    }
 
 
 def _measures(results: Mapping[str, Any], prefix: str = "") -> Row:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ssl_trainers.utils.figures import save_figure, shortened
+from ssl_trainers.utils.figures import COLUMN, PAGE, new_figure, save_figure, shortened, styled
 
 _MOST_SHOWN_CLASSES, _MOST_NUMBERED_CLASSES = 40, 15
 _LONGEST_NAME = 24
@@ -14,36 +14,49 @@ _OTHERS = "(all others)"
 Outcomes = tuple[np.ndarray, np.ndarray]  # the labels and the predictions, as positions of classes
 
 
+@styled()
 def plot_confusion(stem: Path, panels: Mapping[str, Outcomes], classes: Sequence[str]) -> None:
     """Draw a panel for each title, coloured by the share of the true class, as PNG and PDF.
 
     Of many classes, those that the first panel confuses most are shown, and the rest are pooled.
     """
-    from matplotlib.figure import Figure  # slow to import
-
     shown = shown_classes(*next(iter(panels.values())), len(classes))
     names = [shortened(classes[number], _LONGEST_NAME) for number in shown]
-    side = min(9.0, 3.5 + 0.2 * len(names))
-    figure = Figure((side * len(panels) + 1, side), layout="constrained")
+    is_numbered = len(names) <= _MOST_NUMBERED_CLASSES
+    names += [_OTHERS] * (len(shown) < len(classes))
+    # These are inches: of a matrix, of its names, and of all that lies beside the matrices.
+    side, text = max(1.5, (0.2 if is_numbered else 0.1) * len(names)), 0.05 * max(map(len, names))
+    beside = text + 0.9
+    shape = (1, len(panels)) if beside + side * len(panels) <= PAGE else (len(panels), 1)
+    width = max(COLUMN, beside + side * shape[1])
+    figure = new_figure((side + text + 0.5) * shape[0], width)
     if len(shown) < len(classes):
         figure.suptitle(f"The {len(shown)} most confused of {len(classes):,} classes")
-        names.append(_OTHERS)
-    row_of_axes = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
-    for axes, (title, (labels, predictions)) in zip(row_of_axes, panels.items(), strict=True):
+    grid = figure.subplots(*shape, squeeze=False, sharey=True)
+    for axes, (title, (labels, predictions)) in zip(grid.flat, panels.items(), strict=True):
         matrix = pooled_counts(labels, predictions, shown, len(classes))
         shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
         if len(shown) < len(classes):
             shares[-1, -1] = np.nan  # it holds right and wrong predictions alike
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         axes.set(title=f"{title}: {np.mean(labels == predictions):.1%}", xlabel="predicted")
-        axes.set_xticks(range(len(names)), names, rotation=45, ha="right", parse_math=False)
+        slanted = {
+            "rotation": 45 if is_numbered else 90,
+            "va": "center",
+            "ha": "right",
+            "rotation_mode": "anchor",
+        }
+        axes.set_xticks(range(len(names)), names, parse_math=False, **slanted)
         axes.set_yticks(range(len(names)), names, parse_math=False)
-        if len(names) <= _MOST_NUMBERED_CLASSES:
+        axes.tick_params(labelsize=6)
+        axes.spines[:].set_visible(False)
+        if is_numbered:
             for (row, column), count in np.ndenumerate(matrix):
                 colour = "white" if shares[row, column] > 0.5 else "black"
-                axes.text(column, row, str(count), ha="center", va="center", size=8, color=colour)
-    row_of_axes[0].set_ylabel("true")
-    figure.colorbar(image, ax=row_of_axes, shrink=0.7, label="share of the true class")
+                axes.text(column, row, str(count), ha="center", va="center", size=5, color=colour)
+    for axes in grid[:, 0]:
+        axes.set_ylabel("true")
+    figure.colorbar(image, ax=grid, shrink=0.5, label="share of the true class")
     for suffix in (".png", ".pdf"):
         save_figure(figure, stem.with_suffix(suffix))
 

@@ -16,6 +16,7 @@ _LATEX = str.maketrans(
     | {mark: f"{{{mark}}}" for mark in "[]*"}  # they would pass for options of the row before
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
+    | {"×": r"$\times$"}
 )
 
 
@@ -41,7 +42,9 @@ def write_latex(path: Path, columns: Mapping[str, Sequence[object]]) -> None:
     """Write a `tabular` for booktabs. A cell may be a value with its interval's ends."""
     cells = [[_escaped(title), *map(_latex_cell, column)] for title, column in columns.items()]
     head, *rows = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
-    sides = "".join("l" if isinstance(column[0], str) else "r" for column in columns.values())
+    sides = "".join(
+        "l" if any(isinstance(c, str) for c in one) else "r" for one in columns.values()
+    )
     lines = [_PREAMBLE, rf"\begin{{tabular}}{{{sides}}}", r"\toprule", head, r"\midrule", *rows]
     write_text(path, "\n".join([*lines, r"\bottomrule", r"\end{tabular}}", ""]))
 

@@ -14,6 +14,8 @@ from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.evaluation.compare.candidates import Candidates
 from ssl_trainers.evaluation.compare.ranking import Score
 from ssl_trainers.evaluation.curation.pictures import components_beside
+from ssl_trainers.report.contents import gather
+from ssl_trainers.report.plots.selection import Plots
 from ssl_trainers.trainers.pretext.rotation import Rotation
 from tests.helpers import stripes
 
@@ -56,6 +58,12 @@ def unlabelled(tmp_path_factory):
     return path
 
 
+@pytest.fixture(autouse=True)
+def _no_further_reports(monkeypatch):
+    """`compared` writes one before this applies. Each would take longer than its comparison."""
+    monkeypatch.setattr("ssl_trainers.api.compare.write_report", lambda *_: None)
+
+
 @pytest.fixture(scope="module")
 def compared(data, unlabelled, tmp_path_factory):
     out = tmp_path_factory.mktemp("a comparison")
@@ -96,6 +104,8 @@ def test_the_figures_are_those_of_transfer(compared, data, tmp_path):
     assert (found["rotation"], found["random"]) == (alone["accuracy"], alone["baseline_accuracy"])
     page = Page(write_report([tmp_path / "probe"], tmp_path / "page.html"))
     assert f"{alone['accuracy']:.3f}" in page.text
+    table = (tmp_path / "page-paper" / "transfers.tex").read_text()
+    assert r"rotation & convnet4 $\times$0.125 & 16 px & linear & 48" in table
 
 
 def test_the_page_stands_alone_and_keeps_text_as_text(compared):
@@ -106,6 +116,30 @@ def test_the_page_stands_alone_and_keeps_text_as_text(compared):
     assert not page.tags & {"b", "script", "link"}
     for text in ("<b>no network</b>", results["command"], "mask_ratio"):
         assert text in page.text
+
+
+def test_legends_and_tables_name_the_networks_and_every_point_has_its_interval(compared):
+    out, _, results = compared
+    figure = Plots.of(gather([out])).overview["Accuracy against labels"]
+    legend = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert sorted(legend) == [
+        "mae, vit4 ×0.125, 16 px",
+        "random start, convnet4 ×0.125, 16 px",
+        "random start, vit4 ×0.125, 16 px",
+        "rotation, convnet4 ×0.125, 16 px",
+        "supervised, convnet4 ×0.125, 16 px",
+    ]
+    for entry, bars in zip(results["ranking"], figure.axes[0].collections, strict=True):
+        ends = [ends for _, *ends in entry["intervals_by_labels_per_class"]]
+        assert [bar[:, 1].tolist() for bar in bars.get_segments()[::-1]] == ends
+        assert ends[-1] == entry["accuracy_interval"]
+        for (_, value), (low, high) in zip(
+            entry["accuracy_by_labels_per_class"], ends, strict=True
+        ):
+            assert low <= value <= high
+    table = (out / "report-paper" / "ranking.tex").read_text()
+    assert r"random start & vit4 $\times$0.125 & 16 px" in table
+    assert "random-mae" not in table
 
 
 def advised(compared, best, monkeypatch, methods=("rotation",)):

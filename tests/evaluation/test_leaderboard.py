@@ -63,3 +63,20 @@ def test_the_ranking_tells_real_differences_from_noise():
         ("random", 0.4, "reference"),
         ("harmful", 0.3, "worse than its random start"),
     ]
+
+
+def test_the_curves_intervals_widen_where_the_draws_of_labels_disagree():
+    def curve(*point):
+        score = Score(1.0, [right(700)], [[(1, 0.5, *point)]])
+        splits = [Split(labelled(9), labelled(1000))]
+        (entry,), _ = ranking({"a": score}, splits, {}, {"a": {}}, SplitSettings())
+        assert entry["accuracy_by_labels_per_class"] == [[1, 0.5], [3, 0.7]]
+        return [high - low for _, low, high in entry["intervals_by_labels_per_class"][:-1]]
+
+    def right(count):
+        return [(n + (n >= count)) % 3 for n in range(1000)]
+
+    binomial = 2 * 1.96 * (0.25 / 1000) ** 0.5
+    assert curve([right(500)] * 3) == pytest.approx([binomial], rel=0.03)
+    assert curve([right(450), right(500), right(550)])[0] > 3 * binomial
+    assert curve() == []  # An earlier release stored no predictions.

@@ -49,6 +49,16 @@ class Record:
     versions: dict[str, str] = field(default_factory=dict)  # of the packages that began the run
 
     @property
+    def network(self) -> dict[str, Any]:
+        """Return what names this network in results.json, and so in legends and tables."""
+        return {
+            "trained_by": self.method,
+            "model": self.settings["model"],
+            "width": self.settings.get("width", 1),
+            "image_size": [self.data.height, self.data.width],
+        }
+
+    @property
     def revisions(self) -> dict[str, str]:
         """`versions` also has the commit of each model on Hugging Face that the run stems from."""
         return {name: commit for name, commit in self.versions.items() if "/" in name}

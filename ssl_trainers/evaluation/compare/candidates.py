@@ -189,7 +189,7 @@ class Candidates:
         runs = [RunFolder(self.folder / name) for name in names]
         results = [run.results() for run in runs]
         return {
-            "model": runs[0].read().settings["model"],
+            **runs[0].read().network,
             "runs": list(names),
             "steps": sum(result["step"] for result in results),
             "seconds": sum(result["seconds"] for result in results),

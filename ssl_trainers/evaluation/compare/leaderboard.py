@@ -51,7 +51,8 @@ class Leaderboard:
                 scores[name] = self._score(name, splits)
         self.baselines = self._random_starts([name for name in self.methods if name in scores])
         for name, start in self.baselines.items():
-            scores[start], self.facts[start] = untrained[name], {"model": self.facts[name]["model"]}
+            network = {key: self.facts[name][key] for key in ("model", "width", "image_size")}
+            scores[start], self.facts[start] = untrained[name], network | {"trained_by": "random"}
         scores |= self._references(splits, self.given)
         if not (self.baselines or scores.keys() & set(self.given)):
             reasons = " ".join(f"{name}: {reason}" for name, reason in self.failed.items())
@@ -114,7 +115,7 @@ class Leaderboard:
         candidates, scores = self.candidates, {}
         for name in given:
             with self._recording_failure(name):
-                self.facts[name] = {"model": candidates.source(name).config.model}
+                self.facts[name] = candidates.source(name).record.network
                 scores[name] = candidates.score(name, splits)
         # Fine-tuning a random start is supervised training already.
         if splits and self.baselines and candidates.comparison.mode != "finetune":

@@ -22,8 +22,9 @@ class Score:
 
     effective_rank: float | None
     predictions: list[list[Any]] = field(default_factory=list)
-    # Each point is labels per class, and the accuracy.
-    curves: list[list[tuple[int, float]]] = field(default_factory=list)
+    # Each point is labels per class, the accuracy and, unless an earlier release stored it, the
+    # predictions from each draw of labels.
+    curves: list[list[tuple[Any, ...]]] = field(default_factory=list)
 
     @classmethod
     def pooled(cls, scores: Sequence["Score"]) -> "Score":
@@ -48,8 +49,13 @@ def score_features(
     predictions = [result.predictions[result.layer].tolist() for result in results]
     if not isinstance(probes, FrozenProbes):
         return Score(None, predictions)
-    pairs = zip(splits, results, strict=True)
-    curves = [list(probes.with_fewer_labels(split, untrained, one).items()) for split, one in pairs]
+    curves = [
+        [
+            (count, float(np.mean(draws == split.test.labels)), draws.tolist())
+            for count, draws in probes.with_fewer_labels(split, untrained, result).items()
+        ]
+        for split, result in zip(splits, results, strict=True)
+    ]
     rank = effective_rank(probes.features(sample, start)[FEATURES]) if sample else None
     return Score(rank, predictions, curves)
 
@@ -82,9 +88,7 @@ def ranking(
         if splits:
             entry |= measured[name].summary()
             if task.has_classes:
-                entry["accuracy_by_labels_per_class"] = _curve(
-                    scores[name], splits, entry["accuracy"]
-                )
+                entry |= _curve(scores[name], splits, measured[name])
             for key, other in (("winner", winner), ("random", baselines.get(name, name))):
                 if other != name:
                     difference, (low, high) = measured[name].gain_over(measured[other], metric)
@@ -98,12 +102,31 @@ def ranking(
     return entries, winner
 
 
-def _curve(score: Score, splits: Sequence[Split], accuracy: float) -> list[list[float]]:
+def _curve(score: Score, splits: Sequence[Split], with_all: Scores) -> dict[str, Any]:
+    """Return the accuracy against labels per class, and the intervals of its points."""
     labels = float(np.mean([len(split.train) / len(split.train.classes) for split in splits]))
-    curves = [dict(curve) for curve in score.curves] or [{}]
-    counts = [n for n in curves[0] if n < labels and all(n in curve for curve in curves)]
-    points = [[float(n), float(np.mean([curve[n] for curve in curves]))] for n in counts]
-    return [*points, [labels, accuracy]]
+    curves = [{count: rest for count, *rest in curve} for curve in score.curves] or [{}]
+    points, intervals = [], []
+    for count in (n for n in curves[0] if n < labels and all(n in curve for curve in curves)):
+        accuracies, *draws = zip(*(curve[count] for curve in curves), strict=False)
+        scores = _over_draws(splits, draws[0]) if draws else None
+        points.append([count, scores.mean("accuracy") if scores else float(np.mean(accuracies))])
+        intervals += [[count, *scores.interval("accuracy")]] if scores else []
+    return {
+        "accuracy_by_labels_per_class": [*points, [labels, with_all.mean("accuracy")]],
+        "intervals_by_labels_per_class": [*intervals, [labels, *with_all.interval("accuracy")]],
+    }
+
+
+def _over_draws(splits: Sequence[Split], draws: Sequence[list[list[int]]]) -> Scores:
+    """Pool each split's draws of labels. They count as the repeats, unless there are seeds."""
+    has_seeds = len({split.seed for split in splits}) > 1
+    tests = [
+        (split if has_seeds else split._replace(seed=number), np.array(predictions))
+        for split, own in zip(splits, draws, strict=True)
+        for number, predictions in enumerate(own)
+    ]
+    return scores_of([split for split, _ in tests], [found for _, found in tests])
 
 
 def remarks(entry: Mapping[str, Any]) -> str:

@@ -9,7 +9,7 @@ from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.engines.base import Arrays
 from ssl_trainers.evaluation.transfer.protocol import ProbeResult, TransferProtocol
 from ssl_trainers.evaluation.transfer.random_start import RandomStarts
-from ssl_trainers.evaluators.probes.few_labels import accuracy_by_labels
+from ssl_trainers.evaluators.probes.few_labels import predictions_by_labels
 from ssl_trainers.evaluators.probes.splits import Split
 from ssl_trainers.preprocess.views import fixed_views
 from ssl_trainers.tasks.base import Probe, having_learned
@@ -70,8 +70,8 @@ class FrozenProbes:
 
     def with_fewer_labels(
         self, split: Split, untrained: bool, result: ProbeResult
-    ) -> dict[int, float]:
-        """Map labels per class to the accuracy of the classifier that `result` chose."""
+    ) -> dict[int, np.ndarray]:
+        """Map labels per class to the predictions [draws, N] of the classifier of `result`."""
         if not self._task.has_classes:
             return {}
         fit, _ = fitter(self._protocol.mode, self._protocol.class_weights)
@@ -80,7 +80,7 @@ class FrozenProbes:
             for images in (split.train, split.test)
         )
         (setting,) = result.chosen.values()
-        return accuracy_by_labels(fit, setting, train, test, split.seed)
+        return predictions_by_labels(fit, setting, train, test[0], split.seed)
 
     def features(self, images: ImageSet, start: Start) -> Arrays:
         """Return the features of the central view, by layer. Folds and repeats share them."""

@@ -88,6 +88,7 @@ def run_transfer(
     results = gain.summary() | {
         "tested": described(splits, protocol),
         "run": source.name,
+        "network": source.record.network | {"image_size": list(labelled.size)},
         "checkpoint_step": source.step,
         "protocol": protocol.as_dict(),
     }

@@ -11,20 +11,19 @@ _LABELS_PER_CLASS = (1, 2, 5, 10, 20, 50, 100, 500, 2000)
 _DRAWS = 3
 
 
-def accuracy_by_labels(
-    fit: Fitter, setting: float, train: Labelled, test: Labelled, seed: int
-) -> dict[int, float]:
-    """Map labels per class, up to the median class's, to the mean accuracy over a few draws."""
+def predictions_by_labels(
+    fit: Fitter, setting: float, train: Labelled, test: np.ndarray, seed: int
+) -> dict[int, np.ndarray]:
+    """Map labels per class, up to the median class's, to the classes [draws, N] found in `test`."""
     features, labels = train
 
-    def accuracy(per_class: int, draw: int) -> float:
+    def predicted(per_class: int, draw: int) -> np.ndarray:
         chosen = positions_per_class(labels, per_class, seed + draw)
-        predict = next(fit(features[chosen], labels[chosen], [setting]))
-        return float(np.mean(predict(test[0]).argmax(axis=1) == test[1]))
+        return next(fit(features[chosen], labels[chosen], [setting]))(test).argmax(axis=1)
 
     typical = np.median(np.unique(labels, return_counts=True)[1])
     return {
-        count: float(np.mean([accuracy(count, draw) for draw in range(_DRAWS)]))
+        count: np.stack([predicted(count, draw) for draw in range(_DRAWS)])
         for count in _LABELS_PER_CLASS
         if count < typical
     }

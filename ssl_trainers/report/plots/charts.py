@@ -1,111 +1,127 @@
-"""These functions draw a report's figures. Each imports Matplotlib, which is slow to load."""
+"""These functions draw a report's figures, each as wide as a paper's column or page."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ssl_trainers.report.contents import Estimate
-from ssl_trainers.utils.figures import shortened
+from ssl_trainers.utils.figures import (
+    PAGE,
+    PALETTE,
+    add_legend,
+    new_figure,
+    series_look,
+    shortened,
+    styled,
+    wrapped,
+)
 
-Points = Sequence[tuple[float, float]]
+Points = Sequence[Sequence[float]]  # Each is x and y, and perhaps the ends of y's interval.
 
-_MOST_POINTS = 200
+_MOST_POINTS, _MOST_MARKERS = 200, 12
 _COLUMNS = 4
-_GREY = "#8a8f98"
-_PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a4fb5", "#8c6d31")
-_MARKERS = "osD^vP"
+_DODGE = 0.035  # of the axis, over which the error bars at one place are spread
+_LONGEST_LINE = 24  # characters of a label beside a plot
 
 
-def styles(names: Sequence[str], references: Sequence[str]) -> dict[str, dict[str, str]]:
-    """Give each name a colour and a marker that it keeps from plot to plot."""
-    methods = [name for name in dict.fromkeys(names) if name not in references]
-    looks = {
-        name: {"color": _PALETTE[n % len(_PALETTE)], "marker": _MARKERS[n % len(_MARKERS)]}
-        for n, name in enumerate(methods)
-    }
-    return looks | {
-        name: {"color": _GREY, "linestyle": "--", "marker": "*x+."[n % 4]}
-        for n, name in enumerate(references)
-    }
+def styles(names: Sequence[str], references: Collection[str]) -> dict[str, dict[str, Any]]:
+    """Give each name a colour and a marker that it keeps from plot to plot. Methods come first."""
+    order = sorted(dict.fromkeys(names), key=references.__contains__)
+    return {name: series_look(n, name in references) for n, name in enumerate(order)}
 
 
+@styled()
 def line_chart(
     series: Mapping[str, Points],
     looks: Mapping[str, Mapping[str, Any]],
     labels: tuple[str, str],
     log_x: bool = False,
 ) -> Any:
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import NullLocator
+    """Draw a line for each name, with an error bar at each point that has an interval.
 
-    figure = Figure((5.6, 3.4), layout="constrained")
-    axes = figure.subplots()
-    lines = [
-        axes.plot(*zip(*points, strict=True), markersize=4.5, linewidth=1.5, **looks[name])[0]
-        for name, points in series.items()
-    ]
+    Series on a logarithmic axis share their places, so each is moved sideways a little.
+    """
+    figure = new_figure(2.2)
+    axes, handles = figure.subplots(), {}
+    places = sorted({point[0] for points in series.values() for point in points})
+    spread = (places[-1] / places[0]) ** _DODGE if log_x else 1
+    for number, (name, points) in enumerate(series.items()):
+        padded = [(*point, math.nan, math.nan)[:4] for point in points]
+        x, y, lows, highs = np.array(padded, float).T
+        x *= spread ** ((number + 0.5) / len(series) - 0.5)
+        marked = slice(len(x) - 1, None, -math.ceil(len(x) / _MOST_MARKERS))
+        (handles[name],) = axes.plot(x, y, markevery=marked, **looks[name])
+        bars = x[marked], lows[marked], highs[marked]
+        axes.vlines(*bars, color=looks[name]["color"], linewidth=0.6, alpha=0.7, zorder=1.9)
     if log_x:
-        ticks = sorted({round(x) for points in series.values() for x, _ in points})
-        ticks = [
-            x for x, after in zip(ticks, [*ticks[1:], math.inf], strict=True) if after > 1.5 * x
-        ]
+        ticks = _spaced(places)
         axes.set_xscale("log")
-        axes.set_xticks(ticks, map(str, ticks))
-        axes.xaxis.set_minor_locator(NullLocator())
-    axes.set(xlabel=labels[0], ylabel=labels[1])
-    _tidy(axes, 9)
-    names = [shortened(name, 22) for name in series]
-    legend = figure.legend(lines, names, loc="outside right upper", frameon=False, fontsize=9)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+        axes.set_xticks(ticks, [f"{tick:.0f}" for tick in ticks])
+        axes.minorticks_off()
+    has_bars = any(len(point) > 2 for points in series.values() for point in points)
+    axes.set(xlabel=labels[0], ylabel=labels[1] + " (95% CI)" * has_bars)
+    axes.grid()
+    add_legend(figure, handles)
     return figure
 
 
+@styled()
 def gain_chart(rows: Mapping[str, Sequence[Estimate]], metric: str = "accuracy") -> Any:
     """Plot the figures of a pretrained and, if there is one, a random start for each name."""
-    from matplotlib.figure import Figure
-
-    figure = Figure((5.6, 1 + 0.4 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    starts = {"pretrained": (-0.14, _PALETTE[0], "o"), "random start": (0.14, _GREY, "s")}
-    for side, (start, (shift, colour, marker)) in enumerate(starts.items()):
+    labels = [wrapped(name, _LONGEST_LINE) for name in rows]
+    lines = max(label.count("\n") + 1 for label in labels)
+    figure = new_figure(0.5 + (0.1 + 0.115 * lines) * len(rows))
+    axes, handles = figure.subplots(), {}
+    for side, (start, shift) in enumerate({"pretrained": -0.14, "random start": 0.14}.items()):
         points = [(n + shift, *row[side]) for n, row in enumerate(rows.values()) if side < len(row)]
         if not points:
             continue
         heights, values, lows, highs = np.array(points).T
-        axes.hlines(heights, lows, highs, color=colour, linewidth=1.5)
-        axes.plot(values, heights, marker, color=colour, markersize=4.5, label=start)
-    axes.set_yticks(range(len(rows)), [shortened(name, 34) for name in rows], parse_math=False)
-    axes.set(xlabel=f"{metric}, with its 95% interval", ylim=(len(rows) - 0.5, -0.5))
-    _tidy(axes, 9)
-    figure.legend(loc="outside upper right", ncols=2, frameon=False, fontsize=9)
+        look = series_look(side, is_reference=bool(side)) | {"linestyle": ""}
+        axes.hlines(heights, lows, highs, color=look["color"])
+        (handles[start],) = axes.plot(values, heights, **look)
+    axes.set_yticks(range(len(rows)), labels, parse_math=False)
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.set_xlabel(f"{metric} (95% CI)", parse_math=False)
+    axes.locator_params("x", nbins=5)
+    axes.grid(axis="x")
+    add_legend(figure, handles)
     return figure
 
 
+@styled()
 def panels(series: Mapping[str, Points]) -> Any:
     """Draw a small plot against the step for each tag."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import MaxNLocator  # slow to import
 
     rows = math.ceil(len(series) / _COLUMNS)
-    figure = Figure((11, 1.9 * rows))
-    spacing = {"wspace": 0.28, "hspace": 0.55, "top": 1 - 0.15 / rows, "bottom": 0.15 / rows}
-    grid = figure.add_gridspec(rows, _COLUMNS, left=0.05, right=0.99, **spacing)
+    figure = new_figure(height := 0.1 + 1.3 * rows, PAGE)
+    figure.set_layout_engine("none")  # It would take seconds over so many axes.
+    spacing = {"wspace": 0.36, "hspace": 0.55, "top": 1 - 0.2 / height, "bottom": 0.36 / height}
+    grid = figure.add_gridspec(rows, _COLUMNS, left=0.07, right=0.98, **spacing)
     for number, (tag, points) in enumerate(series.items()):
         axes = figure.add_subplot(grid[number])
         groups = np.array_split(np.array(points), min(len(points), _MOST_POINTS))
         steps, values = np.array([group.mean(axis=0) for group in groups]).T
-        axes.plot(steps, values, color=_PALETTE[0], linewidth=1.2, marker="." * (len(steps) < 20))
-        axes.set_title(shortened(tag, 34), size=9, loc="left", parse_math=False)
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.plot(steps, values, color=PALETTE[0], marker="." * (len(steps) < 20))
+        axes.set_title(shortened(tag, 28), size=7, loc="left", y=1.02, parse_math=False)
+        axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
         axes.yaxis.set_major_locator(MaxNLocator(4))
-        _tidy(axes, 8)
+        axes.yaxis.set_major_formatter("{x:g}")  # An offset would collide with the title.
+        axes.tick_params(labelsize=6)
+        axes.grid()
+        if number >= len(series) - _COLUMNS:
+            axes.set_xlabel("step", size=7)
     return figure
 
 
-def _tidy(axes: Any, text_size: int) -> None:
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#e6e8eb", linewidth=0.8)
-    axes.tick_params(labelsize=text_size)
+def _spaced(places: Sequence[float]) -> list[float]:
+    """Thin the ticks of a logarithmic axis, from the right, until their labels have room."""
+    span, ticks = math.log(places[-1] / places[0]), [places[-1]]
+    for place in reversed(places[:-1]):
+        digits = len(f"{place:.0f}{ticks[-1]:.0f}") / 2
+        if math.log(ticks[-1] / place) > 0.027 * (digits + 0.7) * span:
+            ticks.append(place)
+    return ticks[::-1]
