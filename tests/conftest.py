@@ -6,7 +6,9 @@ import pytest
 from ssl_trainers.cli.main import collect_garbage_rarely
 from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.engines.startup import choose_backend, prepare
+from ssl_trainers.tasks import confusion
 from ssl_trainers.utils.console import log
+from ssl_trainers.utils.figures import new_figure, save_figure
 from tests.clocks import steady_the_clocks
 from tests.helpers import bands, extractor_or_skip, stripes, write_folder, write_tiffs
 from tests.unwatched import watch_only_on_request
@@ -20,11 +22,17 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 SLOWEST_FILES = ("test_cluster.py", "test_conformance.py", "test_engines.py", "test_kill.py")
+QUICKEST_FOLDERS = {"datasets", "losses", "metrics", "preprocess", "utils"}
 
 
 def pytest_collection_modifyitems(items):
-    """Slow files first, so that parallel workers finish together."""
-    items.sort(key=lambda item: item.path.name not in SLOWEST_FILES)
+    """Slow files come first and quick ones last, so that parallel workers finish together."""
+
+    def place(item):
+        is_quick = not QUICKEST_FOLDERS.isdisjoint(item.nodeid.split("/"))
+        return item.path.name not in SLOWEST_FILES, is_quick
+
+    items.sort(key=place)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,6 +61,19 @@ def _unoptimised_graphs():
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     yield
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _blank_confusion_matrices():
+    """Rendering one takes longer than the probe that it shows. `_real_plots` undoes this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(confusion, "save_figure", lambda _, path: save_figure(new_figure(0.1), path))
+        yield
+
+
+@pytest.fixture
+def _real_plots(monkeypatch):
+    monkeypatch.setattr(confusion, "save_figure", save_figure)
 
 
 @pytest.fixture

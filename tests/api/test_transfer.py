@@ -27,6 +27,7 @@ def run_transfer(pretrained, data, tmp_path):
     return run_transfer
 
 
+@pytest.mark.usefixtures("_real_plots")
 @pytest.mark.parametrize("mode", ["knn", "linear"])
 def test_frozen_features(run_transfer, tmp_path, mode):
     results = run_transfer(mode=mode, labels_per_class=8, layers="all", ten_crop=True)

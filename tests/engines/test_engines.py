@@ -20,6 +20,7 @@ from ssl_trainers.engines.tensorflow import TensorFlowEngine
 from ssl_trainers.testing.conformance import require_same_update
 from tests.accelerator import posing_as_a_gpu
 from tests.helpers import ROOT, finish, metrics, start, state
+from tests.toys import Rivals
 
 WITHOUT_TENSORFLOW = "sys.modules['tensorflow'] = None"
 TINY = {"width": 0.25, "batch_size": 8, "steps": 4, "checkpoint_every": 2}
@@ -68,8 +69,8 @@ def test_accumulation_agrees_across_towers_and_engines(data, tmp_path):
 @pytest.mark.slow
 def test_per_tower_parts_are_dealt_out_in_turn(data, tmp_path):
     run = tmp_path / "run"
-    train("lci", data / "train", run, towers=2, inpainter_width=0.05, **TINY | {"steps": 1})
-    stored, name = state(run), "inpainter/to_image/kernel"
+    train(Rivals, data / "train", run, towers=2, steps=1)
+    stored, name = state(run), "own/dense/kernel"
     copies = [tower[name] for tower in RunFolder(run).checkpoint().states([name], [name], range(3))]
     assert [(copy == stored[name]).all() for copy in copies] == [True, False, True]
     assert (copies[1] == stored[f"towers/1/{name}"]).all()

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,22 +14,46 @@ from tensorflow.python.framework.config import disable_op_determinism
 from ssl_trainers import SGD, MaxPool, Outcome, Part, UserError, WeightDecay, train
 from ssl_trainers.cli.main import main
 from ssl_trainers.engines.tensorflow import TensorFlowEngine
+from ssl_trainers.testing import conformance
 from ssl_trainers.testing.conformance import CHECKS, Conformance
 from ssl_trainers.trainers.registry import METHODS
 from ssl_trainers.utils.deferred import keras, ops
 from tests.accelerator import AS_ON_A_GPU, POOLING, posing_as_a_gpu
 from tests.helpers import ROOT, metrics, state
+from tests.other_engine import serving
 from tests.toys import Line, colours, dense
 
 GPU_PATH = "gpu-path"
-# Most of these methods' code is that of a relative, which has every check. To save time, they get
-# those that their own code could fail. `ssl-trainers check METHOD` runs all.
-OWN_CHECKS = {
-    "barlow": ("trains", "montages", "towers"),
-    "simsiam": ("trains", "montages", "towers"),
-    "moco": ("trains", "montages", "towers"),
-    "swav": ("trains", "montages", "towers", "resumes", "engines"),
-    "ijepa": ("trains", "montages", "towers", "engines", GPU_PATH),
+ALL = (*CHECKS, GPU_PATH)
+# Each check traces the method anew. So a method is spared those in which only shared code could
+# fail, and which a relative or another test makes. `ssl-trainers check METHOD` runs all.
+SPARED = {
+    # `parts` tests frozen parts, of which these have none, and scopes, which are the core's.
+    "supervised": ("parts",),
+    "dfgan": ("parts",),
+    "mae": ("parts",),
+    "metric": ("parts",),
+    "posefix": ("parts",),
+    "video-speed": ("parts",),
+    # The images go only to a backbone, as in `supervised`.
+    "bilevel": ("parts", "channels"),
+    "wsci": ("channels",),
+    # test_engines.py moves `rotation` to JAX and two towers, and `autoencoder` along the GPU path.
+    "rotation": ("parts", "towers", "engines"),
+    "autoencoder": ("parts", GPU_PATH),
+    # With parts on each tower, `towers` resumes the run too.
+    "lci": ("resumes",),
+    # It is `video-speed`'s network under `supervised`'s loss.
+    "video-supervised": ("parts", "resumes", "engines", GPU_PATH),
+    # These share their views and their encoder with `simclr`, and any teacher with `dino`.
+    "dino": ("channels",),
+    "byol": ("parts", "channels"),
+    "vicreg": ("parts", "channels", "resumes"),
+    "swav": ("parts", "channels", GPU_PATH),
+    **dict.fromkeys(
+        ("barlow", "simsiam", "moco"), ("parts", "channels", "resumes", "engines", GPU_PATH)
+    ),
+    "ijepa": ("parts", "channels", "resumes"),
 }
 pytestmark = pytest.mark.usefixtures("_unoptimised_graphs")
 
@@ -38,17 +63,27 @@ def suite_for(tmp_path_factory):
     return cache(lambda method: Conformance(method, tmp_path_factory.mktemp(method)))
 
 
+@pytest.fixture(scope="module")
+def one_process_on_jax():
+    with serving(ROOT) as run:
+        yield SimpleNamespace(run=run)
+
+
 def case(method, check):
     """SimCLR's loss spans towers, so it stands for all methods in a quick run."""
-    is_slow = check not in ("trains", "montages") and (method != "simclr" or check == GPU_PATH)
-    return pytest.param(method, check, marks=[pytest.mark.slow] * is_slow)
+    is_quick = method == "simclr" and check != GPU_PATH
+    return pytest.param(method, check, marks=[] if is_quick else [pytest.mark.slow])
 
 
 @pytest.mark.parametrize(
     ("method", "check"),
-    [case(m, check) for m in METHODS for check in OWN_CHECKS.get(m, (*CHECKS, GPU_PATH))],
+    [case(m, check) for m in METHODS for check in ALL if check not in SPARED.get(m, ())],
 )
-def test_registered_method(suite_for, method, check):
+def test_registered_method(suite_for, method, check, request, monkeypatch):
+    if check == "engines" and method != "simclr":  # That one starts its process as `check` does.
+        monkeypatch.setattr(
+            conformance, "subprocess", request.getfixturevalue("one_process_on_jax")
+        )
     if check == GPU_PATH:  # Here it finds the method's reference run at hand.
         follows_float32_along_the_gpu_path(suite_for(method))
     elif (verdict := suite_for(method).check(check)) != "passed":

@@ -74,7 +74,7 @@ def test_a_turned_tiff_is_upright_and_reports_those_sides(tmp_path, orientation,
 def test_a_deep_picture_among_others_is_as_bright(tmp_path, messages, white, suffix):
     write_folder(tmp_path, [RGB] * 3)
     deep = np.rint(RGB * (white / 255)).astype(np.uint16)
-    imagecodecs.imwrite(tmp_path / f"z.{suffix}", deep)
+    (tifffile if suffix == "tif" else imagecodecs).imwrite(tmp_path / f"z.{suffix}", deep)
     np.testing.assert_array_equal(last(open_images(tmp_path, SIZE)), RGB)
     assert f"read as 8-bit ones: z.{suffix}" in messages.text
 
