@@ -2,9 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Tests of one file share their fixtures, so they stay on one worker.
-PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+WORKERS := -q -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest $(WORKERS)
+EXTRAS := dev,docs,heic,jax,medical,onnx,parquet
+LOWEST := build/lowest
+# pip would compile every module, though few are ever imported. Python keeps those that are, and
+# ours, which each of the tests' processes would otherwise compile again.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-all lint docs
+.PHONY: demo test test-slow test-all test-lowest lint docs
 
 demo: $(VENV)/.installed
 	$(BIN)/ssl-trainers demo
@@ -18,6 +25,10 @@ test-slow: $(VENV)/.installed-dev
 
 test-all: lint
 	$(PYTEST)
+
+# Each direct dependency has the oldest version that pyproject.toml allows. pip cannot do that.
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest $(WORKERS) -m "not slow" $(TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -33,9 +44,15 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[dev,docs,heic,jax,medical,onnx,parquet]'
+	$(INSTALL) --editable '.[$(EXTRAS)]'
+	touch $@
+
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --python $(LOWEST) --resolution lowest-direct --editable '.[$(EXTRAS)]'
 	touch $@
