@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Tests of one file share their fixtures, so they stay on one worker.
 WORKERS := -q -n 2 --dist loadfile --no-loadscope-reorder
 PYTEST := $(BIN)/pytest $(WORKERS)
-EXTRAS := dev,docs,heic,jax,medical,onnx,parquet
+EXTRAS := dev,docs,heic,jax,medical,mlflow,onnx,parquet,wandb
 LOWEST := build/lowest
 # pip would compile every module, though few are ever imported. Python keeps those that are, and
 # ours, which each of the tests' processes would otherwise compile again.

@@ -44,9 +44,11 @@ nav:
   - Experiments:
       - transfer.md
       - comparing.md
+      - sweeps.md
       - evaluating.md
       - runs.md
       - configuring.md
+      - tracking.md
       - scaling.md
   - Your own code:
       - python.md

@@ -14,6 +14,7 @@ from .api.report import write_report as write_report
 from .api.sample import sample as sample
 from .api.score import score as score
 from .api.suggest import suggest as suggest
+from .api.sweep import sweep as sweep
 from .api.train import resume as resume
 from .api.train import train as train
 from .api.transfer import transfer as transfer

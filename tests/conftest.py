@@ -20,6 +20,11 @@ prepare(choose_backend(None))  # before any test module imports Keras
 # For networks this small, optimising the compiled code takes far longer than running it.
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# No test may reach a tracker's server, whatever the developer's own variables say.
+for variable in [name for name in os.environ if "WANDB_" in name or "MLFLOW_" in name]:
+    del os.environ[variable]
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true")
 
 SLOWEST_FILES = ("test_cluster.py", "test_conformance.py", "test_engines.py", "test_kill.py")
 QUICKEST_FOLDERS = {"datasets", "losses", "metrics", "preprocess", "utils"}

@@ -170,7 +170,8 @@ def desk(data, tmp_path_factory):
 
 def runnable(page):
     has_commands = any(kind == "sh" and commands(text) for kind, text in blocks(page))
-    return has_commands or page.name == "python.md"
+    is_tested_apart = page.name == "sweeps.md"  # in api/test_sweep.py
+    return (has_commands and not is_tested_apart) or page.name == "python.md"
 
 
 @pytest.mark.usefixtures("_unoptimised_graphs")
@@ -208,7 +209,7 @@ def test_a_reader_can_follow_the_page(page, desk, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_use_flags_that_exist(page, capsys):
     for words in (one for kind, text in blocks(page) if kind == "sh" for one in commands(text)):
-        method = [words[1] if words[1] in METHODS else "simclr"] * (words[0] == "train")
+        method = [words[1] if words[1] in METHODS else "simclr"] * (words[0] in ("train", "sweep"))
         with pytest.raises(SystemExit):
             main([words[0], *method, "--help"])
         known = set(re.findall(r"--[\w-]+", capsys.readouterr().out))

@@ -9,6 +9,7 @@ from ssl_trainers.core.config.keywords import CompareKeywords
 from ssl_trainers.core.config.own_data import Data, as_source
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import divide
+from ssl_trainers.core.logs.tracking.senders import trackers_of
 from ssl_trainers.core.state.onnx_files import is_onnx
 from ssl_trainers.core.state.output_guard import results_folder
 from ssl_trainers.core.state.run_folder import Sources
@@ -43,6 +44,7 @@ def compare(
     """
     own, reading, shared = divide(settings, Comparison, ImageSettings, Runtime)
     comparison, runtime = Comparison.parse(own), Runtime.parse(shared)
+    trackers_of(runtime)  # A missing extra would fail every method in turn.
     prepare(choose_backend(runtime.backend))  # a user's method may import Keras
     named = [methods] if isinstance(methods, str) else list(methods)
     named = [f"./{one}" if is_onnx(str(one)) and "/" not in str(one) else one for one in named]

@@ -19,8 +19,8 @@ from ssl_trainers.utils.files import PathLike, json_in, write_text
 def write_report(runs: PathLike | Sequence[PathLike], out: PathLike) -> Path:
     """Write one self-contained page about `runs`, which may still be training. Returns its path.
 
-    Folders that `compare` or `transfer` wrote may be among them. For PAGE.html, the folder
-    PAGE-paper receives the tables as CSV and LaTeX, and the plots as PDF.
+    Folders that `compare`, `sweep` or `transfer` wrote may be among them. For PAGE.html, the
+    folder PAGE-paper receives the tables as CSV and LaTeX, and the plots as PDF.
     """
     folders = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
     if not folders:

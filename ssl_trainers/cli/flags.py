@@ -13,7 +13,7 @@ from ssl_trainers.core.config.settings import Field, Settings
 _MAIN = (
     *("task", "mode", "labels_per_class", "minutes", "steps", "epochs", "model", "init"),
     *("format", "count", "extractor", "layer", "image_size", "batch_size", "learning_rate"),
-    *("follow", "all_classes", "audit"),
+    *("follow", "all_classes", "audit", "trials"),
 )
 # Any other setting is listed under the first of these classes that it is inherited from.
 _SECTIONS: dict[type[Settings], str] = {
@@ -41,8 +41,10 @@ def add_settings(parser: Parser, *classes: type[Settings]) -> None:
     """Add a flag for each setting: the main ones, then the command's own, then the shared ones."""
     own = parser.add_argument_group(f"settings of {parser.prog.split()[-1]}")
     sections = {base: parser.add_argument_group(title) for base, title in _SECTIONS.items()}
+    added: set[str] = set()
     for settings in classes:
-        fields = settings.fields()
+        fields = {name: field for name, field in settings.fields().items() if name not in added}
+        added.update(fields)
         for name in _MAIN:
             if name in fields:
                 _add_flag(parser.main, fields.pop(name))

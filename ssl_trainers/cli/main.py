@@ -25,6 +25,7 @@ COMMANDS = {
     "transfer": "learn classes from a run's features, beside a random start",
     "evaluate": "score a run by its method's own measure, also while it trains",
     "compare": "train several methods for the same time, and rank them on your data",
+    "sweep": "train one method with several settings, and show the effect of each",
     "report": "write one HTML page with the ranking, curves, montages and settings of runs",
     "predict": "write a class and its probability for every image or video to a CSV file",
     "export": "write a backbone, classifier or generator as .keras, SavedModel or ONNX",

@@ -10,6 +10,7 @@ from ssl_trainers.api.train import train
 from ssl_trainers.cli.flags import add_settings
 from ssl_trainers.cli.parser import DATA_HELP, Parser
 from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.core.config.settings import Settings
 from ssl_trainers.core.logs.diagnosis import RANK_TAG, SPREAD_TAG
 from ssl_trainers.core.state.layering import layered
 from ssl_trainers.engines.startup import BACKENDS, choose_backend, prepare
@@ -27,31 +28,40 @@ _NESTED = re.compile(r"--([\w-]+)((?:/[\w-]+)+)(?:=(.*))?", re.DOTALL)
 def run(parser: Parser, arguments: list[str]) -> None:
     parser.usage = "ssl-trainers train METHOD --data DATA --out RUN [flags]"
     # None is required here, because --config may state it.
-    parser.add("method", "METHOD", "a method, or a Trainer's dotted path", main=True, nargs="?")
+    add_method(parser)
     parser.add("--data", "DATA", f"the images or videos to train on: {DATA_HELP}", main=True)
     parser.add("--out", "RUN", "the run folder to write", main=True)
     parser.add("--val-data", "DATA", "held-out images, for validation and a kNN probe", main=True)
     parser.add("--labelled-data", "DATA", "labelled images for the probe, if --data has no labels")
     parser.add_image_root()
     parser.add("--val-image-root", "DIR", "the same for --val-data; by default --image-root")
+    given = given_with_method(parser, arguments)
+    given["out"] = run_folder_of(layered(given.get("config"), given).values)
+    print_outcome(str(given["out"]), train(**given))
+
+
+def add_method(parser: Parser) -> None:
+    parser.add("method", "METHOD", "a method, or a Trainer's dotted path", main=True, nargs="?")
+
+
+def given_with_method(parser: Parser, arguments: list[str], *own: type[Settings]) -> dict[str, Any]:
+    """Add the flags of the command's `own` settings and of the method, and return their values."""
     _add_config(parser)
     arguments, nested = _without_nested(arguments)
-    if method := _method(arguments):
+    if method := _method(parser, arguments):
         name, trainer_class = find_method(method)
         parser.prog += f" {name}"
         parser.description = inspect.getdoc(trainer_class)
-        add_settings(parser, trainer_class.config_class, Runtime)
+        add_settings(parser, *own, trainer_class.config_class, Runtime)
     elif _HELP.isdisjoint(arguments):
         parser.error(f"Name the method first: {', '.join(METHODS)}")
     else:
         parser.description = f"{parser.description}\n\nmethods:" + "".join(
             f"\n  {name:18}{trainer.__doc__}" for name, trainer in METHODS.items()
         )
-        parser.description += "\n\n'ssl-trainers train METHOD --help' lists a method's settings."
-        add_settings(parser, Runtime)
-    given = parser.given(arguments) | nested
-    given["out"] = run_folder_of(layered(given.get("config"), given).values)
-    print_outcome(str(given["out"]), train(**given))
+        parser.description += f"\n\n'{parser.prog} METHOD --help' lists a method's settings."
+        add_settings(parser, *own, Runtime)
+    return parser.given(arguments) | nested
 
 
 def print_outcome(run: str, results: dict[str, Any]) -> None:
@@ -94,9 +104,9 @@ def _without_nested(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
     return others, nested
 
 
-def _method(arguments: list[str]) -> str | None:
+def _method(parser: Parser, arguments: list[str]) -> str | None:
     """Return the method, which is the first argument or is stated by --config."""
-    early = Parser("ssl-trainers train")
+    early = Parser(parser.prog)
     early.add_argument("--backend", choices=BACKENDS)
     _add_config(early)
     flags = vars(early.parse_known_args([word for word in arguments if word not in _HELP])[0])

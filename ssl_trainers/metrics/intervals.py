@@ -5,7 +5,9 @@ A unit is what was sampled independently: an example, or a group such as a patie
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -104,6 +106,18 @@ class Bootstrap:
         resampled = self.resampled - other.resampled
         gain = Bootstrap(differences, resampled, self.units, self.is_cross_validated)
         return float(differences.mean()), gain.interval()
+
+
+def mean_of(estimates: Sequence[Any]) -> Any:
+    """Average the jackknifes or the bootstraps of several models, on the same units and seeds."""
+    first = estimates[0]
+    names = "by_repeat", "changes" if isinstance(first, Jackknife) else "resampled"
+    return replace(first, **{n: np.mean([getattr(e, n) for e in estimates], axis=0) for n in names})
+
+
+def over_seeds(by_repeat: Sequence[float]) -> Bootstrap:
+    """Return an estimate whose interval covers the seeds alone."""
+    return Bootstrap(np.array(by_repeat), np.array([np.mean(by_repeat)]), units=1)
 
 
 def missed_share(count: float) -> float:

@@ -61,6 +61,7 @@ class Ranking(NamedTuple):
 @dataclass
 class Contents:
     rankings: list[Ranking] = field(default_factory=list)
+    sweeps: dict[str, dict[str, Any]] = field(default_factory=dict)
     transfers: dict[str, dict[str, Any]] = field(default_factory=dict)
     errors: dict[str, Path] = field(default_factory=dict)  # the plots of transfers that have one
     runs: list[Run] = field(default_factory=list)
@@ -98,6 +99,10 @@ def gather(folders: Sequence[Path]) -> Contents:
     names = _names(folders)
     for folder, name in names.items():
         results = _results(folder)
+        if command_of(results) == "sweep":
+            contents.sweeps[name], best = results, results["winner"]
+            contents.runs.append(_read_run(folder / best, f"{name}/{best}"))
+            continue
         if "ranking" in results:
             prefix = f"{name}/" if len(names) > 1 else ""
             contents.rankings.append(Ranking(name, results, prefix))
@@ -127,7 +132,9 @@ def gather(folders: Sequence[Path]) -> Contents:
             alone.append(_read_run(folder, name))
         elif not is_transfer:
             problem = "holds no results" if folder.exists() else "does not exist"
-            raise UserError(f"{folder} {problem}. Name what train, transfer or compare wrote.")
+            raise UserError(
+                f"{folder} {problem}. Name what train, transfer, compare or sweep wrote."
+            )
     if alone:
         contents.rankings.append(Ranking("Runs", _ranked_by_monitors(alone)))
         contents.runs += alone

@@ -9,6 +9,7 @@ from PIL import Image
 
 from ssl_trainers.evaluation.compare.ranking import remarks
 from ssl_trainers.metrics.scores import further_metrics
+from ssl_trainers.report import sweeps
 from ssl_trainers.report.captions import as_text
 from ssl_trainers.report.contents import Contents, Run, metric_of
 from ssl_trainers.report.plots.selection import Plots
@@ -37,6 +38,7 @@ def render_page(contents: Contents, plots: Plots) -> str:
         common=common,
         captions=_CAPTIONS,
         remarks=remarks,
+        sweeps=sweeps,
         metric_of=metric_of,
         further_metrics=further_metrics,
     )

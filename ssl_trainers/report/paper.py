@@ -10,6 +10,7 @@ from ssl_trainers.metrics.scores import metrics_in, title_of
 from ssl_trainers.report.captions import RANDOM_START, Caption
 from ssl_trainers.report.contents import Contents, estimate
 from ssl_trainers.report.plots.selection import Plots
+from ssl_trainers.report.sweeps import sweep_tables
 from ssl_trainers.utils.figures import save_figure
 from ssl_trainers.utils.files import json_in, write_json
 from ssl_trainers.utils.tables import write_csv, write_latex
@@ -33,9 +34,13 @@ def write_paper(folder: Path, contents: Contents, plots: Plots) -> None:
         written.append(stem + suffix)
         return folder / written[-1]
 
-    for title, rows in _tables(contents):
+    tables = [(title, rows, _latex_columns(rows)) for title, rows in _tables(contents)]
+    for name, results in contents.sweeps.items():
+        suffix = f" {name}" * (len(contents.sweeps) > 1)
+        tables += [(one.name + suffix, one.rows, one.for_latex) for one in sweep_tables(results)]
+    for title, rows, for_latex in tables:
         write_csv(place(title, ".csv"), _columns([dict(_split_intervals(row)) for row in rows]))
-        write_latex(place(title, ".tex"), _latex_columns(rows))
+        write_latex(place(title, ".tex"), for_latex)
     curves = {f"curves {name}": figure for name, figure in plots.curves.items()}
     for title, figure in (plots.overview | curves).items():
         save_figure(figure, place(title, ".pdf"))

@@ -15,6 +15,7 @@ import ssl_trainers
 from ssl_trainers.cli.main import COMMANDS, main
 from ssl_trainers.core.config import keywords
 from ssl_trainers.core.config.runtime import Runtime
+from ssl_trainers.evaluation.sweep.trials import Sweep
 from tests.helpers import ROOT
 
 # `check` takes the settings of a user's method, and the other two have none.
@@ -30,6 +31,8 @@ st.train("simclr", "a", Path("b"), steps=3, image_size=[32, 24], init=Path("c"),
 st.train("simclr", "a", "b", val_data="c", minutes=1, temperature=0.1)
 st.train("own.Method", "a", "b", share=0.2, hooks=[st.Hook()])
 st.train("simclr", "a", "b", steps="many")  # refused
+st.sweep("simclr", "a", "b", vary={"temperature": [0.1, 0.5]}, repeats=3, views=2)
+st.sweep("simclr", "a", "b", vary="views=2..8", trials="many")  # refused
 st.resume("a", towers=2, show_channels=1)
 st.resume("a", tower=2)  # refused
 st.resume("a", towers="two")  # refused
@@ -44,8 +47,9 @@ st.features("a", "b", layer="conv1", batch_size=None)
 
 def fields_of(name, monkeypatch):
     """Return the settings that the command of this name turns into flags."""
-    if name == "train":
-        return ssl_trainers.Config.fields() | Runtime.fields()
+    if name in ("train", "sweep"):
+        own = Sweep.fields() if name == "sweep" else {}
+        return ssl_trainers.Config.fields() | Runtime.fields() | own
     command, classes = "embed" if name == "features" else name, []
     module = importlib.import_module(f"ssl_trainers.cli.{command}")
     monkeypatch.setattr(module, "add_settings", lambda _, *added: classes.extend(added))
@@ -78,7 +82,8 @@ def test_the_keywords_are_the_settings(name, monkeypatch):
     assert not (missing := fields.keys() - hints.keys()), f"Add {missing} to {place}."
     assert not (surplus := hints.keys() - fields.keys()), f"Remove {surplus} from {place}."
     last = list(parameters.values())[-1].annotation
-    assert name == "train" or last == typing.Unpack[declared], f"Unpack {place} in {name}."
+    is_overloaded = name in ("train", "sweep")
+    assert is_overloaded or last == typing.Unpack[declared], f"Unpack {place} in {name}."
     assert not declared.__required_keys__, f"Give total=False to {place}."
     for key, field in fields.items():
         allowed, needed = types_in(hints[key]), types_in(field.hint)

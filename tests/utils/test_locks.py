@@ -1,6 +1,7 @@
 import errno
 import fcntl
 import socket
+import time
 
 import pytest
 from filelock import SoftFileLease
@@ -41,3 +42,15 @@ def test_a_job_that_still_runs_keeps_its_run(run, monkeypatch):
     )
     with run.locked(), pytest.raises(UserError, match="Another process"), run.locked():
         pass
+
+
+def test_polling_never_waits_and_still_outlasts_a_dead_lease(run):
+    path = run.path / "trial"
+    with locks.PolledLock(path).attempt():
+        lease = (run.path / "trial.lease").read_text().replace(socket.gethostname(), "another-node")
+    (run.path / "trial.lease").write_text(lease)
+    polled = locks.PolledLock(path)
+    assert polled.attempt() is None
+    time.sleep(locks.LEASE_SECONDS + 0.05)
+    with polled.attempt():
+        assert "another-node" not in (run.path / "trial.lease").read_text()

@@ -69,13 +69,14 @@ class RuntimeKeywords(_Compute, total=False):
     evaluators: Names
     hook_every: int
     score_images: int
+    log_to: Names
+    debug_offline: bool
 
 
-class TrainKeywords(RuntimeKeywords, _Images, _Size, total=False):
+class _Method(RuntimeKeywords, _Images, _Size, total=False):
     val_data: Any
     labelled_data: Any
     image_root: PathLike | None
-    val_image_root: PathLike | None
     config: PathLike | Sequence[PathLike] | None
     model: str
     width: float
@@ -114,6 +115,16 @@ class TrainKeywords(RuntimeKeywords, _Images, _Size, total=False):
     debug: bool
     debug_steps: int
     debug_examples: int | None
+
+
+class TrainKeywords(_Method, total=False):
+    val_image_root: PathLike | None
+
+
+class SweepKeywords(_Method, _Study, total=False):
+    test_data: Any
+    trials: int | None
+    finetune_steps: int | None
 
 
 class TransferKeywords(_Study, _Compute, total=False):

@@ -12,6 +12,8 @@ from ssl_trainers.engines.cluster import Cluster
 from ssl_trainers.engines.startup import choose_backend, start_engine
 from ssl_trainers.utils.errors import UserError
 
+_TRACKERS = ("wandb", "mlflow")
+
 
 class Compute(Settings):
     """Every command that runs a network takes these settings."""
@@ -90,6 +92,17 @@ class Runtime(Compute):
     score_images: int = setting(
         512, "GANs: samples in the KID that is tracked during the run; 0 tracks none", at_least=0
     )
+    log_to: tuple[str, ...] = setting(
+        (), "also send settings, scalars and montages to wandb, mlflow or both; or none"
+    )
+    debug_offline: bool = setting(True, "a --debug run ignores --log-to")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        named = dict.fromkeys(name for one in self.log_to for name in one.split(","))
+        if unknown := [name for name in named if name not in (*_TRACKERS, "none")]:
+            raise UserError(f"--log-to takes {', '.join(_TRACKERS)} or none, not '{unknown[0]}'.")
+        object.__setattr__(self, "log_to", tuple(name for name in named if name != "none"))
 
     @property
     def compute(self) -> Compute:

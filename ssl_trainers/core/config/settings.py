@@ -58,6 +58,10 @@ class Field:
         return typing.get_origin(self.kind) is tuple
 
     @property
+    def is_mapping(self) -> bool:
+        return typing.get_origin(self.kind) is dict
+
+    @property
     def choices(self) -> tuple[str, ...]:
         return typing.get_args(self.kind) if typing.get_origin(self.kind) is Literal else ()
 
@@ -75,11 +79,11 @@ class Field:
     def parse(self, value: Any) -> Any:
         if (value is None and self.optional) or self._is_beyond_choices(value):
             return value
-        plain = _plain(value)
-        if self.is_list and not isinstance(plain, list):
-            plain = [plain]
+        given = plain(value)
+        if self.is_list and not isinstance(given, list):
+            given = [given]
         try:
-            parsed = _checked(_typed(plain, self.kind), self.kind)
+            parsed = _checked(_typed(given, self.kind), self.kind)
         except (ArgumentError, ValueError):
             parsed = None
         items = parsed if self.is_list and parsed is not None else [parsed]
@@ -98,7 +102,7 @@ class Field:
     def expectation(self) -> str:
         if self.choices:
             return f"one of {', '.join(self.choices)}" + ", or a dotted path" * self.takes_plug_in
-        if typing.get_origin(self.kind) is dict:
+        if self.is_mapping:
             return "a mapping, such as {a: 1}"
         kind = typing.get_args(self.kind)[0] if self.is_list else self.kind
         words = ""
@@ -138,7 +142,7 @@ class Settings:
         return cls(**{name: fields[name].parse(value) for name, value in values.items()})
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: _plain(value) for name, value in vars(self).items()}
+        return {name: plain(value) for name, value in vars(self).items()}
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**(vars(self) | changes))
@@ -187,12 +191,12 @@ def _checked(value: Any, kind: Any) -> Any:
     return parser.parse_object({"value": value}).value
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Return `value` in the types that YAML can hold."""
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, Path):
         return str(value)
     return value.item() if hasattr(value, "item") else value  # NumPy's scalars

@@ -97,7 +97,6 @@ class Summaries:
 def _discard_after(run: RunFolder, step: int) -> None:
     if run.metrics_file.exists():
         run.write_metrics(line for line in run.metrics() if line["step"] <= step)
-    for picture in [*run.images.glob("*-*.png"), *run.images.glob("*-*.gif")]:
-        number = picture.stem.rpartition("-")[2]
-        if number.isdecimal() and int(number) > step:
+    for number, _, picture in run.montages():
+        if number > step:
             picture.unlink()

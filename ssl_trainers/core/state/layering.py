@@ -15,7 +15,11 @@ from ssl_trainers.utils.errors import UserError
 from ssl_trainers.utils.files import PathLike
 
 _REFERENCE = re.compile(r"\{([\w-]+(?:/[\w-]+)*)\}")
-_NESTED_SETTINGS = {"debug/max_steps": "debug_steps", "debug/max_examples": "debug_examples"}
+_NESTED_SETTINGS = {
+    "debug/max_steps": "debug_steps",
+    "debug/max_examples": "debug_examples",
+    "debug/disable_integrations": "debug_offline",
+}
 _PATHS = ("data", "val_data", "labelled_data", "image_root", "val_image_root", "out", "init")
 
 

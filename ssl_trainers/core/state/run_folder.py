@@ -74,6 +74,7 @@ class RunFolder:
         self.log_file = self.path / "train.log"
         self.tensorboard = self.path / "tensorboard"
         self.images = self.path / "images"
+        self.tracking = self.path / "tracking"
         self.code = self.path / "code"
 
     def exists(self) -> bool:
@@ -106,6 +107,12 @@ class RunFolder:
 
     def write_metrics(self, lines: Iterable[dict[str, Any]]) -> None:
         write_text(self.metrics_file, "".join(f"{json.dumps(line)}\n" for line in lines))
+
+    def montages(self) -> list[tuple[int, str, Path]]:
+        """Return the step, the kind and the file of each picture that training logged."""
+        files = [*self.images.glob("*-*.png"), *self.images.glob("*-*.gif")]
+        named = ((file, *file.stem.rpartition("-")) for file in files)
+        return [(int(step), kind, file) for file, kind, _, step in named if step.isdecimal()]
 
     def results(self) -> dict[str, Any]:
         """Return the content of results.json, which is empty if the file is missing or damaged."""

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from ssl_trainers.core.training.job import Job
 from ssl_trainers.core.training.step import TrainingStep
 from ssl_trainers.datasets.sampling.draws import Purpose, example_keys
 from ssl_trainers.engines.base import Arrays
+from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 
 _RESIDENT_BYTES = 4e9
 _MOST_STEPS_PER_CALL = 32
 _MOST_BYTES_PER_CALL = 64 << 20
 _CALLS_AHEAD = 2
+_STALL_SECONDS = 60.0
 
 
 class Feed:
@@ -85,6 +87,11 @@ class Feed:
 
     def _await(self, steps: range, future: Future[Arrays]) -> tuple[range, Arrays]:
         start = time.perf_counter()
+        if wait([future], _STALL_SECONDS).not_done:
+            log.warning(
+                f"Step {steps.start + 1:,} has waited {_STALL_SECONDS:g} s for its examples. Check "
+                f"that {self._images.source} can still be read."
+            )
         inputs = future.result()
         self.waited_seconds += time.perf_counter() - start
         return steps, inputs

@@ -22,6 +22,7 @@ class FolderContents(NamedTuple):
 
 
 FOLDERS = {  # A results.json belongs to the first command whose keys it has.
+    "sweep": FolderContents(("report.html", "report-paper"), ("ranking", "effects")),
     "compare": FolderContents(("report.html", "report-paper"), ("ranking", "winner")),
     "transfer": FolderContents(
         (*_PLOTS, *(f"test-{plot}" for plot in _PLOTS), "retrieval.png"),

@@ -1,18 +1,17 @@
 """`compare` ranks every method and reference on the validation set, then tests the winner."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ssl_trainers.core.state.run_folder import RunFolder
-from ssl_trainers.evaluation.compare.candidates import Candidates, Comparison
+from ssl_trainers.evaluation.compare.candidates import Candidates
 from ssl_trainers.evaluation.compare.ranking import Score, ranking
+from ssl_trainers.evaluation.compare.scoring import Scoring, reason_for, untrained_facts
 from ssl_trainers.evaluators.probes.splits import Split, described
 from ssl_trainers.trainers.registry import Method
 from ssl_trainers.utils.console import log
-from ssl_trainers.utils.errors import TrainingDiverged, UserError
+from ssl_trainers.utils.errors import UserError
 
 _CLASSIFIERS = {
     "knn": "A kNN classifier on frozen features",
@@ -43,16 +42,15 @@ class Leaderboard:
         scores: dict[str, Score] = {}
         untrained: dict[str, Score] = {}
         # A method that took the whole process down must not do so again before the others have run.
-        for number, name in enumerate(sorted(self.methods, key=self._was_cut_short), 1):
+        for number, name in enumerate(sorted(self.methods, key=candidates.was_cut_short), 1):
             log.info(f"Method {number} of {len(self.methods)}: {name}")
             with self._recording_failure(name):
                 self.facts[name] = candidates.facts(candidates.train(name, self.methods[name]))
-                untrained[name] = self._score(name, splits, untrained=True)
-                scores[name] = self._score(name, splits)
-        self.baselines = self._random_starts([name for name in self.methods if name in scores])
+                untrained[name] = candidates.score_seeds(name, splits, untrained=True)
+                scores[name] = candidates.score_seeds(name, splits)
+        self.baselines = candidates.random_starts([name for name in self.methods if name in scores])
         for name, start in self.baselines.items():
-            network = {key: self.facts[name][key] for key in ("model", "width", "image_size")}
-            scores[start], self.facts[start] = untrained[name], network | {"trained_by": "random"}
+            scores[start], self.facts[start] = untrained[name], untrained_facts(self.facts[name])
         scores |= self._references(splits, self.given)
         if not (self.baselines or scores.keys() & set(self.given)):
             reasons = " ".join(f"{name}: {reason}" for name, reason in self.failed.items())
@@ -66,7 +64,7 @@ class Leaderboard:
             "ranking": entries,
             "metric": comparison.make_task().metric,
             "ranked_by": comparison.metric if splits else "effective_rank",
-            "protocol": _protocol(comparison, splits),
+            "protocol": protocol_in_words(comparison, splits),
             "winner": winner,
             "advice": advice,
             "command": command,
@@ -78,11 +76,11 @@ class Leaderboard:
         """Test only the winner and the references, so that nobody can choose by these figures."""
         scores, baselines, comparison = {}, {}, self.candidates.comparison
         if start := self.baselines.get(winner):
-            baselines[winner] = start
-            scores = {winner: self._score(winner, splits), start: self._score(winner, splits, True)}
+            baselines[winner], score = start, self.candidates.score_seeds
+            scores = {winner: score(winner, splits), start: score(winner, splits, True)}
         scores |= self._references(splits, [name for name in self.given if name not in self.failed])
         entries, _ = ranking(scores, splits, baselines, self.facts, comparison, winner=winner)
-        metric, protocol = comparison.make_task().metric, _protocol(comparison, splits)
+        metric, protocol = comparison.make_task().metric, protocol_in_words(comparison, splits)
         return {"ranking": entries, "metric": metric, "protocol": protocol, "winner": winner}
 
     def _advice(self, best: str, winner: str) -> tuple[str, str]:
@@ -99,17 +97,6 @@ class Leaderboard:
             advice = "The untrained network did best, so nothing has helped yet."
             return f"{advice} {action.format(winner)}", command
         return f"{winner} did best. {action.format('it')}", command
-
-    def _score(self, name: str, splits: Sequence[Split], untrained: bool = False) -> Score:
-        scores = [
-            self.candidates.score(
-                self.candidates.run_name(name, seed),
-                [split for split in splits if split.seed == seed],
-                seed if untrained else None,
-            )
-            for seed in self.candidates.comparison.seeds
-        ]
-        return Score.pooled(scores)
 
     def _references(self, splits: Sequence[Split], given: Sequence[str]) -> dict[str, Score]:
         candidates, scores = self.candidates, {}
@@ -129,29 +116,16 @@ class Leaderboard:
                 scores["supervised"] = replace(Score.pooled(each), curves=[])  # it saw all labels
         return scores
 
-    def _random_starts(self, methods: Sequence[str]) -> dict[str, str]:
-        """Name each method's baseline. That of the commonest network is `random`."""
-        networks = {name: self.candidates.network(name) for name in methods}
-        starts = {network: f"random-{name}" for name, network in reversed(networks.items())}
-        if networks:
-            starts[statistics.mode(networks.values())] = "random"
-        return {name: starts[network] for name, network in networks.items()}
-
-    def _was_cut_short(self, name: str) -> bool:
-        run = RunFolder(self.candidates.folder / name)
-        return run.exists() and not run.results_file.exists()
-
     @contextmanager
     def _recording_failure(self, name: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # whatever a method raises; an interruption is not among these
-            is_plain = isinstance(error, UserError | TrainingDiverged)
-            self.failed[name] = str(error) if is_plain else f"{type(error).__name__}: {error}"
+            self.failed[name] = reason_for(error)
             log.warning(f"{name} failed, and is left out. {self.failed[name]}")
 
 
-def _protocol(comparison: Comparison, splits: Sequence[Split]) -> str:
+def protocol_in_words(comparison: Scoring, splits: Sequence[Split]) -> str:
     if not splits:
         return _WEAK
     units = "examples" if splits[0].test.groups is None else "groups"

@@ -68,10 +68,12 @@ def ranking(
     settings: SplitSettings,
     given: Sequence[str] = (),
     winner: str | None = None,
+    key: str = "method",
 ) -> tuple[list[dict[str, Any]], str]:
     """Return the entries, best first, and the best of the methods and the `given` weights.
 
-    `baselines` names the random start of each method. All other entries are references.
+    `baselines` names the random start of each method. All other entries are references. An entry
+    has its name under `key`.
     """
     task, metric = settings.make_task(), settings.metric
     measured = {name: score.on(splits, task) for name, score in scores.items() if splits}
@@ -83,21 +85,16 @@ def ranking(
     winner = winner or next((name for name in order if name in {*baselines, *given}), order[0])
     entries = []
     for name in order:
-        entry: dict[str, Any] = {"method": name, task.metric: None}
+        entry: dict[str, Any] = {key: name, task.metric: None}
         entry["effective_rank"] = scores[name].effective_rank
         if splits:
             entry |= measured[name].summary()
             if task.has_classes:
                 entry |= _curve(scores[name], splits, measured[name])
-            for key, other in (("winner", winner), ("random", baselines.get(name, name))):
+            for role, other in (("winner", winner), ("random", baselines.get(name, name))):
                 if other != name:
-                    difference, (low, high) = measured[name].gain_over(measured[other], metric)
-                    entry[f"against_{key}"] = {
-                        "method": other,
-                        "difference": difference,
-                        "interval": [low, high],
-                        "within_noise": low <= 0 <= high,
-                    }
+                    gain = measured[name].gain_over(measured[other], metric)
+                    entry[f"against_{role}"] = {key: other} | difference(*gain)
         entries.append(entry | {"reference": name not in baselines} | facts[name])
     return entries, winner
 
@@ -129,11 +126,18 @@ def _over_draws(splits: Sequence[Split], draws: Sequence[list[list[int]]]) -> Sc
     return scores_of([split for split, _ in tests], [found for _, found in tests])
 
 
+def difference(gain: float, interval: Sequence[float]) -> dict[str, Any]:
+    low, high = interval
+    return {"difference": gain, "interval": [low, high], "within_noise": low <= 0 <= high}
+
+
 def remarks(entry: Mapping[str, Any]) -> str:
     """Say whatever in an entry of the ranking should make its reader careful."""
+    if "failed" in entry:
+        return "failed"
     notes = ["reference"] if entry.get("reference") else []
     if (versus := entry.get("against_winner")) and versus["within_noise"]:
-        notes.append(f"within noise of {versus['method']}")
+        notes.append(f"within noise of {versus.get('method', 'the best')}")
     if versus := entry.get("against_random"):
         if versus["within_noise"]:
             notes.append("within noise of its random start")

@@ -8,7 +8,7 @@ from ssl_trainers.utils.files import write_json
 from ssl_trainers.utils.memo import memoised
 
 
-def warn_of_reuse(folder: Path, test: ImageSet, choices: str, former: str) -> list[str]:
+def warn_of_reuse(folder: Path, test: ImageSet, choices: str, former: str = "") -> list[str]:
     """Warn if this folder has seen the test set under other choices, and return the warning.
 
     `choices` is a key of all that was chosen, and `former` the key that an earlier release gave it.

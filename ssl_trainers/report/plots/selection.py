@@ -7,6 +7,7 @@ from ssl_trainers.core.logs.diagnosis import RANK_TAG
 from ssl_trainers.evaluators.features import PROBE_SIZE_TAG, PROBE_TAG
 from ssl_trainers.report.contents import Contents, Run, estimate, probe_interval
 from ssl_trainers.report.plots import charts
+from ssl_trainers.report.plots.effects import effects_chart
 
 _CURVES = ("losses/", "accuracy/", "validation/", "score/", "probe/", "features/", "embedding/")
 _LAST_CURVES = ("learning_rate", "examples_per_second")
@@ -23,7 +24,7 @@ class Plots(NamedTuple):
     @classmethod
     def of(cls, contents: Contents) -> "Plots":
         curves = {run.name: _curves(run) for run in contents.runs if run.lines}
-        return cls(_overview(contents) | _transfers(contents), curves)
+        return cls(_overview(contents) | _effects(contents) | _transfers(contents), curves)
 
 
 def _overview(contents: Contents) -> dict[str, Any]:
@@ -67,6 +68,13 @@ def _against_minutes(run: Run, tag: str) -> charts.Points:
         (seconds / 60, value, *probe_interval(value, tested))
         for seconds, value in run.series(tag, "seconds")
     ]
+
+
+def _effects(contents: Contents) -> dict[str, Any]:
+    return {
+        "Effect of each setting" + f", {name}" * (len(contents.sweeps) > 1): effects_chart(results)
+        for name, results in contents.sweeps.items()
+    }
 
 
 def _transfers(contents: Contents) -> dict[str, Any]:

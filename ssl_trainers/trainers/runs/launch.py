@@ -10,6 +10,7 @@ from ssl_trainers.core.config.method import Config, architecture
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import flag
 from ssl_trainers.core.logs.progress import logging_to
+from ssl_trainers.core.logs.tracking.senders import trackers_of, tracking
 from ssl_trainers.core.method.data_spec import DataSpec
 from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.init_sources import revisions_of
@@ -50,13 +51,15 @@ class Plan:
 
 @contextmanager
 def writing(plan: Plan) -> Iterator[None]:
-    """Hold the run's lock and keep its log; only the chief writes."""
+    """Hold the run's lock, keep its log and feed its trackers; only the chief writes."""
+    trackers = trackers_of(plan.runtime, plan.config.debug)
     if not plan.cluster.is_chief:
         yield
         return
     with explaining_full_disk(plan.run.path), plan.run.locked(), logging_to(plan.run.log_file):
         try:
-            yield
+            with tracking(plan.run.path, trackers):
+                yield
         except (UserError, TrainingDiverged, WorkerLost) as error:
             log.debug(f"Stopped: {error}")
             raise
@@ -101,6 +104,11 @@ def reconcile_with_run(plan: Plan) -> Plan:
 
 
 def make_trainer(plan: Plan, images: ImageSet) -> Trainer[Any]:
+    return plan.trainer_class(config_for(plan, images), images.info())
+
+
+def config_for(plan: Plan, images: ImageSet) -> Config:
+    """Fill in the settings that are left to the data, and refuse those that do not suit it."""
     data = images.info()
     config = plan.config.resolved(data)
     multiple = plan.trainer_class.data_spec(config).side_multiple
@@ -125,7 +133,7 @@ def make_trainer(plan: Plan, images: ImageSet) -> Trainer[Any]:
             f"{stored.count:,} {images.noun}, and has {data.count:,}, with other content or "
             "labels. Put the data back, or start a new run from this one with --init."
         )
-    return plan.trainer_class(config, data)
+    return config
 
 
 def train(

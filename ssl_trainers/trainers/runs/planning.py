@@ -41,10 +41,7 @@ def plan_training(config: PathLike | Sequence[PathLike] | None = None, **setting
     settings, referred_to = layered(config, given | settings)
     places = {name: settings.pop(name, None) for name in _PLACES} | objects
     places["out"] = run_folder_of(settings | places)
-    for name in ("method", "data", "out"):
-        if places[name] is None:
-            wanted = "METHOD" if name == "method" else flag(name)
-            raise UserError(f"{wanted} is required. Give it, or state '{name}' in --config.")
+    require_places(places)
 
     run = RunFolder(places["out"])
     run.require_run_or_empty()
@@ -72,6 +69,13 @@ def plan_training(config: PathLike | Sequence[PathLike] | None = None, **setting
         own["task"] = own.get("task") or run.read().settings.get("task") or "classes"
     parsed = config_class.parse(trainer_class.with_settings_from_data(own, sources.data))
     return Plan(run, name, trainer_class, parsed, running, sources, find_cluster(), hooks=hooks)
+
+
+def require_places(places: dict[str, Any]) -> None:
+    for name in ("method", "data", "out"):
+        if places.get(name) is None:
+            wanted = "METHOD" if name == "method" else flag(name)
+            raise UserError(f"{wanted} is required. Give it, or state '{name}' in --config.")
 
 
 def run_folder_of(settings: dict[str, Any]) -> PathLike | None:

@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 from ssl_trainers.core.logs.diagnosis import diagnose
+from ssl_trainers.core.method.networks import Networks
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.core.state.resumed_data import open_as_first_trained
 from ssl_trainers.core.training.job import NO_PREPARATION
@@ -61,6 +62,15 @@ def execute_plan(plan: Plan) -> dict[str, Any]:
         results = earlier | results if earlier.get("step") == results["step"] else results
         write_json(plan.run.results_file, results)
         return results
+
+
+def rehearse(plan: Plan) -> None:
+    """Open the data and build the networks, to refuse a plan that cannot start. Write nothing."""
+    _, images = _open_training_set(plan)
+    config = launch.config_for(plan, images)
+    if not isinstance(config, TaughtConfig):  # A student's heads depend on its teacher's outputs.
+        plan.runtime.start(plan.cluster)  # Devices cannot be chosen once a variable exists.
+        Networks(plan.trainer_class(config, images.info()))
 
 
 def _sets_for_evaluators(

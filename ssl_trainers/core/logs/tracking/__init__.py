@@ -1,0 +1,1 @@
+"""This package copies a run's logs to Weights & Biases or MLflow, as --log-to asks."""

@@ -1,0 +1,1 @@
+"""This package varies the settings of one method, under the protocol of `compare`."""
