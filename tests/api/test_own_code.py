@@ -190,7 +190,7 @@ def test_the_example_passes_every_check_learns_and_is_compared(monkeypatch, tmp_
     monkeypatch.chdir(ROOT / "examples")
     assert main(["check", "halves.Halves"]) == 0
     sets = ["--data", str(SAMPLE / "train.npz"), "--val-data", str(SAMPLE / "test.npz")]
-    flags = ["--methods", "halves.Halves", "--minutes", "0.1", "--width", "0.5"]
+    flags = ["--methods", "halves.Halves", "--minutes", "0.05", "--width", "0.5"]
     assert main(["compare", *sets, *flags, "--out", str(tmp_path)]) == 0
     lines = metrics(tmp_path / "halves.Halves")
     assert lines[-1]["loss"] < lines[0]["loss"] / 2
