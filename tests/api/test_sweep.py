@@ -183,6 +183,7 @@ def test_a_file_may_state_it_all_and_refer_to_what_is_varied(pretend, tmp_path):
     )
     results = sweep(config=config)
     assert {(one.config.momentum, one.config.steps) for one in pretend} == {(0.2, 3), (0.4, 3)}
+    assert "untrained" not in results["advice"]
     assert results["ranked_by"] == "effective_rank"  # There are no labels.
     assert results["ranking"][0]["effective_rank_by_repeat"] == pytest.approx([1.4, 1.4 + 1 / 21])
 

@@ -68,6 +68,7 @@ def test_mistakes_name_their_remedy(vary, complaint):
 
 def test_folders_are_readable_safe_and_distinct():
     assert folder_name({"views": 2, "learning_rate": 1e-3}) == "learning-rate=0.001,views=2"
+    assert folder_name({"image_size": [32]}) == "image-size=32"
     values = ["a/b", "a_b", "A/b", "../a/b", "x" * 300, "x" * 301, "é", "è"]
     names = {folder_name({"init": value}) for value in values}
     assert len(names) == len(values)

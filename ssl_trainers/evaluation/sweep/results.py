@@ -48,9 +48,11 @@ def ranked(trials: Trials, listed: Sequence[Trial], failed: Mapping[str, str]) -
             row.pop("against_first", None)
     run = RunFolder(trials.folder / winner)
     longer = {"out": trials.folder / f"{winner}-longer", "steps": LONGER * run.results()["step"]}
+    is_beaten = any(one[metric] > results["ranking"][0][metric] for one in results["references"])
+    doubt = ", but an untrained network did better" * is_beaten
     return results | {
         "effects": effects,
-        "advice": f"{described(named[winner])} did best. To train it for longer",
+        "advice": f"{described(named[winner])} did best{doubt}. To train it for longer",
         "command": command_line("train", run.read().method, {"config": run.config_file} | longer),
         "failed": {name: failed[name] for name in named if name in failed},
         "settings": sweep.as_dict(),

@@ -114,7 +114,8 @@ def shown_value(value: Any) -> str:
     if value is None:
         return "none"
     if isinstance(value, list):
-        return f"[{','.join(map(shown_value, value))}]"
+        items = ",".join(map(shown_value, value))
+        return items if len(value) == 1 else f"[{items}]"
     if isinstance(value, float):
         return f"{value:.12g}"
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
