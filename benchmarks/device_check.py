@@ -73,6 +73,7 @@ AS_THE_TWIN: dict[str, dict[str, Any]] = {  # These twins have the paper's form.
         "optimizer": "adam",
     },
 }
+WITHOUT_A_TWIN = ("barlow", "simsiam", "moco", "swav", "ijepa")
 ON_A_GPU: dict[str, dict[str, Any]] = {
     "autoencoder": {"batch_size": 512},
     "rotation": {"batch_size": 128, "model": "resnet18"},
@@ -84,7 +85,8 @@ ON_A_GPU: dict[str, dict[str, Any]] = {
     "video-speed": {"batch_size": 32},
     "video-supervised": {"batch_size": 128},
     **dict.fromkeys(("simclr", "byol", "vicreg", "dino"), TWO_VIEWS),
-    "mae": {"batch_size": 1024, "optimizer": "adam"},
+    **dict.fromkeys(("barlow", "simsiam", "moco", "swav"), TWO_VIEWS),
+    **{method: {"batch_size": 1024, "optimizer": "adam"} for method in ("mae", "ijepa")},
     "metric": {"batch_size": 512, "model": "resnet18", "optimizer": "adam"},
     "bilevel": {"batch_size": 512, "model": "resnet18"},
     "wsci": {"batch_size": 4096},
@@ -210,6 +212,9 @@ def compare(method: str, engine: Engine, data: Path, out: Path, args: argparse.N
         f"{batch_size / ours:,.0f} images/s, {idle_words(idle, engine)}",
         flush=True,
     )
+    if method in WITHOUT_A_TWIN:
+        print("  PyTorch: skipped, as this method has no twin there.")
+        return True
     task, arguments = twin_of(trainer)
     spec = {
         "task": task,
