@@ -19,6 +19,7 @@ pretrain_and_probe(
     weight_decay=0.04 * 1e-3,  # AdamW's 0.04; ours is not multiplied by the rate
     min_crop_area=0.3,
     mirror=False,
+    mask_ratio=0.75,  # The paper's contexts hold a quarter of the patches on average.
     predictor_depth=6,
     predictor_width=0.5,
     teacher_momentum=0.996,

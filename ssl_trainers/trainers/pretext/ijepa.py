@@ -25,6 +25,9 @@ _SHOWN = 8
 
 
 class IJEPAConfig(MaskedConfig):
+    batch_size: int = 32
+    learning_rate: float = 1e-2
+    mask_ratio: float = 0.6
     target_blocks: int = setting(4, "M, the blocks that are predicted", at_least=1, at_most=32)
     min_target_area: float = setting(0.15, "least share of the image in a block", above=0, below=1)
     max_target_area: float = setting(
@@ -35,7 +38,7 @@ class IJEPAConfig(MaskedConfig):
         0.5, "the predictor's channels, as a share of the encoder's", above=0
     )
     teacher_momentum: float = setting(
-        0.97, "momentum of the target encoder at first; it rises to 1", at_least=0, at_most=1
+        0.99, "momentum of the target encoder at first; it rises to 1", at_least=0, at_most=1
     )
 
     def __post_init__(self) -> None:
