@@ -1,59 +1,54 @@
-"""How far a GAN's KID falls from the untrained generator's, with default settings.
+"""GANs at equal minutes and default settings, scored on DINOv2's features, which none trains on.
 
-python benchmarks/gan_quality.py TRAIN TEST --methods gan dfgan --minutes 15
-python benchmarks/gan_quality.py TRAIN TEST --loss minimax --steps 1000 --seeds 3 --count 2000
+python benchmarks/gan_quality.py TRAIN REAL --methods gan projected-gan --image-size 64
+python benchmarks/gan_quality.py TRAIN TEST --methods projected-gan --conditional
 
-The last checkpoint is scored, so TEST decides nothing.
+The last checkpoint is scored against REAL, which so decides nothing. With --conditional, a
+classifier is also trained on samples alone, and one on TRAIN; both are tested on TEST.
 """
 
 import argparse
-import json
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
-from ssl_trainers import score, train
+from ssl_trainers import evaluate, sample, score, train
 from ssl_trainers.utils.console import quietly
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("train")
-parser.add_argument("test")
-parser.add_argument("--methods", nargs="+", default=["gan", "dfgan"])
+parser.add_argument("real")
+parser.add_argument("--methods", nargs="+", default=["gan", "projected-gan"])
 parser.add_argument("--minutes", default=15)
-parser.add_argument("--steps", help="instead of --minutes; no score is tracked then")
-parser.add_argument("--loss", help="by default the method's")
-parser.add_argument("--seeds", type=int, default=1)
-parser.add_argument("--extractor", default="light")
-parser.add_argument("--count", default=5000, help="images on each side")
-parser.add_argument("--out", help="keep the runs and the results here")
+parser.add_argument("--image-size")
+parser.add_argument("--conditional", action="store_true")
+parser.add_argument("--extractor", default="dinov2")
+parser.add_argument("--count", default=1000, help="images on each side")
+parser.add_argument("--out", help="keep the runs, their grids and the results here")
 args = parser.parse_args()
+CLASSIFIER_IMAGES, CLASSIFIER_STEPS = 5000, 500
 
 
-def scored(run: Path, checkpoint: int | None = None) -> dict:
-    settings = {"extractor": args.extractor, "count": args.count, "checkpoint": checkpoint}
-    return score(args.test, run, f"{run}-score", **settings)
+def accuracy_from(data: object, run: Path) -> float:
+    train("supervised", data, run, steps=CLASSIFIER_STEPS, image_size=args.image_size)
+    return evaluate(run, args.real, f"{run}-test")["accuracy"]
 
 
 with tempfile.TemporaryDirectory() as scratch, quietly():
     out = Path(args.out or scratch)
-    # For one seed, both methods start from the same generator.
-    train("gan", args.train, out / "untrained", steps=1, score_images=0)
-    untrained = scored(out / "untrained", checkpoint=0)
-    print("untrained: KID {kid:.4f}, FID {fid:.1f}, by {extractor}".format(**untrained), flush=True)
-    settings = {"steps": args.steps, "score_images": 0} if args.steps else {"minutes": args.minutes}
-    settings |= {"loss": args.loss} if args.loss else {}
+    settings = {name: vars(args)[name] for name in ("minutes", "image_size", "conditional")}
     for method in args.methods:
-        kids = []
-        for seed in range(args.seeds):
-            run = out / f"{method}-{seed}"
-            trained, found = train(method, args.train, run, seed=seed, **settings), scored(run)
-            kids.append(found["kid"])
-            figures = {key: round(v, 4) for key, v in found.items() if isinstance(v, float)}
-            print(
-                f"{method}, seed {seed}: {trained['step']} steps in {trained['seconds']:.0f} s, "
-                f"{found['kid'] / untrained['kid']:.3f} of the untrained; {json.dumps(figures)}",
-                flush=True,
-            )
-        if len(kids) > 1:
-            print(f"{method}: KID {np.mean(kids):.4f} ± {np.std(kids, ddof=1):.4f} over seeds")
+        run = out / method
+        trained = train(method, args.train, run, **settings)
+        found = score(args.real, run, f"{run}-score", extractor=args.extractor, count=args.count)
+        keys = "fid", "kid", "precision", "recall", "copies"
+        figures = ", ".join(f"{key} {found[key]:.4g}" for key in keys)
+        print(f"{method}: {trained['step']} steps in {trained['seconds']:.0f} s; {figures}")
+        count = CLASSIFIER_IMAGES if args.conditional else 64
+        sample(run, samples := out / f"{method}-samples", count=count, grid=f"{run}.png")
+        if args.conditional:
+            accuracy = accuracy_from(samples, out / f"{method}-classifier")
+            print(f"  a classifier of its samples: {accuracy:.3f}")
+    if args.conditional:
+        print(
+            f"A classifier of the real images: {accuracy_from(args.train, out / 'classifier'):.3f}"
+        )

@@ -15,7 +15,7 @@ import numpy as np
 from step_speed import IMAGES_PER_TURN, end_turn, ours, print_race, race
 
 from ssl_trainers.datasets.loading.images import open_images
-from ssl_trainers.trainers.gan.gan import GANConfig
+from ssl_trainers.trainers.gan.base import GANConfig
 
 CONFIG = GANConfig()
 

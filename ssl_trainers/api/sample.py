@@ -1,5 +1,6 @@
 """`sample` writes the images that a run's generator makes."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -15,6 +16,7 @@ def sample(
     run: PathLike,
     out: PathLike,
     *,
+    classes: str | Sequence[str] = (),
     grid: PathLike | None = None,
     interpolation: PathLike | None = None,
     nearest: PathLike | None = None,
@@ -25,6 +27,7 @@ def sample(
 ) -> list[Path]:
     """Write `count` samples into the folder `out`, and return their paths.
 
+    A conditional run writes a folder for each of `classes`, by default for all that it knows.
     `grid`, `interpolation` and `nearest` each name a further picture to write. The nearest
     images are sought in `data`, by default where the run's training data was.
     """
@@ -33,4 +36,5 @@ def sample(
     source = StoredRun(run, Compute.parse(compute_settings), checkpoint)
     source.require_generator()
     pictures = Pictures(grid, interpolation, nearest)
-    return write_samples(source, sampling, out, pictures, data, image_root)
+    wanted = [classes] if isinstance(classes, str) else list(map(str, classes))
+    return write_samples(source, sampling, out, pictures, data, image_root, wanted)

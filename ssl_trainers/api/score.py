@@ -19,6 +19,7 @@ from ssl_trainers.datasets.loading.images import native_shape, open_images
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.engines.startup import choose_backend, prepare
 from ssl_trainers.evaluation.extractors import open_extractor
+from ssl_trainers.evaluators.generation.cheating import checked_run, copied_share
 from ssl_trainers.evaluators.generation.extractors import INCEPTION_SIDE
 from ssl_trainers.evaluators.generation.sample_quality import DEFAULT_SAMPLES, samples
 from ssl_trainers.evaluators.generation.scorer import SampleScorer
@@ -31,7 +32,7 @@ _MOST_CACHED_GB = 0.5  # each image is read once, so a larger set gains nothing 
 
 class Scoring(Settings):
     extractor: str = setting(
-        "inception", "inception; light, for CPUs; a file of Inception weights or ONNX; or a run"
+        "inception", "inception; dinov2; light or light-inception, for CPUs; weights; or a run"
     )
     count: int | None = setting(
         None,
@@ -61,7 +62,7 @@ def score(
     """Compare the images of `real` with those of `fake`, or with the samples of that run.
 
     `settings` are the flags of `ssl-trainers score`, such as `extractor` and `count`.
-    Returns the content of `out`/results.json, with `fid`, `kid` and `inception_score`.
+    Returns the content of `out`/results.json, with `fid`, `kid`, `recall` and `copies`.
     """
     own, machine = divide(settings, Scoring, Compute)
     scoring, compute = Scoring.parse(own), Compute.parse(machine)
@@ -100,12 +101,16 @@ def score(
         ).each_tile()
         if len(images) < 2:
             raise UserError(f"{source} holds one image, and a score compares sets. Give more.")
+        return images
+
+    def counted(images: ImageSet) -> ImageSet:
         return random_subset(images, scoring.count or len(images), scoring.seed)
 
-    real_images = read(real)
-    fake_images = (
-        samples(run.load(), scoring.count or DEFAULT_SAMPLES, scoring.seed) if run else read(fake)
-    )
+    real_images = counted(all_real := read(real))
+    if run:
+        fake_images = samples(run.load(), scoring.count or DEFAULT_SAMPLES, scoring.seed)
+    else:
+        fake_images = counted(read(fake))
     scorer, engine = SampleScorer(extractor), exact.start()
     of_real = scorer.cached_statistics(engine, real_images)
     of_fake = (
@@ -113,7 +118,12 @@ def score(
         if run
         else scorer.cached_statistics(engine, fake_images)
     )
-    results = scorer.scores(of_real, of_fake) | {
+    copies, doubts = (
+        checked_run(run.folder, run.data_spec, fake_images, extractor)
+        if run
+        else (copied_share(fake_images, all_real), [])
+    )
+    results = scorer.scores(of_real, of_fake, copies, doubts) | {
         "image_size": list(real_images.size),
         "real": os.path.abspath(real),
         "fake": os.path.abspath(fake),

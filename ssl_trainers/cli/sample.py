@@ -10,6 +10,8 @@ from ssl_trainers.evaluation.samples import Sampling
 def run(parser: Parser, arguments: list[str]) -> None:
     parser.add_stored_run()
     parser.require("--out", "DIR", "the folder for the images")
+    purpose = "the classes to generate, of a --conditional run; by default all"
+    parser.add("--class", "NAME", purpose, main=True, nargs="+", dest="classes")
     parser.add("--grid", "FILE.png", "also show the samples side by side", main=True)
     parser.add("--interpolation", "FILE.png", "also show the steps from one sample to another")
     parser.add("--nearest", "FILE.png", "also show each sample's nearest training images")

@@ -13,12 +13,13 @@ _FIGURES = {
     "inception_score": "Inception score",
     "precision": "precision",
     "recall": "recall",
+    "copies": "share of copies",
 }
 
 
 def run(parser: Parser, arguments: list[str]) -> None:
     parser.require("--real", "DATA", f"the real images: {DATA_HELP}")
-    parser.require("--fake", "DATA_OR_RUN", "the generated images, or a run of gan or dfgan")
+    parser.require("--fake", "DATA_OR_RUN", "the generated images, or the run of a GAN")
     parser.require("--out", "DIR", "the folder for results.json")
     parser.add_checkpoint()
     parser.add_image_root()
@@ -36,4 +37,4 @@ def print_scores(results: dict[str, Any]) -> None:
         if results[key] is not None:
             deviation = results.get(f"{key}_deviation")
             spread = "" if deviation is None else f" ± {deviation:.2g} over subsets"
-            print(f"  {title:16}{results[key]:.4g}{spread}")
+            print(f"  {title:17}{results[key]:.4g}{spread}")

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from ssl_trainers.core.config.runtime import Compute
+from ssl_trainers.core.state.init_sources import names_weights
 from ssl_trainers.core.state.onnx_files import is_onnx
+from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.evaluators.generation.extractors import (
     ON_THE_HUB,
     Extractor,
@@ -14,20 +16,23 @@ from ssl_trainers.trainers.runs.imported import ImportedRun
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.errors import UserError
 
+DINOV2 = "facebook/dinov2-small"
+
 
 def open_extractor(choice: str, compute: Compute) -> Extractor:
-    """Open the extractor of that name, a file of Inception weights, an ONNX file or a run."""
+    """Open the extractor of that name, a file of Inception weights, other weights or a run."""
     if choice in ON_THE_HUB:
         return named_extractor(choice)
-    if Path(choice).is_dir():
+    if RunFolder(choice).is_run():
         return _of_run(StoredRun(choice, compute, None))
-    if is_onnx(choice):
-        return _of_run(ImportedRun(choice, compute, None, {}))
-    if Path(choice).is_file():
+    if Path(choice).is_file() and not is_onnx(choice):
         return inception_from_file(Path(choice))
+    if names_weights(weights := DINOV2 if choice == "dinov2" else choice):
+        return _of_run(ImportedRun(weights, compute, None, {}))
+    problem = "is neither a run nor weights" if Path(choice).exists() else "does not exist"
     raise UserError(
-        f"--extractor {choice} does not exist. Give {', '.join(ON_THE_HUB)}, a .safetensors file "
-        "of Inception weights, an ONNX file or a run."
+        f"--extractor {choice} {problem}. Give dinov2, {', '.join(ON_THE_HUB)}, weights on Hugging "
+        "Face, a .safetensors file of Inception weights, an ONNX file or a run."
     )
 
 
@@ -45,4 +50,5 @@ def _of_run(run: StoredRun) -> Extractor:
     if not run.is_imported:
         name = f"{run.record.method} run {run.folder.path.resolve()}, step {run.step}"
     size = data.height, data.width
-    return Extractor(name, size, data.channels, loaded.weights, network, run.config.reading)
+    notes = run.config.reading, run.name, run.config.image_interpolation == "bicubic"
+    return Extractor(name, size, data.channels, loaded.weights, network, *notes)

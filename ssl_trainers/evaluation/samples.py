@@ -1,9 +1,12 @@
 """`sample` writes a generator's images here, and the pictures that show them."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -22,7 +25,8 @@ from ssl_trainers.datasets.decode.display import Display
 from ssl_trainers.datasets.decode.levels import restored
 from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.image_set import ImageSet
-from ssl_trainers.evaluators.generation.sampler import Sampler, interpolate
+from ssl_trainers.evaluators.generation.sampler import Sampler, by_class
+from ssl_trainers.evaluators.protocols import generated_classes
 from ssl_trainers.metrics.nearest import nearest_images
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.console import log, with_progress
@@ -56,15 +60,20 @@ def write_samples(
     pictures: Pictures,
     data: PathLike | None,
     image_root: PathLike | None,
+    wanted: Sequence[str] = (),
 ) -> list[Path]:
     grid, interpolation, nearest = pictures
     stored, size = source.record.sources, (source.record.data.height, source.record.data.width)
     inputs = [source.name, data, image_root, stored.data]
     folder = results_folder(out, "sample", inputs)
-    paths = [folder / f"{number:06d}.{sampling.format}" for number in range(sampling.count)]
-    _require_only_replaced_samples(folder, paths, size, inputs)
+    names, classes = generated_classes(source.trainer), _class_numbers(source, wanted)
+    folders = [folder / _as_folder(names[number]) for number in classes] or [folder]
+    numbered = zip(range(sampling.count), cycle(folders), strict=False)
+    paths = [place / f"{number:06d}.{sampling.format}" for number, place in numbered]
+    _require_only_replaced_samples({folder, *folders}, paths, size, inputs)
+    grid_shape = _grid_shape(sampling.count, len(classes))
     require_distinct([*paths, grid, interpolation, nearest])
-    _require_free_pictures(pictures, sampling.count, size, inputs)
+    _require_free_pictures(pictures, sampling.count, grid_shape, size, inputs)
     if data and not nearest:
         raise UserError("--data is where --nearest searches. Give --nearest too.")
     training = nearest and source.open_data(data or stored.data, image_root or stored.image_root)
@@ -72,7 +81,8 @@ def write_samples(
     loaded = source.load()
     sampler = Sampler(loaded.engine, loaded.networks)
     generate = sampler.with_weights(loaded.weights)
-    samples = sampler.image_set(generate, sampling.count, sampling.seed)
+    samples = sampler.image_set(generate, sampling.count, sampling.seed, classes)
+    latents_of = partial(sampler.latents, sampling.seed, classes=classes)
     levels = source.record.data.levels
     display = partial(_visible, stretch=bool(levels))
     if sampling.format == "tiff":
@@ -83,7 +93,7 @@ def write_samples(
     write = _write_tiff if sampling.format == "tiff" else _write_picture
     starts = range(0, len(paths), _AT_ONCE)
     for start in with_progress(starts, "Writing samples", len(starts)):
-        latents = sampler.latents(sampling.seed, np.arange(len(paths))[start : start + _AT_ONCE])
+        latents = latents_of(np.arange(start, min(start + _AT_ONCE, len(paths))))
         if sampling.format == "tiff":
             images = restored((exact(latents) + 1) / 2, levels or (0, source.record.data.white))
         else:
@@ -91,17 +101,40 @@ def write_samples(
         for pixels, path in zip(images, paths[start:], strict=False):
             write(path, pixels)
     if grid:
-        shown = display(samples.take(np.arange(min(len(samples), _MOST_IN_GRID))))
-        _write_picture(Path(grid), image_montage(shown, *_grid_shape(len(shown))))
+        numbers = np.arange(min(len(samples), _MOST_IN_GRID))
+        numbers = by_class(len(classes), *grid_shape) if len(classes) > 1 else numbers
+        shown = display(generate(latents_of(numbers)))
+        _write_picture(Path(grid), image_montage(shown, *grid_shape))
     if interpolation:
-        ends = sampler.latents(sampling.seed, np.arange(_INTERPOLATIONS + 1))
-        frames = generate(np.concatenate(interpolate(ends[:-1], ends[1:], _INTERPOLATION_STEPS)))
+        ends = latents_of(np.arange(_INTERPOLATIONS + 1))
+        frames = generate(np.concatenate(sampler.walks(ends, _INTERPOLATION_STEPS)))
         walks = image_montage(display(frames), _INTERPOLATIONS, _INTERPOLATION_STEPS)
         _write_picture(Path(interpolation), walks)
     if nearest and isinstance(training, ImageSet):
         mirrored = getattr(source.config, "mirror", False)
-        _write_nearest(samples, training.each_tile(), mirrored, Path(nearest))
+        listed = [path.relative_to(folder).as_posix() for path in paths]
+        _write_nearest(
+            replace(samples, names=listed), training.each_tile(), mirrored, Path(nearest)
+        )
     return paths
+
+
+def _class_numbers(source: StoredRun, wanted: Sequence[str]) -> list[int]:
+    """Return the numbers of the `wanted` classes, by default of all that the run generates."""
+    names = generated_classes(source.trainer)
+    if wanted and not names:
+        raise UserError(f"{source.name} knows no classes. Train with --conditional to use --class.")
+    if unknown := [name for name in wanted if name not in names]:
+        raise UserError(
+            f"{source.name} has no class {first_few(unknown)}. Choose from {first_few(names, 20)}."
+        )
+    return [names.index(name) for name in dict.fromkeys(wanted or names)]
+
+
+def _as_folder(name: str) -> str:
+    """Spell as %XX whatever would lead out of the folder, hide it, or be refused on Windows."""
+    unsafe = r'[\x00-\x1f%<>:"|?*\\]|(?<![^/])[./]|/$'
+    return re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", name)
 
 
 def _write_nearest(samples: ImageSet, training: ImageSet, mirrored: bool, path: Path) -> None:
@@ -122,29 +155,30 @@ def _write_nearest(samples: ImageSet, training: ImageSet, mirrored: bool, path: 
 
 
 def _require_only_replaced_samples(
-    folder: Path, paths: list[Path], size: Size, inputs: Sequence[object]
+    folders: set[Path], paths: list[Path], size: Size, inputs: Sequence[object]
 ) -> None:
     """Data sets number their files too, and samples that stayed would be scored with the new."""
-    found = {path for ending in (".png", ".tiff") for path in folder.glob("[0-9]" * 6 + ending)}
+    patterns = ["[0-9]" * 6 + ending for ending in (".png", ".tiff")]
+    found = {path for folder in folders for one in patterns for path in folder.glob(one)}
     for path in sorted(found):
         if path.suffix == ".png":
             results_picture(path, "sample", inputs, [size] if paths[0] in found else [])
         else:
             results_file(path, "sample", inputs, partial(_is_sampled_tiff, size))
-    others = sorted(path.name for path in found - set(paths))
-    if others:
+    if others := sorted(found - set(paths)):
+        folder, names = others[0].parent, [path.name for path in others]
         raise UserError(
             f"{folder} holds earlier samples that would stay among the new ones: "
-            f"{first_few(others, 3)}. Remove them, or give another --out."
+            f"{first_few(names, 3)}. Remove them, or give another --out."
         )
 
 
 def _require_free_pictures(
-    pictures: Pictures, count: int, size: Size, inputs: Sequence[object]
+    pictures: Pictures, count: int, grid_shape: Size, size: Size, inputs: Sequence[object]
 ) -> None:
     grid, interpolation, nearest = pictures
     for path, (rows, columns), divider in (
-        (grid, _grid_shape(min(count, _MOST_IN_GRID)), 0),
+        (grid, grid_shape, 0),
         (interpolation, (_INTERPOLATIONS, _INTERPOLATION_STEPS), 0),
         (nearest, (min(count, _MOST_SEARCHED), 1 + _NEIGHBOURS), _DIVIDER),
     ):
@@ -156,7 +190,11 @@ def _require_free_pictures(
         results_file(Path(nearest).with_suffix(".json"), "sample", inputs, is_neighbour_list)
 
 
-def _grid_shape(count: int) -> tuple[int, int]:
+def _grid_shape(count: int, classes: int) -> tuple[int, int]:
+    """Return rows and columns: a row for each of several classes, or else about a square."""
+    count = min(count, _MOST_IN_GRID)
+    if classes > 1:
+        return min(classes, count), math.ceil(count / classes)
     columns = math.ceil(math.sqrt(count))
     return math.ceil(count / columns), columns
 

@@ -45,6 +45,11 @@ class Generates(Protocol):
         """Map standard normal [B, latent_size] to images of the data's shape, from -1 to 1."""
 
 
+def generated_classes(trainer: object) -> tuple[str, ...]:
+    """A generator with `generated_classes` takes a one-hot class after its latent vector."""
+    return tuple(getattr(trainer, "generated_classes", ()))
+
+
 @runtime_checkable
 class RefinesPoses(Protocol):
     """Such a trainer's runs serve `refine`."""

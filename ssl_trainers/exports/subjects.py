@@ -10,6 +10,7 @@ from ssl_trainers.core.method.encoder import as_vectors
 from ssl_trainers.datasets.decode.levels import lows_and_spans
 from ssl_trainers.datasets.decode.pictures import Size
 from ssl_trainers.datasets.poses.people import BEYOND_JOINTS, CONTEXT
+from ssl_trainers.evaluators.protocols import generated_classes
 from ssl_trainers.preprocess.resample import fitted
 from ssl_trainers.trainers.runs.stored import StoredRun
 from ssl_trainers.utils.deferred import Tensor, ops
@@ -67,15 +68,22 @@ def classifier(run: StoredRun) -> Subject:
 
 
 def generator(run: StoredRun) -> Subject:
+    """A conditional generator has a second input, which is one-hot."""
     trainer: Any = run.trainer
     lows, spans = _ranges(run)
 
-    def images(latents: Tensor) -> Tensor:
+    def images(*inputs: Tensor) -> Tensor:
+        latents = ops.concatenate(inputs, axis=1) if names else inputs[0]
         return trainer.generate(latents) * (spans / 2) + (lows + spans / 2)
 
     shape = _TRIAL_BATCH, trainer.latent_size
-    latents = np.random.default_rng(0).standard_normal(shape, np.float32)
-    return Subject(images, {"latents": latents}, "images", _reading(run))
+    inputs = {"latents": np.random.default_rng(0).standard_normal(shape, np.float32)}
+    if not (names := list(generated_classes(trainer))):
+        return Subject(images, inputs, "images", _reading(run))
+    inputs["classes"] = np.float32(
+        np.arange(_TRIAL_BATCH)[:, None] % len(names) == np.arange(len(names))
+    )
+    return Subject(images, inputs, "images", _reading(run) | {"classes": names})
 
 
 def refiner(run: StoredRun) -> Subject:

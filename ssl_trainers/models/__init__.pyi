@@ -10,10 +10,13 @@ from .convolution import Conv2D as Conv2D
 from .convolution import DepthwiseConv2D as DepthwiseConv2D
 from .convolution import GroupedConv as GroupedConv
 from .doubling import DoubleSize as DoubleSize
+from .gan.fastgan import fast_generator as fast_generator
 from .gan.inpainting import inpainter as inpainter
 from .gan.inpainting import patch_discriminator as patch_discriminator
 from .gan.networks import generator as generator
 from .gan.networks import score_head as score_head
+from .gan.projected import map_discriminator as map_discriminator
+from .gan.projected import mixer as mixer
 from .heads.artifacts import mask_head as mask_head
 from .heads.artifacts import repair_block as repair_block
 from .heads.artifacts import shared_head as shared_head

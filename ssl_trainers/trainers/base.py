@@ -75,6 +75,10 @@ class Trainer(BaseTrainer[ConfigT]):
         """Add what follows from the training data's layout, such as the task, to those `given`."""
         return dict(given)
 
+    def prefers_cpu_bfloat16(self) -> bool:
+        """Say whether training is faster in bfloat16, on a processor that has it."""
+        return self.gains_by_cpu_bfloat16 and architecture(self.config).family.gains_by_cpu_bfloat16
+
     def evaluators(self) -> list[Evaluator]:
         """List the ways in which a run is measured, during training and by `evaluate`."""
         return [OwnMeasure(), FeatureQuality()]

@@ -6,6 +6,7 @@ from ssl_trainers.trainers.base import Trainer
 from ssl_trainers.trainers.distill.distill import Distill
 from ssl_trainers.trainers.gan.dfgan import DFGAN
 from ssl_trainers.trainers.gan.gan import GAN
+from ssl_trainers.trainers.gan.projected import ProjectedGAN
 from ssl_trainers.trainers.joint_embedding.barlow import Barlow
 from ssl_trainers.trainers.joint_embedding.byol import BYOL
 from ssl_trainers.trainers.joint_embedding.dino import DINO
@@ -44,6 +45,7 @@ METHODS: dict[str, Method] = {
     "supervised": Supervised,
     "gan": GAN,
     "dfgan": DFGAN,
+    "projected-gan": ProjectedGAN,
     "video-speed": VideoSpeed,
     "video-supervised": VideoSupervised,
     "simclr": SimCLR,

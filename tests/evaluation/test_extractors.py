@@ -1,6 +1,5 @@
-"""Stored features and logits are timm's and pytorch-fid's, for `pictures()` resized by Pillow.
-
-Inception has the weights of `seeded_inception`, whose shapes are stored too; ResNet-18 its own.
+"""Stored features and logits are those of timm, transformers and pytorch-fid, for `pictures()`
+resized by Pillow. A file of Inception weights holds `seeded_inception`, with stored shapes.
 """
 
 import json
@@ -58,7 +57,18 @@ def test_light(engine, light):
         light.require_channels(5)
 
 
-def test_the_default_extractors_weights_fit_our_network(engine):
-    found = run(extractor_or_skip("inception"), engine, pictures())
-    assert (found["features"].shape, found["logits"].shape) == ((2, 2048), (2, 1000))
-    assert np.abs(np.diff(found["features"], axis=0)).mean() > 0.01
+@pytest.mark.parametrize(
+    "name",
+    [
+        "inception",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("light-inception", "dinov2")),
+    ],
+)
+def test_trained_weights_give_the_features_of_their_library(engine, name):
+    assert_as_stored(name, run(extractor_or_skip(name), engine, pictures()))
+
+
+def test_an_unknown_extractor_is_refused_with_the_choices(tmp_path):
+    for choice, problem in (("dino", "does not exist"), (tmp_path, "is neither a run nor weights")):
+        with pytest.raises(UserError, match=f"{problem}. Give dinov2, inception"):
+            open_extractor(str(choice), Compute())

@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.signal import correlate
 
 from ssl_trainers import Batch, UserError, train
 from ssl_trainers.core.method.networks import Networks
@@ -10,14 +11,26 @@ from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.training.step import TrainingStep
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.losses.adversarial import discriminator_losses, generator_loss
+from ssl_trainers.models.gan.fastgan import DoublingConv
 from ssl_trainers.preprocess.random import Random
+from ssl_trainers.preprocess.resample import smooth_resize
+from ssl_trainers.trainers.gan.base import GANConfig
 from ssl_trainers.trainers.gan.dfgan import DFGAN
-from ssl_trainers.trainers.gan.gan import GAN, GANConfig
+from ssl_trainers.trainers.gan.gan import GAN
+from ssl_trainers.trainers.gan.projected import ProjectedGAN
+from ssl_trainers.utils.deferred import keras
 from tests.helpers import metrics, numpy, state, tensor
 
 COUNT = 6
 IMAGES = np.random.default_rng(0).uniform(-1, 1, (COUNT, 8, 8, 3)).astype("f4")
-DATA = DataInfo(9, 8, 8, 3)
+LABELS = np.int32([2, 0, 1, 1, 0, 2])
+DATA = DataInfo(9, 8, 8, 3, ("a", "b", "c"))
+TINY_PROJECTED = {
+    "init": None,
+    "model": "convnet4",
+    "generator_width": 0.05,
+    "discriminator_width": 0.05,
+}
 LN2 = math.log(2)
 
 
@@ -26,10 +39,11 @@ def random():
 
 
 class Built:
-    def __init__(self, method, **settings):
+    def __init__(self, method, data=DATA, **settings):
         small = {"width": 0.1, "latent_size": 5, "augment": False, "loss": "non-saturating"}
+        small |= TINY_PROJECTED if method is ProjectedGAN else {}
         config = method.config_class(**small | settings)
-        self.trainer = method(config.resolved(DATA), DATA)
+        self.trainer = method(config.resolved(data), data)
         self.networks = Networks(self.trainer)
         self.weights = self.networks.initial_weights(0)
         self.scale("score/", 20)  # so that the scores are far from zero
@@ -44,7 +58,9 @@ class Built:
 
     def outcome(self, phase):
         with self.bound():
-            return self.trainer.compute_losses(Batch(tensor(IMAGES), None, random(), phase=phase))
+            return self.trainer.compute_losses(
+                Batch(tensor(IMAGES), tensor(LABELS), random(), phase=phase)
+            )
 
     def losses(self):
         both = self.outcome("discriminator").losses | self.outcome("generator").losses
@@ -151,8 +167,85 @@ def test_sizes_and_augmentation_follow_the_data():
     assert [spec.default_side(side) for side in (16, 28, 40, 48, 64)] == [16, 32, 32, 64, 64]
     small, large = (GANConfig().resolved(DataInfo(n, 64, 128, 3)) for n in (3000, 50_000))
     assert (small.augment, large.augment, small.halvings) == (True, False, 4)
-    with pytest.raises(UserError, match="powers of two"):
-        GAN(small, DataInfo(9, 32, 48, 3))
+
+
+@pytest.mark.parametrize(
+    ("method", "shape"),
+    [
+        (GAN, (48, 80, 1)),
+        (DFGAN, (144, 160, 5)),
+        (ProjectedGAN, (112, 48, 13)),
+        (ProjectedGAN, (256, 256, 1)),
+    ],
+)
+def test_sides_may_be_any_multiples_of_16(method, shape):
+    trainer = Built(method, DataInfo(9, *shape), width=0.02).trainer
+    images = trainer.generate(keras.Input((trainer.latent_size,)))
+    assert images.shape[1:] == shape
+    assert method is not DFGAN or trainer.N.output_shape[1:] == shape
+
+
+def test_other_sides_and_unlabelled_conditioning_are_refused(tmp_path):
+    np.savez(data := tmp_path / "data.npz", images=np.zeros((4, 8, 8, 3), np.uint8))
+    with pytest.raises(UserError, match="divisible by 16, not 72 by 96"):
+        train("gan", data, tmp_path / "run", image_size=(72, 96))
+    with pytest.raises(UserError, match="--conditional needs two classes"):
+        train("gan", data, tmp_path / "run", conditional=True)
+
+
+def test_the_class_adds_its_inner_product_with_the_features():
+    built = Built(GAN, conditional=True)
+    with built.bound():
+        scores = numpy(built.trainer.D(tensor(IMAGES), tensor(LABELS), real=True))
+        features = numpy(built.trainer.backbone(IMAGES, training=True)["conv2"]).reshape(COUNT, -1)
+    psi, *vectors = built.weights["score/dense/kernel"].T
+    expected = [phi @ psi + phi @ vectors[y] for phi, y in zip(features, LABELS, strict=True)]
+    np.testing.assert_allclose(scores[:, 0], expected, rtol=1e-3, atol=1e-4)
+
+
+def test_a_doubling_convolution_repeats_cells_and_then_convolves():
+    layer, x = DoublingConv(2), IMAGES[:1, :3, :5]
+    found = numpy(layer(x))[0]
+    doubled = np.pad(x[0].repeat(2, axis=0).repeat(2, axis=1), ((1, 1), (1, 1), (0, 0)))
+    kernels = np.moveaxis(numpy(layer.kernel), -1, 0)
+    expected = np.concatenate([correlate(doubled, k, "valid") for k in kernels], axis=-1)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert np.ptp(numpy(layer(np.ones_like(x)))[0, 1:-1, 1:-1], axis=(0, 1)).max() < 1e-6
+
+
+def test_the_projected_losses_against_their_equations():
+    built = Built(ProjectedGAN, loss="hinge", conditional=True)
+    trainer = built.trainer
+
+    def scores(images):
+        maps = trainer.backbone(smooth_resize(images, (16, 16)))
+        judged = [*trainer.mixer([maps[f"conv{n}"] for n in (1, 2, 3, 4)]), images]
+        pairs = zip(trainer.discriminators, judged, strict=True)
+        logits = np.hstack([numpy(judge(x)) for judge, x in pairs])
+        return np.stack([one[:, 0] + one[:, 1 + y] for one, y in zip(logits, LABELS, strict=True)])
+
+    with built.bound():
+        z = np.hstack(
+            [numpy(random().normal((trainer.latent_size,))), np.eye(3, dtype="f4")[LABELS]]
+        )
+        fake, real = scores(trainer.generate(tensor(z), training=True)), scores(tensor(IMAGES))
+    expected = {
+        "discriminator": (1 - real).clip(0).mean() + (1 + fake).clip(0).mean(),
+        "generator": -fake.mean(),
+    }
+    assert {k: float(v) for k, v in built.outcome("both").losses.items()} == pytest.approx(
+        expected, rel=1e-3
+    )
+
+
+def test_the_projection_is_frozen_and_the_learned_noise_opposes():
+    networks = Built(ProjectedGAN, learned_noise=True, discriminator_steps=2).networks
+    opponents = ("discriminator", "noise")
+    assert [p.parts for p in TrainingStep(networks, 255).phases] == [
+        opponents,
+        (*opponents, "generator"),
+    ]
+    assert not any(name.startswith(("backbone/", "mixer/")) for name in networks.changing)
 
 
 @pytest.mark.slow

@@ -16,7 +16,8 @@ from ssl_trainers.datasets.sources.arrays import LUMA
 from ssl_trainers.engines.base import Arrays, Tensors
 from ssl_trainers.models.extractors.inception import CLASSIC_OUTPUTS, inception, inception_layers
 from ssl_trainers.models.extractors.resnet import resnet18, resnet18_layers
-from ssl_trainers.preprocess.resample import smooth_resize
+from ssl_trainers.preprocess.channels import with_channel_count
+from ssl_trainers.preprocess.resample import bicubic_matrix, resize_matrix, separable
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
 
@@ -24,6 +25,7 @@ INCEPTION_SIDE = 299
 _INCEPTION_CONVOLUTIONS = 94
 ON_THE_HUB = {  # repository, side, how its variables are read, network
     "inception": ("timm/inception_v3.tv_in1k", INCEPTION_SIDE, inception_layers, inception),
+    "light-inception": ("timm/inception_v3.tv_in1k", 107, inception_layers, inception),
     "light": ("timm/resnet18.a1_in1k", 64, resnet18_layers, resnet18),
 }
 _PICKLES = (".pth", ".pt", ".pkl", ".bin", ".ckpt")
@@ -39,25 +41,28 @@ class Extractor:
     weights: Arrays
     network: Network
     reading: ReadOptions = PICTURES  # of the images that it was trained on
+    origin: str | None = None  # the run or the weights on Hugging Face
+    is_cubic: bool = False  # how it expects images to be resized
 
     @cached_property
     def encoder(self) -> Encoder:
         def network(weights: Tensors, images: Tensor) -> Mapping[str, Tensor]:
-            images = smooth_resize(images, self.size)
-            if images.shape[-1] < self.channels:
-                images = ops.repeat(images, self.channels, axis=-1)
-            elif images.shape[-1] > self.channels:
+            matrix = bicubic_matrix if self.is_cubic else resize_matrix
+            images = separable(images, *map(matrix, images.shape[1:3], self.size))
+            if (images.shape[-1], self.channels) == (3, 1):
                 images = ops.matmul(images, LUMA[:, None])
+            images = with_channel_count(images, self.channels)
             return self.network(weights, images)
 
         # These networks halve their input early, so they take larger batches than ours.
         return Encoder(network, self.weights, self.size[0] * self.size[1] // 4)
 
     def provenance(self) -> dict[str, str]:
+        kind = "bicubic" if self.is_cubic else "bilinear"
         return {
             "extractor": self.name,
             "extractor_checksum": self.encoder.checksum,
-            "resize": "bilinear with antialiasing, to {}x{}".format(*self.size),
+            "resize": "{} with antialiasing, to {}x{}".format(kind, *self.size),
         }
 
     def require_channels(self, channels: int) -> None:
@@ -75,7 +80,9 @@ def names_extractor(choice: object) -> bool:
 def named_extractor(name: str) -> Extractor:
     repository, side, read, network = ON_THE_HUB[name]
     weights = read(load_file(_download(repository, name)))
-    return Extractor(repository, (side, side), 3, weights, partial(_named, network))
+    return Extractor(
+        repository, (side, side), 3, weights, partial(_named, network), origin=repository
+    )
 
 
 def _download(repository: str, choice: str) -> Path:

@@ -1,4 +1,4 @@
-"""This evaluator shows the images of fixed latents, and scores samples by the light extractor."""
+"""This evaluator shows the images of fixed latents, and scores samples by a light extractor."""
 
 import json
 import os
@@ -10,27 +10,36 @@ from ssl_trainers.core.method.batch import Montage
 from ssl_trainers.core.state.checkpoints import BEST, DamagedCheckpoint
 from ssl_trainers.core.state.hub import WeightsUnavailable
 from ssl_trainers.core.state.loaded_run import LoadedRun
+from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.training.monitors import Criterion, Observation
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.evaluators.base import Evaluator, Request, Training
+from ssl_trainers.evaluators.generation.cheating import checked_run
 from ssl_trainers.evaluators.generation.extractors import named_extractor
-from ssl_trainers.evaluators.generation.sampler import Sampler
+from ssl_trainers.evaluators.generation.sampler import Sampler, by_class
 from ssl_trainers.evaluators.generation.scorer import SampleScorer
 from ssl_trainers.metrics.generation import squared_mmd
 from ssl_trainers.models.catalog import FEATURES
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import UserError
 
-KID_TAG = "score/light_kid"
 DEFAULT_SAMPLES = 10_000
-_SIDE = 8  # of the montage, in images
+_SIDE, _MOST_CLASSES = 8, 32  # rows and columns of the montage; its rows if they are classes
 
 
 class SampleQuality(Evaluator):
     """This evaluator tracks the KID of --score-images samples, and keeps the best checkpoint."""
 
     time_share = None
+    extractor = "light"
+
+    def __init__(self, extractor: str = "light") -> None:
+        self.extractor = extractor
+
+    @property
+    def _tag(self) -> str:
+        return f"score/{self.extractor}_kid"
 
     def prepare(self, training: Training) -> None:
         self.training, count = training, training.runtime.score_images
@@ -40,7 +49,7 @@ class SampleQuality(Evaluator):
         if self._scorer:
             counts = {"real_images": len(self._real), "fake_images": count}
             basis = self._scorer.provenance | counts | {"real": self._real.info().fingerprint}
-            self.criterion = Criterion(KID_TAG, json.dumps(basis))
+            self.criterion = Criterion(self._tag, json.dumps(basis))
 
     def observe(self, run: LoadedRun, is_last: bool) -> Observation:
         if not self._scorer:
@@ -49,12 +58,15 @@ class SampleQuality(Evaluator):
         if self._real_features is None:
             self._real_features = encode(run.engine, self._real, quiet=True)[FEATURES]
         fake = encode(run.engine, samples(run, count), quiet=True)[FEATURES]
-        return Observation({KID_TAG: squared_mmd(self._real_features, fake)})
+        return Observation({self._tag: squared_mmd(self._real_features, fake)})
 
     def pictures(self, run: LoadedRun) -> dict[str, Montage]:
         sampler = run.compiled(Sampler)
-        pixels = sampler.with_weights(run.weights)(sampler.latents(0, np.arange(_SIDE**2)))
-        return {"imgs/fixed": Montage(pixels / 127.5 - 1, _SIDE, _SIDE)}
+        classes = len(sampler.classes)
+        rows = min(classes, _MOST_CLASSES) or _SIDE
+        numbers = by_class(classes, rows, _SIDE) if classes else np.arange(rows * _SIDE)
+        pixels = sampler.with_weights(run.weights)(sampler.latents(0, numbers, range(classes)))
+        return {"imgs/fixed": Montage(pixels / 127.5 - 1, rows, _SIDE)}
 
     def finish(self, run: LoadedRun) -> dict[str, Any]:
         if not self.training.folder.checkpoints.best_file.exists():
@@ -70,7 +82,7 @@ class SampleQuality(Evaluator):
     def report(self, run: LoadedRun, images: ImageSet, request: Request) -> dict[str, Any]:
         if len(images) < 2:
             raise UserError(f"{images.source} holds one image, and a score compares sets.")
-        extractor = named_extractor("light")
+        extractor = named_extractor(self.extractor)
         extractor.require_channels(run.trainer.data.channels)
         scorer = SampleScorer(extractor)
         fake = samples(run, request.most_examples or DEFAULT_SAMPLES)
@@ -79,17 +91,21 @@ class SampleQuality(Evaluator):
             scorer.statistics(run.engine, fake),
         )
         places = {"real": os.path.abspath(images.source), "fake": request.run}
-        return scorer.scores(*statistics) | places | {"image_size": list(images.size), "seed": 0}
+        trainer: Any = run.trainer
+        spec = trainer.data_spec(trainer.config)
+        checks = checked_run(RunFolder(request.run), spec, fake, extractor)
+        scores = scorer.scores(*statistics, *checks)
+        return scores | places | {"image_size": list(images.size), "seed": 0}
 
     def _find_scorer(self) -> SampleScorer | None:
-        reason = "the light extractor takes grey or RGB images"
-        if self._real.pixels.shape[-1] in (1, 3):
-            try:
-                return SampleScorer(named_extractor("light"))
-            except WeightsUnavailable:
-                reason = "the light extractor cannot be fetched from Hugging Face"
-        log.warning(f"No score is tracked and no best checkpoint is kept: {reason}.")
-        return None
+        try:
+            return SampleScorer(named_extractor(self.extractor))
+        except WeightsUnavailable:
+            log.warning(
+                f"No score is tracked and no best checkpoint is kept: the {self.extractor} "
+                "extractor cannot be fetched from Hugging Face."
+            )
+            return None
 
 
 def samples(run: LoadedRun, count: int, seed: int = 0) -> ImageSet:

@@ -1,5 +1,6 @@
 """The scorer computes FID, KID and the rest, with one extractor for real and generated images."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -41,14 +42,18 @@ class SampleScorer:
         with np.load(entry / "statistics.npz") as stored:
             return Statistics(**stored)._replace(images=int(stored["images"]))
 
-    def scores(self, real: Statistics, fake: Statistics) -> dict[str, Any]:
-        warnings = []
+    def scores(
+        self, real: Statistics, fake: Statistics, copies: float | None, doubts: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """The share of `copies`, and the `doubts` about the extractor, join the results."""
+        warnings = list(doubts)
         if (fewest := min(real.images, fake.images)) <= max(_FEWEST_FOR_FID, len(real.mean)):
             warnings.append(
                 f"{fewest:,} images are too few for FID, which then comes out far too high. "
                 "Go by KID, which has no such bias."
             )
-            log.warning(warnings[-1])
+        for warning in warnings:
+            log.warning(warning)
         kid, kid_deviation = quality.kernel_distance(real.kept, fake.kept)
         precision, recall = quality.precision_and_recall(real.kept, fake.kept)
         splits = fake.inception_scores
@@ -60,6 +65,7 @@ class SampleScorer:
             "inception_score_deviation": float(splits.std()) if len(splits) > 1 else None,
             "precision": precision,
             "recall": recall,
+            "copies": copies,
             **self.provenance,
             "real_images": real.images,
             "fake_images": fake.images,

@@ -5,18 +5,15 @@ from collections.abc import Sequence
 import keras
 from keras.layers import Conv2D, Conv2DTranspose, Dense
 
-from ssl_trainers.models.backbones.discriminators import (
-    channels_at,
-    dcgan_initializer,
-    halvings_to_four,
-)
+from ssl_trainers.models.backbones.discriminators import channels_at, dcgan_initializer
+from ssl_trainers.models.gan.sizes import doublings_to
 from ssl_trainers.models.layers import BatchNorm, SpectralNorm, conv_block
 
 
 def generator(name: str, latent_size: int, shape: Sequence[int], width: float) -> keras.Model:
-    """Build the network from a latent vector to an image in [-1, 1] with sides of powers of two."""
+    """Build the network from a latent vector to an image in [-1, 1]."""
     height, across, channels = shape
-    doublings = halvings_to_four(min(height, across))
+    doublings = doublings_to(height, across)
     seed = height >> doublings, across >> doublings, channels_at(doublings, width)
     # On a 1×1 input, the paper's transposed 4×4 convolution is a dense layer.
     project = [
@@ -38,9 +35,9 @@ def generator(name: str, latent_size: int, shape: Sequence[int], width: float) -
     return keras.Sequential(layers, name=name)
 
 
-def score_head(map_shape: Sequence[int], spectral: bool) -> keras.Model:
-    """Build the layer that gives one float32 logit from a discriminator's whole last map."""
-    score = Dense(1, dtype="float32", name="dense", **dcgan_initializer())
+def score_head(map_shape: Sequence[int], classes: int, spectral: bool) -> keras.Model:
+    """Build the layer from a discriminator's whole last map to float32 logits [B, 1 + classes]."""
+    score = Dense(1 + classes, dtype="float32", name="dense", **dcgan_initializer())
     if spectral:
         score = SpectralNorm(score, dtype="float32", name="spectral")
     return keras.Sequential([keras.Input(map_shape), keras.layers.Flatten(), score], name="score")

@@ -148,9 +148,8 @@ def train(
     runtime = plan.runtime.replace(
         backend=engine.name, towers=engine.towers, threads=engine.threads
     )
-    data, family = trainer.data, architecture(trainer.config).family
-    is_tuned_for = trainer.gains_by_cpu_bfloat16 and family.gains_by_cpu_bfloat16
-    precision = runtime.precision_on(engine, data, cpu_too=is_tuned_for)
+    data = trainer.data
+    precision = runtime.precision_on(engine, data, cpu_too=trainer.prefers_cpu_bfloat16())
     log.info(
         f"Training {plan.method} on {data.count:,} {images.noun} of {data.height}x{data.width}"
         f"{', streamed' if images.streamed else ''}; {engine.description}, {precision}"

@@ -117,7 +117,7 @@ class StoredRun:
         if not self.is_generator:
             raise UserError(
                 f"{self.name} is a run of {self.record.method}, which generates no images. "
-                "Name a run of gan or dfgan, or of your own method with a `generate`."
+                "Name the run of a GAN, or of your own method with a `generate`."
             )
 
     def open_data(
