@@ -23,6 +23,10 @@ def lit(column, count):
     return images
 
 
+def brightness(path):
+    return pixels_of(path).mean(axis=-1)
+
+
 def contrasts(images):
     return np.diff(np.reshape(images, (-1, 8, 2, 8)).mean(axis=(1, 3))).ravel()
 
@@ -54,7 +58,7 @@ def assert_obeys_the_class(run, out):
         "other/right/000001.png",
         "left/000002.png",
     ]
-    found = contrasts([pixels_of(path) for path in paths])
+    found = contrasts([brightness(path) for path in paths])
     assert found[::2].max() < -80
     assert found[1::2].min() > 80
 
@@ -69,12 +73,12 @@ def test_samples_and_montages_show_each_class(run, tmp_path):
         interpolation=tmp_path / "walk.png",
     )
     for picture, columns in (
-        (pixels_of(tmp_path / "grid.png"), 3),
-        (pixels_of(run / "images" / "imgs-fixed-0000200.png")[..., 0], 8),
+        (brightness(tmp_path / "grid.png"), 3),
+        (brightness(run / "images" / "imgs-fixed-0000200.png"), 8),
     ):
         left, right = picture.reshape(2, 8, columns, 16).swapaxes(1, 2)
         assert contrasts(left).max() < -80 < 80 < contrasts(right).min()
-    walk = contrasts(pixels_of(tmp_path / "walk.png")[:8].reshape(8, -1, 16).swapaxes(0, 1))
+    walk = contrasts(brightness(tmp_path / "walk.png")[:8].reshape(8, -1, 16).swapaxes(0, 1))
     assert walk[0] < -80 < 80 < walk[-1]
 
 
@@ -83,7 +87,7 @@ def test_one_class_can_be_asked_for(run, tmp_path):
         assert (
             main(["sample", str(run), "--class", name, "--count", "3", "--out", str(tmp_path)]) == 0
         )
-    right = [pixels_of(path) for path in (tmp_path / "other" / "right").iterdir()]
+    right = [brightness(path) for path in (tmp_path / "other" / "right").iterdir()]
     assert (len(right), len(list((tmp_path / "left").iterdir()))) == (3, 3)
     assert contrasts(right).min() > 80
     with pytest.raises(UserError, match=r"left holds earlier samples.*000002"):
