@@ -65,7 +65,10 @@ class ProjectedGAN(Adversarial[ProjectedGANConfig]):
     learns_features = False
     trial_settings: ClassVar[Mapping[str, Any]] = {
         **Adversarial.trial_settings,
-        **{"init": None, "model": "convnet4", "generator_width": 0.06, "discriminator_width": 0.06},
+        "init": None,
+        "model": "dcgan",
+        "generator_width": 0.06,
+        "discriminator_width": 0.06,
     }
 
     def __init__(self, config: ProjectedGANConfig, data: DataInfo) -> None:
