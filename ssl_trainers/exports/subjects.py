@@ -80,9 +80,8 @@ def generator(run: StoredRun) -> Subject:
     inputs = {"latents": np.random.default_rng(0).standard_normal(shape, np.float32)}
     if not (names := list(generated_classes(trainer))):
         return Subject(images, inputs, "images", _reading(run))
-    inputs["classes"] = np.float32(
-        np.arange(_TRIAL_BATCH)[:, None] % len(names) == np.arange(len(names))
-    )
+    is_chosen = np.arange(_TRIAL_BATCH)[:, None] % len(names) == np.arange(len(names))
+    inputs["classes"] = is_chosen.astype(np.float32)
     return Subject(images, inputs, "images", _reading(run) | {"classes": names})
 
 

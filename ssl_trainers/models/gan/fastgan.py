@@ -34,7 +34,7 @@ class DoublingConv(keras.layers.Conv2D):
         super().__init__(filters, 3, padding="same", use_bias=False, **options)
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        sums = np.float32([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]])
+        sums = np.array([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]], np.float32)
         taps = ops.matmul(ops.cast(np.kron(sums, sums), kernel.dtype), ops.reshape(kernel, (9, -1)))
         wide = ops.swapaxes(ops.reshape(taps, (4, 4, *kernel.shape[2:])), 2, 3)
         return ops.conv_transpose(inputs, wide, 2, "same")

@@ -134,7 +134,8 @@ class Adversarial(Trainer[GANConfigT]):
     def emphasised(self, code: Tensor) -> Tensor:
         """Scale the one-hot class that follows z, so that it has a fifth of the code's energy."""
         size, classes = self.config.latent_size, len(self.generated_classes)
-        return code * np.float32([1] * size + [math.sqrt(size / 4)] * classes) if classes else code
+        gains = np.array([1] * size + [math.sqrt(size / 4)] * classes, np.float32)
+        return code * gains if classes else code
 
     def logits(self, images: Tensor, real: bool) -> Tensor:
         """Return ψ, and then the inner product with each class, as [B, places, 1 + classes]."""
