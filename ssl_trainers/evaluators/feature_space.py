@@ -105,7 +105,8 @@ def _plot(points: np.ndarray, images: ImageSet, thumbnails: np.ndarray) -> Monta
         right.plot(*(points[images.labels < 0] * [1, -1]).T, ".", color="lightgrey", markersize=6)
         handles = {}
         for label in np.unique(images.labels[images.labels >= 0]):
-            look = series_look(label) | {"linestyle": "", "markersize": 4, "markeredgewidth": 0}
+            look = series_look(label)
+            look.update(linestyle="", markersize=4, markeredgewidth=0)
             (handles[label],) = right.plot(*(points[images.labels == label] * [1, -1]).T, **look)
         named = list(handles)[:_MOST_NAMED_CLASSES]
         names = [shortened(images.classes[label], 14) for label in named]

@@ -211,7 +211,7 @@ def test_fine_tuning_may_ask_for_colour_changes_that_its_run_had_not(
 def test_the_test_set_decides_nothing_and_its_reuse_is_noted(pretrained, data, tmp_path):
     test = shutil.copytree(data / "val", tmp_path / "test")
     shutil.copy(data / "train/down/005.png", test / "down" / "twin.png")
-    given = {"out": tmp_path / "out", "repeats": 2, "labels_per_class": 4}
+    given = {"out": tmp_path / "out", "repeats": 2, "folds": 2, "labels_per_class": 4}
     without = transfer(pretrained, data / "train", **given)
     results = transfer(pretrained, data / "train", test_data=test, **given)
     assert results["test"]["test_images"] == 22
