@@ -17,6 +17,7 @@ from ssl_trainers.core.config.runtime import Compute
 from ssl_trainers.core.state.loaded_run import LoadedRun
 from ssl_trainers.datasets.image_set import DataInfo, ImageSet
 from ssl_trainers.evaluators.classification import predict_all
+from ssl_trainers.evaluators.generation.sample_quality import samples
 from ssl_trainers.evaluators.protocols import Classifies, Generates
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.trainers.registry import METHODS
@@ -141,6 +142,14 @@ def test_fitted_runs_open_whole_and_predict_as_they_did(name):
     assert set(loaded.networks.state_names()) == set(state(folder / name))
     found = predict_all(loaded, run.open_data(folder / "data.npz", None))
     np.testing.assert_allclose(found[:2], np.load(folder / "fitted.npz")[name], atol=1e-3)
+
+
+def test_a_stored_conditional_generator_draws_as_it_did():
+    run = STORED / "format-1" / "projected-gan"
+    loaded = StoredRun(run, Compute(), None).load()
+    assert set(loaded.networks.state_names()) == set(state(run))
+    drawn = samples(loaded, 3).take(np.arange(3)).astype(int)
+    np.testing.assert_allclose(drawn, np.load(run.with_suffix(".npy")), atol=1)
 
 
 def test_a_stored_posefix_refines_as_it_did(tmp_path):

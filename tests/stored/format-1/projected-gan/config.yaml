@@ -1,0 +1,125 @@
+format_version: 1
+method: projected-gan
+settings:
+  image_kind: picture
+  image_fit: scale
+  stretch: false
+  image_interpolation: null
+  image_channels: []
+  image_levels: null
+  image_range: null
+  image_key: image
+  label_key: label
+  image_stacks: null
+  model: dcgan
+  width: 0.03
+  resnet_variant: null
+  halvings: 2
+  vit_patch: null
+  model_args: null
+  input_scaling: null
+  image_size:
+  - 16
+  - 16
+  preset: photo
+  batch_size: 4
+  accumulate: 1
+  steps: 20
+  epochs: null
+  minutes: null
+  seed: 0
+  optimizer: adam
+  learning_rate: 0.02
+  schedule: linear
+  warmup: 0.0
+  momentum: 0.0
+  beta2: 0.99
+  epsilon: 1.0e-08
+  weight_decay: 0.0
+  decay_kind: decoupled
+  decay_filter: null
+  bias_gradient: 1.0
+  average_weights: true
+  batch_norm: global
+  train_scopes: []
+  init: null
+  init_scopes: []
+  init_exclude: []
+  init_exclude_keywords: []
+  retrain: false
+  options: null
+  debug: false
+  debug_steps: 10
+  debug_examples: null
+  conditional: true
+  loss: hinge
+  latent_size: 4
+  generator_width: 0.03
+  discriminator_rate: null
+  discriminator_steps: 1
+  mirror: false
+  augment: true
+  noise_penalty: 1.0
+  noise_width: 0.0625
+  independent_noise: false
+  discriminator_width: 0.015
+  backbone_side: 16
+  learned_noise: false
+runtime:
+  backend: tensorflow
+  devices: null
+  precision: float32
+  cache_gb: 8.0
+  towers: 1
+  threads: 2
+  deterministic: false
+  steps_per_call: null
+  data_on_device: null
+  checkpoint_every: null
+  keep_checkpoints: null
+  summary_every: null
+  log_every: null
+  monitor_every: null
+  monitor_images: null
+  show_channels: []
+  hooks: []
+  evaluators: []
+  hook_every: 1
+  score_images: 0
+  log_to: []
+  debug_offline: true
+sources:
+  data: /data/data.npz
+  val_data: null
+  image_root: null
+  labelled_data: null
+  val_image_root: null
+data:
+  count: 6
+  height: 16
+  width: 16
+  channels: 3
+  classes:
+  - '0'
+  - '1'
+  - '2'
+  fingerprint: '3de3915bb7d8fcb756ff7edb620dacf9'
+  frame_rate: null
+  class_counts:
+  - 2
+  - 2
+  - 2
+  fit: scale
+  white: 255.0
+  levels: []
+  target_info: {}
+total_steps: 20
+history: []
+versions:
+  ssl-trainers: '0.1.0'
+  keras: '3.16.0'
+  tensorflow: '2.22.1'
+  jax: '0.10.2'
+  numpy: '2.4.6'
+  pillow: '13.0.0'
+  tifffile: '2026.3.3'
