@@ -20,6 +20,7 @@ nav:
   - Home: index.md
   - Tutorials:
       - From a folder to a classifier: tutorial-classifier.md
+      - From an idea to a table: tutorial-paper.md
   - Building a model:
       - few-labels.md
       - curating.md
@@ -60,3 +61,4 @@ nav:
       - functions.md
       - benchmarks.md
       - architecture.md
+      - source/CONTRIBUTING.md

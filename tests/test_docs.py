@@ -78,8 +78,10 @@ def shortened(words):
     if command == "train":
         return [*words, "--steps", "2", *narrow, *["--init", "runs/vicreg"] * ("wsci" in words)]
     if command == "compare":
-        first = words[words.index("--methods") + 1]
+        first = words[words.index("--methods") + 1] if "--methods" in words else "rotation"
         return [*words, "--minutes", "0.001", *narrow, *once, "--methods", first]
+    if command == "sweep":
+        return [*words, "--steps", "2", *narrow, *once]
     if command == "transfer":
         words = [STAND_IN if word in DOWNLOADS else word for word in words] + once
         return words + ["--steps", "2", "--learning-rates", "0.001"] * ("finetune" in words)
@@ -214,6 +216,11 @@ def test_commands_use_flags_that_exist(page, capsys):
             main([words[0], *method, "--help"])
         known = set(re.findall(r"--[\w-]+", capsys.readouterr().out))
         assert {word.partition("/")[0] for word in words if word.startswith("--")} <= known
+
+
+def test_the_tutorial_shows_the_example_that_passes_every_check():
+    code = (ROOT / "examples" / "halves.py").read_text().split('"""\n\n', 1)[1]
+    assert ("python", f"# halves.py\n{code}") in blocks(ROOT / "docs" / "tutorial-paper.md")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
