@@ -21,7 +21,6 @@ from tests.helpers import (
     bands,
     read_csv,
     stripes,
-    weights_or_skip,
     write_folder,
     write_poses,
     write_tiffs,
@@ -35,6 +34,7 @@ SLOW = (
     "curating.md",
     "distilling.md",
     "few-labels.md",
+    "generation.md",
     "onnx-encoders.md",
     "pytorch.md",
     "scientific-images.md",
@@ -46,7 +46,6 @@ SLOW = (
     "writing-a-method.md",
     "wrong-labels.md",
 )
-NEEDED_WEIGHTS = {"generation.md": ["timm/resnet18.a1_in1k"]}
 # Other tests load the real weights. Here a tiny transformer stands in for them.
 DOWNLOADS, STAND_IN = ("timm/resnet18.a1_in1k", "facebook/dinov2-small"), "./tiny-vit"
 FIRST_RUNS = """
@@ -75,6 +74,8 @@ def shortened(words):
         del words[(place := words.index("--minutes")) : place + 2]
     narrow = ["--width", "0.125"] * {"--width", "--init", "wsci"}.isdisjoint(words)
     encoders, once = ["--encoders", "runs/vicreg"], ["--repeats", "1", "--folds", "2"]
+    if words[:2] == ["train", "projected-gan"]:
+        return [*words, "--steps", "1", "--init", "runs/vicreg", "--score-images", "0"]
     if command == "train":
         return [*words, "--steps", "2", *narrow, *["--init", "runs/vicreg"] * ("wsci" in words)]
     if command == "compare":
@@ -91,8 +92,10 @@ def shortened(words):
         return [*words, "--count", "8", *encoders * (words[1] == "--data")]
     if command == "check":
         return [*words, "--checks", "trains"]
+    if command == "sample":
+        return [*words, "--count", "6"]
     if command == "score":
-        return [*words, "--count", "20"]
+        return [*words, "--count", "20", "--extractor", "runs/vicreg"]
     return words + encoders * ("--audit" in words)
 
 
@@ -185,8 +188,6 @@ def runnable(page):
     ],
 )
 def test_a_reader_can_follow_the_page(page, desk, tmp_path, monkeypatch):
-    for name in NEEDED_WEIGHTS.get(page.name, []):
-        weights_or_skip(name)
     if re.search(r"\w\.onnx", page.read_text()):
         pytest.importorskip("tf2onnx", reason="needs the onnx extra")
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))

@@ -186,7 +186,7 @@ def test_given_weights_that_lead_win_and_are_advised(again, pretrained, data, mo
 def test_the_advice_says_when_a_reference_leads(again, data, monkeypatch):
     results, given = advised(again, "supervised", monkeypatch)
     assert (given["method"], given["data"]) == ("supervised", str(data / "train"))
-    assert "no pretraining helped" in results["advice"]
+    assert "the labels alone ranks first" in results["advice"]
     results, given = advised(again, "random", monkeypatch)
     assert results["advice"].startswith("The untrained network did best")
 

@@ -87,7 +87,7 @@ class Leaderboard:
         """Return a sentence about the best row, and the command that it introduces."""
         candidates = self.candidates
         if best == "supervised":
-            advice = "Training on the labels alone did best, so no pretraining helped. To do that"
+            advice = "Training on the labels alone ranks first. To do that"
             return advice, candidates.supervised_command(self.supervised)
         if winner in self.given:
             action, command = "To use {}", candidates.command_to_use(winner)
