@@ -86,6 +86,14 @@ def test_the_local_views_of_swav_predict_codes_and_give_none():
     assert with_local["losses/swav"] != pytest.approx(without["losses/swav"], rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("settings", "patch"), [({}, 4), ({"vit_patch": 2}, 2), ({"model": "vit12"}, 2)]
+)
+def test_only_the_default_backbone_of_ijepa_gets_larger_patches(settings, patch):
+    config = METHODS["ijepa"].config_class.parse(settings).resolved(DATA)
+    assert config.vit_patch == config.resolved(DATA).vit_patch == patch
+
+
 def test_the_encoder_of_ijepa_sees_the_context_and_its_teacher_the_whole_image():
     ijepa = built("ijepa", **SHALLOW_VIT).trainer
     whole = ijepa.predict(tensor(IMAGES), batch_of(IMAGES))

@@ -5,7 +5,7 @@ tokens s_y that a moving average of the encoder gives to hidden blocks when it s
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from ssl_trainers import models
 from ssl_trainers.core.config.method import architecture
@@ -13,7 +13,9 @@ from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.logs.diagnosis import EMBEDDING_SPREAD_TAG
 from ssl_trainers.core.method.batch import Batch, Montage, Outcome
 from ssl_trainers.core.method.parts import Part
+from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.losses.joint_embedding import ijepa_loss, spread
+from ssl_trainers.models.backbones.vit.layout import usual_patch
 from ssl_trainers.preprocess.block_masks import BlockMasks, multi_block_masks
 from ssl_trainers.preprocess.patches import patchify, unpatchify
 from ssl_trainers.trainers.pretext.masked import Masked, MaskedConfig
@@ -25,6 +27,9 @@ _SHOWN = 8
 
 
 class IJEPAConfig(MaskedConfig):
+    vit_patch: int | None = setting(
+        None, "a patch's side; by default 1/8 of the image's, or 1/4 for vit4", at_least=1
+    )
     batch_size: int = 32
     learning_rate: float = 1e-2
     mask_ratio: float = 0.6
@@ -45,6 +50,13 @@ class IJEPAConfig(MaskedConfig):
         super().__post_init__()
         if self.min_target_area > self.max_target_area:
             raise UserError("--min-target-area is above --max-target-area. Change one of them.")
+
+    def resolved(self, data: DataInfo) -> Self:
+        """The method needs many steps, which larger patches allow within minutes."""
+        config = super().resolved(data)
+        if self.model != "vit4" or self.vit_patch:
+            return config
+        return config.replace(vit_patch=2 * usual_patch(min(data.height, data.width)))
 
 
 class Prediction(NamedTuple):
