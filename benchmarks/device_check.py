@@ -73,7 +73,7 @@ AS_THE_TWIN: dict[str, dict[str, Any]] = {  # These twins have the paper's form.
         "optimizer": "adam",
     },
 }
-WITHOUT_A_TWIN = ("barlow", "simsiam", "moco", "swav", "ijepa")
+WITHOUT_A_TWIN = ("barlow", "simsiam", "moco", "swav", "ijepa", "distill", "projected-gan")
 ON_A_GPU: dict[str, dict[str, Any]] = {
     "autoencoder": {"batch_size": 512},
     "rotation": {"batch_size": 128, "model": "resnet18"},
@@ -82,6 +82,8 @@ ON_A_GPU: dict[str, dict[str, Any]] = {
     "supervised": {"batch_size": 512, "model": "resnet18"},
     "gan": {"batch_size": 256, "width": 1},
     "dfgan": {"batch_size": 256, "width": 1, "noise_width": 0.125},
+    "projected-gan": {"batch_size": 256, "generator_width": 1, "discriminator_width": 1},
+    "distill": {"batch_size": 512, "model": "resnet18"},
     "video-speed": {"batch_size": 32},
     "video-supervised": {"batch_size": 128},
     **dict.fromkeys(("simclr", "byol", "vicreg", "dino"), TWO_VIEWS),
@@ -194,6 +196,12 @@ def compare(method: str, engine: Engine, data: Path, out: Path, args: argparse.N
         with quietly():
             train("autoencoder", data, f"{out}-autoencoder", **settings | small)
         settings["init"] = f"{out}-autoencoder"
+    if method == "distill":
+        with quietly():
+            train("rotation", data, f"{out}-teacher", **settings | {"steps": 1, "towers": 1})
+        settings["teacher"] = f"{out}-teacher"
+    if method == "projected-gan":  # Random weights take as long, and need no download.
+        settings |= {"init": None, "resnet_variant": "torchvision"}
     if method.startswith("video"):
         data = data.with_name("videos")
     if method == "wsci":

@@ -28,6 +28,10 @@ VIEWS = {
         pytest.param("vicreg", VIEWS, marks=pytest.mark.slow),
         pytest.param("byol", VIEWS | {"predictor_units": 64}, marks=pytest.mark.slow),
         pytest.param("dino", VIEWS | {"prototypes": 64}, marks=pytest.mark.slow),
+        pytest.param("barlow", VIEWS, marks=pytest.mark.slow),
+        pytest.param("simsiam", VIEWS, marks=pytest.mark.slow),
+        pytest.param("moco", VIEWS | {"predictor_units": 64}, marks=pytest.mark.slow),
+        pytest.param("swav", VIEWS | {"prototypes": 32}, marks=pytest.mark.slow),
         ("mae", {"vit_patch": 4, "decoder_width": 1}),
     ],
 )
