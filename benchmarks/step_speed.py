@@ -106,9 +106,9 @@ def overhead(data: str, method: str, out: Path) -> None:
     from ssl_trainers.utils.console import quietly
 
     prepare("tensorflow")
-    from ssl_trainers.engines.tensorflow import _Program
+    from ssl_trainers.engines.tensorflow_program import TensorFlowProgram
 
-    calls, run = [], _Program.run
+    calls, run = [], TensorFlowProgram.run
 
     def timed(program: Any, inputs: Any) -> Any:  # on the CPU, a call returns when it is done
         start = time.perf_counter()
@@ -116,11 +116,11 @@ def overhead(data: str, method: str, out: Path) -> None:
         calls.append((start, time.perf_counter()))
         return pending
 
-    _Program.run = timed
+    TensorFlowProgram.run = timed
     with quietly():
         train(method, data, out, steps=311, devices="cpu")
         loaded = StoredRun(out, Compute(devices="cpu"), None).load()
-    _Program.run = run
+    TensorFlowProgram.run = run
     starts, ends = np.array(calls[10:]).T  # 300 steps, with three summaries and three checkpoints
     step = (starts[-1] - starts[0]) / (len(starts) - 1)
     outside = (starts[1:] - ends[:-1]).mean()

@@ -82,10 +82,12 @@ class Engine(ABC):
     """Subclasses describe the devices that they found, and let `_assign` choose among them."""
 
     name: str
+    devices: Sequence[Any]  # of this worker, one for each of its towers
     threads: int  # CPU threads per operation; another count rounds differently
     accelerator: str | None = None  # the GPU's or TPU's model, or None on a CPU
     has_bfloat16 = False  # on its accelerator
     has_cpu_bfloat16 = False
+    xla = True  # whether XLA compiles its functions
     inference_towers = 1  # of this worker
     inference_workers = 1  # They must all ask for the same inferences, in the same order.
 

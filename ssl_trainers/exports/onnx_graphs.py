@@ -8,7 +8,7 @@ import onnx
 import tf2onnx
 from onnx import compose, helper, numpy_helper, version_converter
 
-from ssl_trainers.engines.tensorflow import traced_for_export
+from ssl_trainers.engines.tensorflow_tower import traced_for_export
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError
 

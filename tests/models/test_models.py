@@ -116,11 +116,13 @@ def test_batch_norm_agrees_with_the_stock_layer():
 
 
 def test_the_fused_kernel_agrees_with_the_plain_form():
-    from ssl_trainers.engines.tensorflow import _Tower
+    from ssl_trainers.engines.tensorflow_tower import TensorFlowTower
 
     arguments = tensor(X), tensor(X[0, 0, 0]), tensor(X[0, 0, 1]), 1e-3, True
     for fused, plain in zip(
-        _Tower(1, False).batch_norm(*arguments), Tower().batch_norm(*arguments), strict=True
+        TensorFlowTower(1, False).batch_norm(*arguments),
+        Tower().batch_norm(*arguments),
+        strict=True,
     ):
         np.testing.assert_allclose(fused, plain, atol=1e-5)
 
