@@ -11,6 +11,8 @@ import pytest
 from ssl_trainers import Interrupted, UserError, compare, train, transfer, write_report
 from ssl_trainers.cli.main import main
 from ssl_trainers.core.state.run_folder import RunFolder
+from ssl_trainers.datasets.checks.overlap import warn_of_overlap
+from ssl_trainers.datasets.loading.images import open_images
 from ssl_trainers.evaluation.compare.candidates import Candidates
 from ssl_trainers.evaluation.compare.ranking import Score
 from ssl_trainers.evaluation.curation.pictures import components_beside
@@ -95,6 +97,17 @@ def test_a_run_with_damaged_results_keeps_its_row(compared, unlabelled, tmp_path
     results = compare(unlabelled, run.path.parent, methods=["rotation"], **options)
     assert not results["failed"]
     assert run.results()["step"] == run.read().total_steps
+
+
+def test_a_leak_is_not_blamed_on_each_run(compared, unlabelled, tmp_path):
+    out, options, _ = compared
+    run = RunFolder(shutil.copytree(out, tmp_path / "out") / "rotation")
+    images = open_images(unlabelled, (16, 16))
+    (leak,) = warn_of_overlap(images, images.subset(np.arange(4)))
+    run.results_file.write_text(json.dumps(run.results() | {"warnings": [leak, "It collapsed."]}))
+    results = compare(unlabelled, run.path.parent, methods=["rotation"], **options)
+    (entry,) = (entry for entry in results["ranking"] if entry["method"] == "rotation")
+    assert entry["warnings"] == ["It collapsed."]
 
 
 def test_the_figures_are_those_of_transfer(compared, data, tmp_path):

@@ -13,6 +13,7 @@ from ssl_trainers.datasets.sampling.draws import Purpose, generator
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.errors import first_few
 
+FLATTERS = "which flatters the result"  # in every warning of a leak
 _BATCH_SIZE = 256
 _TOLERATED_SHARE = 0.003  # of near copies, which are too few to matter
 _MOST_SEARCHED, _MOST_KNOWN = 1000, 50_000  # images, of the test set and of the train set
@@ -85,17 +86,15 @@ def warn_of_overlap(train: ImageSet, test: ImageSet, use: str = "training") -> l
     if exact := shared_images(train, test):
         place = "repeat others in it" if train is test else f"are also in {train.source}, for {use}"
         examples = first_few([f"{a} = {b}" for a, b in exact], 3)
-        warnings.append(
-            f"{len(exact):,} {whole} {place}, which flatters the result: {examples}. Remove them."
-        )
+        warnings.append(f"{len(exact):,} {whole} {place}, {FLATTERS}: {examples}. Remove them.")
     named = {path for path, _ in exact}
     near = [pair for pair in nearly_shared_images(train, test) if pair[0] not in named]
     if len(near) > _TOLERATED_SHARE * min(len(test), _MOST_SEARCHED):
         place = "others in it" if train is test else f"some in {train.source}, for {use}"
         is_sampled = len(test) > _MOST_SEARCHED or len(train) > _MOST_KNOWN
         warnings.append(
-            f"{'At least ' * is_sampled}{len(near):,} {whole} are near copies of {place}, which "
-            f"flatters the result: {first_few([f'{a} ≈ {b}' for a, b in near], 3)}. "
+            f"{'At least ' * is_sampled}{len(near):,} {whole} are near copies of {place}, "
+            f"{FLATTERS}: {first_few([f'{a} ≈ {b}' for a, b in near], 3)}. "
             "'ssl-trainers inspect --audit' shows them all."
         )
     for warning in warnings:

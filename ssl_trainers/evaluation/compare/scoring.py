@@ -13,6 +13,7 @@ from ssl_trainers.core.config.method import architecture
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.core.config.settings import flag, setting
 from ssl_trainers.core.state.run_folder import RunFolder, Sources
+from ssl_trainers.datasets.checks.overlap import FLATTERS
 from ssl_trainers.datasets.image_set import ImageSet
 from ssl_trainers.datasets.sampling.draws import random_subset
 from ssl_trainers.engines.cluster import Cluster
@@ -182,12 +183,14 @@ class ScoredRuns(Generic[ScoringT]):
     def facts(self, names: Sequence[str]) -> dict[str, Any]:
         runs = [RunFolder(self.folder / name) for name in names]
         results = [run.results() for run in runs]
+        warnings = dict.fromkeys(warning for result in results for warning in result["warnings"])
         return {
             **runs[0].read().network,
             "runs": list(names),
             "steps": sum(result["step"] for result in results),
             "seconds": sum(result["seconds"] for result in results),
-            "warnings": [warning for result in results for warning in result["warnings"]],
+            # A leak is a fault of the sets, which are checked once for all the runs.
+            "warnings": [warning for warning in warnings if FLATTERS not in warning],
         }
 
     def label_settings(self, method: Method) -> dict[str, Any]:
