@@ -50,10 +50,10 @@ def from_hub(model: str) -> Converted:
 
 def _read(origin: str, find: Finder) -> Converted:
     try:
-        description = _json_in(find, DESCRIPTION)
+        description = _found_json(find, DESCRIPTION)
         families_for(description)  # This refuses before anything large is fetched.
         converted = convert_pytorch(_variables(find), description)
-        preprocessor = {} if "pretrained_cfg" in description else _json_in(find, PREPROCESSOR)
+        preprocessor = {} if "pretrained_cfg" in description else _found_json(find, PREPROCESSOR)
         network = converted.architecture
         if scaling := stated_scaling(description, preprocessor, converted.channels):
             network = replace(network, input_scaling=scaling)
@@ -73,7 +73,7 @@ def _variables(find: Finder) -> dict[str, np.ndarray]:
     try:
         files = [find(WEIGHTS)]
     except WeightsUnavailable:
-        if not (index := _json_in(find, _INDEX)):
+        if not (index := _found_json(find, _INDEX)):
             raise
         files = [find(Path(name).name) for name in sorted({*index["weight_map"].values()})]
     return {
@@ -83,7 +83,7 @@ def _variables(find: Finder) -> dict[str, np.ndarray]:
     }
 
 
-def _json_in(find: Finder, name: str) -> dict[str, Any]:
+def _found_json(find: Finder, name: str) -> dict[str, Any]:
     with suppress(WeightsUnavailable):
         return dict(json.loads(find(name).read_bytes()))
     return {}

@@ -9,8 +9,8 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from ssl_trainers.datasets.decode.extras import Extra
 from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.extras import Extra
 
 Size = tuple[int, int]  # height, width
 

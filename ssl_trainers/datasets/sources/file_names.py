@@ -4,12 +4,12 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable
 
-from ssl_trainers.datasets.decode.extras import Extra
 from ssl_trainers.datasets.decode.formats.base import Format
 from ssl_trainers.datasets.decode.formats.dicom import DICOM
 from ssl_trainers.datasets.decode.formats.registry import FORMATS
 from ssl_trainers.datasets.decode.pictures import HEIC
 from ssl_trainers.datasets.first_release import AS_FIRST_RELEASED
+from ssl_trainers.utils.extras import Extra
 
 _FIRST_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp",

@@ -1,7 +1,6 @@
 """These functions read an ONNX file as an encoder: one input of images, and a vector for each."""
 
 import hashlib
-import importlib.util
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ from ssl_trainers.models.backbones.weight_table import UnknownNetwork
 from ssl_trainers.utils.console import log
 from ssl_trainers.utils.cores import usable_cores
 from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.extras import Extra
 
 MOST_BYTES = 2e9  # of one message of protobuf
 _USUAL_SIDE = 224
@@ -22,8 +22,9 @@ _POOLED_OUTPUTS = ("features", "image_embeds", "pooler_output")  # They go befor
 
 
 def require_onnx(*further: str) -> None:
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", *further))):
-        raise UserError("ONNX needs an extra. In the project's folder: pip install '.[onnx]'")
+    for module in ("onnx", "onnxruntime", *further):
+        if not (extra := Extra("onnx", module, "ONNX")).is_installed:
+            raise UserError(extra.remedy)
 
 
 def read_onnx(path: Path, notes: Mapping[str, Any]) -> tuple[OnnxFacts, bytes]:

@@ -4,7 +4,6 @@ A sender reads the run folder, and training never calls a tracker's client. So a
 hangs or crashes cannot stop training, and what it missed can be sent later.
 """
 
-import importlib.util
 import logging
 import os
 import subprocess
@@ -18,6 +17,7 @@ from pathlib import Path
 from ssl_trainers.core.config.runtime import Runtime
 from ssl_trainers.utils.console import activity, log
 from ssl_trainers.utils.errors import Interrupted, UserError
+from ssl_trainers.utils.extras import Extra
 
 PATIENCE = 60.0  # seconds that the senders get after training has ended
 FINISHED, STOPPED, FAILED = "finished", "stopped", "failed"  # how training ended
@@ -31,12 +31,8 @@ def trackers_of(runtime: Runtime, is_debug: bool = False) -> list[str]:
     """Return the trackers that a run logs to. Refuse one whose client is not installed."""
     names = [] if is_debug and runtime.debug_offline else list(runtime.log_to)
     for name in names:
-        spec = importlib.util.find_spec(name)
-        if not (spec and spec.origin):  # A mere folder called wandb has no origin.
-            raise UserError(
-                f"--log-to {name} needs an extra. In the project's folder: pip install "
-                f"'.[{name}]'. Or give --log-to none."
-            )
+        if not (extra := Extra(name, name, f"--log-to {name}")).is_installed:
+            raise UserError(f"{extra.remedy}. Or give --log-to none.")
     return names
 
 

@@ -6,8 +6,8 @@ from typing import IO, Literal, NamedTuple
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.extras import Extra
 from ssl_trainers.datasets.decode.pictures import DecodeError, ImageHeader
+from ssl_trainers.utils.extras import Extra
 
 MAX_CHANNELS = 512
 Stacks = Literal["slices", "channels"]

@@ -14,7 +14,6 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from ssl_trainers.datasets.decode.extras import Extra
 from ssl_trainers.datasets.decode.formats.base import (
     NotAnImage,
     Stacks,
@@ -26,6 +25,7 @@ from ssl_trainers.datasets.decode.formats.base import (
 from ssl_trainers.datasets.decode.formats.dicom_codecs import decoder_for
 from ssl_trainers.datasets.decode.formats.dicom_values import decoded_type, displayed
 from ssl_trainers.datasets.decode.pictures import DecodeError, is_transient
+from ssl_trainers.utils.extras import Extra
 
 MAX_INFLATED = 500_000_000  # bytes of a file that is deflated as a whole, header and all
 _EXTRA = Extra("medical", "pydicom", "DICOM")

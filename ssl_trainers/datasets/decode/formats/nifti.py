@@ -11,7 +11,6 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from ssl_trainers.datasets.decode.extras import Extra
 from ssl_trainers.datasets.decode.formats.base import (
     Stacks,
     StoredValues,
@@ -21,6 +20,7 @@ from ssl_trainers.datasets.decode.formats.base import (
     volume_format,
 )
 from ssl_trainers.datasets.decode.pictures import DecodeError
+from ssl_trainers.utils.extras import Extra
 
 _EXTRA = Extra("medical", "nibabel", "NIfTI")
 _GZIP, _MOST_DEFLATED = b"\x1f\x8b", 1032  # gzip cannot shrink anything more than so many times

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ssl_trainers.datasets.decode.extras import Extra
 from ssl_trainers.datasets.decode.formats.dicom import DICOM
 from ssl_trainers.datasets.decode.formats.registry import format_of
 from ssl_trainers.datasets.decode.options import ReadOptions
@@ -22,6 +21,7 @@ from ssl_trainers.datasets.sources.containers.volumes import (
 from ssl_trainers.datasets.sources.file_names import extra_for, is_image_name, is_parquet_name
 from ssl_trainers.datasets.sources.listing import Listing
 from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.extras import Extra
 
 _TOLERATED_FILES, _TOLERATED_SHARE = 10, 0.05
 

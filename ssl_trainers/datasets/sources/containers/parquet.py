@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import IO, Any, NamedTuple
 
-from ssl_trainers.datasets.decode.extras import Extra
 from ssl_trainers.datasets.decode.pictures import DecodeError, as_decode_error
 from ssl_trainers.datasets.sources.containers.unpacking import Container, PartsFrom
 from ssl_trainers.datasets.sources.listing import Listing
 from ssl_trainers.datasets.sources.members import refuse_bomb
 from ssl_trainers.utils.errors import UserError, first_few
+from ssl_trainers.utils.extras import Extra
 
 _EXTRA = Extra("parquet", "pyarrow.parquet", "Parquet")
 _IMAGE_COLUMNS = ("image", "img")
