@@ -110,7 +110,7 @@ def test_inspect_needs_no_framework(data, tmp_path):
         ("evaluate {run} --data {train} --out {out} --ten-crop", "for classifiers"),
         ("evaluate {run} --data {train} --out {tmp}/bad.yaml/out", "can be written"),
         ("embed {run} --data {train} --out {tmp}", "is a folder"),
-        ("train gan --data {train} --out {out} --image-size 24", "powers of two"),
+        ("train gan --data {train} --out {out} --image-size 20", "divisible by 8"),
         ("train spot-artifacts --data {train} --out {out}", "needs a trained autoencoder"),
         ("train video-speed --data {train} --out {out} --model resnet18", "one of motion4"),
         ("train video-speed --data {tmp}/empty --out {out}", "holds no videos"),
@@ -119,7 +119,7 @@ def test_inspect_needs_no_framework(data, tmp_path):
         ("sample {run} --out {out}", "generates no images"),
         ("score --real {train} --fake {run} --out {out}", "generates no images"),
         ("score --real {train} --fake {train} --out {out} --checkpoint 1", "not a run"),
-        ("score --real {train} --fake {train} --out {out} --extractor vgg", "Give inception"),
+        ("score --real {train} --fake {train} --out {out} --extractor vgg", "Give dinov2"),
         ("score --real {train} --fake {train} --out {out} --extractor {tmp}/w.pth", "pickle"),
         (
             "score --real {train} --fake {train} --out {out} --extractor {tmp}/bad.yaml",
