@@ -24,6 +24,14 @@ def test_filters_land_column_by_column_each_stretched_and_framed():
     assert np.argwhere(tiles[:, 1:-1, :, 1:-1]).tolist() == [[1, 0, 1, 1, 0]]
 
 
+def test_the_filters_of_a_diverged_run_are_black():
+    kernel = np.tile([np.nan, np.inf], (3, 3, 3, 1))
+    with np.errstate(invalid="raise"):
+        assert np.array_equal(
+            filter_montage(kernel, 1, 2), filter_montage(np.zeros_like(kernel), 1, 2)
+        )
+
+
 def test_tensorboard_reads_what_a_run_wrote(pretrained):
     board = EventAccumulator(str(pretrained / "tensorboard")).Reload()
     tags = board.Tags()

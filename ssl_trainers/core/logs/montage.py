@@ -16,6 +16,7 @@ def filter_montage(kernel: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """Draw a kernel [h, w, in, out] as framed, stretched uint8 tiles, column by column."""
     shown = [0, 1, 2] if kernel.shape[2] >= 3 else [0, 0, 0]
     filters = np.moveaxis(kernel, -1, 0)[: rows * columns, ..., shown]
+    filters = np.where(np.isfinite(filters), filters, 0)  # The run may just have diverged.
     low = filters.min(axis=(1, 2, 3), keepdims=True)
     spread = filters.max(axis=(1, 2, 3), keepdims=True) - low
     stretched = (filters - low) / np.where(spread > 0, spread, 1)
