@@ -238,6 +238,14 @@ def test_the_projected_losses_against_their_equations():
     )
 
 
+@pytest.mark.parametrize(
+    ("side", "given", "expected"), [(32, None, 0.5), (48, None, 0.25), (32, 0.1, 0.1)]
+)
+def test_the_projected_generator_is_wider_for_tiny_images(side, given, expected):
+    config = ProjectedGAN.config_class(generator_width=given)
+    assert config.resolved(DataInfo(9, side, side, 3, ())).generator_width == expected
+
+
 def test_the_projection_is_frozen_and_the_learned_noise_opposes():
     networks = Built(ProjectedGAN, learned_noise=True, discriminator_steps=2).networks
     opponents = ("discriminator", "noise")

@@ -42,7 +42,9 @@ class ProjectedGANConfig(DFGANConfig):
     schedule: ScheduleName = "linear"
     latent_size: int = 64
     augment: bool | None = setting(True, "all that the discriminators see")
-    generator_width: float | None = setting(0.25, "multiplies the generator's channels", above=0)
+    generator_width: float | None = setting(
+        None, "multiplies the generator's channels; by default 0.25, or 0.5 up to 32 px", above=0
+    )
     discriminator_width: float = setting(0.5, "multiplies the discriminators' channels", above=0)
     backbone_side: int | None = setting(
         None,
@@ -56,7 +58,11 @@ class ProjectedGANConfig(DFGANConfig):
         config = super().resolved(data)
         family = architecture(config).family
         side = max(min(data.height, data.width), 2 * family.stride, family.least_side)
-        return config.replace(backbone_side=self.backbone_side or side)
+        # On tiny images the backbone takes most of a step, so a wider generator costs little.
+        width = 0.5 if max(data.height, data.width) <= 32 else 0.25
+        return config.replace(
+            backbone_side=self.backbone_side or side, generator_width=self.generator_width or width
+        )
 
 
 class ProjectedGAN(Adversarial[ProjectedGANConfig]):
