@@ -148,7 +148,7 @@ class Engine(ABC):
     def description(self) -> str:
         towers = f"{self.towers} towers" if self.towers > 1 else "1 tower"
         workers = f" on {self.cluster.size} workers" if self.cluster.size > 1 else ""
-        device = self.accelerator or f"CPU, {self.threads} threads"
+        device = self.accelerator or f"CPU, {self.threads} thread{'s' * (self.threads > 1)}"
         return f"{device} ({self.name}, {towers}{workers})"
 
     def _assign(

@@ -175,7 +175,7 @@ class Loop:
                     break
         steps = max(1, round(seconds * size / np.mean(np.diff(ends[1:]))))
         total = int(self._of_workers(steps)[0, 0])
-        log.info(f"{seconds / 60:.3g} minutes are about {total:,} steps here")
+        log.info(f"About {total:,} steps fit into {seconds / 60:.3g} min here")
         return total
 
     def _after_call(self, intervals: Intervals, stop: StopRequest) -> None:
