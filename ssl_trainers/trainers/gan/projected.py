@@ -101,7 +101,7 @@ class ProjectedGAN(Adversarial[ProjectedGANConfig]):
     def build_model(self) -> list[Part]:
         config, classes = self.config, len(self.generated_classes)
         self.G = models.fast_generator(
-            "generator", config.latent_size + classes, self.shape, config.generator_width or 1.0
+            "generator", config.latent_size, classes, self.shape, config.generator_width or 1.0
         )
         self.build_backbone()
         shapes = self.map_shapes(*self.seen_size)
