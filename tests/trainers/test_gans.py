@@ -11,7 +11,7 @@ from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.core.training.step import TrainingStep
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.losses.adversarial import discriminator_losses, generator_loss
-from ssl_trainers.models.gan.fastgan import DoublingConv, fast_generator
+from ssl_trainers.models.gan.fastgan import DoublingConv
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.preprocess.resample import smooth_resize
 from ssl_trainers.trainers.gan.base import GANConfig
@@ -213,15 +213,12 @@ def test_a_doubling_convolution_repeats_cells_and_then_convolves():
     assert np.ptp(numpy(layer(np.ones_like(x)))[0, 1:-1, 1:-1], axis=(0, 1)).max() < 1e-6
 
 
-def test_the_class_changes_the_picture_but_not_the_layout_of_the_first_map():
-    G = fast_generator("generator", 5, 3, (16, 16, 3), 0.05)
-    inputs = [tensor(np.hstack([np.ones((3, 5)), np.eye(3)]).astype("f4"))]
-    inputs.append(ops.zeros((3, G.inputs[1].shape[1])))
-    first, images = map(
-        numpy, keras.Model(G.inputs, [G.get_layer("seed").output, G.output])(inputs)
-    )
-    np.testing.assert_allclose(first[1:], first[:-1], atol=1e-6)
-    assert np.abs(images[1:] - images[:-1]).max() > 1e-5
+def test_the_class_is_emphasised_in_the_shifts_but_not_in_the_layout():
+    trainer = Built(ProjectedGAN, conditional=True, latent_size=64).trainer
+    trainer.G = lambda inputs, training: inputs
+    layout, code, _ = trainer.generate(ops.ones((1, trainer.latent_size + 3)))
+    assert numpy(layout).tolist() == [[1] * 67]
+    assert numpy(code).tolist() == [[1] * 64 + [4] * 3]
 
 
 def test_the_projected_losses_against_their_equations():

@@ -54,20 +54,16 @@ class AddNoise(keras.layers.Layer):
         return maps + ops.reshape(noise, (-1, *maps.shape[1:3], 1)) * self.strength
 
 
-def fast_generator(
-    name: str, latent_size: int, classes: int, shape: Sequence[int], width: float
-) -> keras.Model:
-    """Build the network from a code and the noise of all its maps to an image in [-1, 1].
+def fast_generator(name: str, code_size: int, shape: Sequence[int], width: float) -> keras.Model:
+    """Build the network from two codes and the noise of all its maps to an image in [-1, 1].
 
-    The code is the latent vector, followed by any one-hot class.
+    The first code lays out the coarsest map, and the second shifts the others.
     """
     height, across, channels = shape
     doublings, sizes = doublings_to(height, across), noise_sizes(height, across)
-    code, noise = keras.Input((latent_size + classes,)), keras.Input((sum(sizes),))
+    layout, code, noise = (keras.Input((n,)) for n in (code_size, code_size, sum(sizes)))
     seed = height >> doublings, across >> doublings, 2 * channels_at(doublings - 1, width)
-    # If the class could lay out the first map, each class would collapse to a single picture.
-    z = code[:, :latent_size]
-    x = Dense(math.prod(seed), use_bias=False, name="seed", **dcgan_initializer())(z)
+    x = Dense(math.prod(seed), use_bias=False, name="seed", **dcgan_initializer())(layout)
     x = _gated(BatchNorm(name="seed_norm")(Reshape(seed)(x)))
     for n, end in enumerate(accumulate(sizes), 1):
         filters = 2 * channels_at(doublings - n, width)  # Half of them are gates.
@@ -79,7 +75,7 @@ def fast_generator(
         x = _gated(BatchNorm(name=f"norm{n}")(x) + style(code)[:, None, None])
     pixels = Conv2D(channels, 3, padding="same", name="pixels", **dcgan_initializer())(x)
     images = keras.layers.Activation("tanh", dtype="float32")(pixels)
-    return keras.Model([code, noise], images, name=name)
+    return keras.Model([layout, code, noise], images, name=name)
 
 
 def _gated(x: Tensor) -> Tensor:

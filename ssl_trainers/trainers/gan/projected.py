@@ -101,7 +101,7 @@ class ProjectedGAN(Adversarial[ProjectedGANConfig]):
     def build_model(self) -> list[Part]:
         config, classes = self.config, len(self.generated_classes)
         self.G = models.fast_generator(
-            "generator", config.latent_size, classes, self.shape, config.generator_width or 1.0
+            "generator", config.latent_size + classes, self.shape, config.generator_width or 1.0
         )
         self.build_backbone()
         shapes = self.map_shapes(*self.seen_size)
@@ -131,7 +131,8 @@ class ProjectedGAN(Adversarial[ProjectedGANConfig]):
     def generate(self, latents: Tensor, training: bool = False) -> Tensor:
         z, noise, one_hot = ops.split(latents, [self.config.latent_size, self.latent_size], axis=1)
         code = ops.concatenate([z, one_hot], axis=1) if self.generated_classes else z
-        return self.G([self.emphasised(code), noise], training=training)
+        # If the class were emphasised in the layout too, each class would collapse to one picture.
+        return self.G([code, self.emphasised(code), noise], training=training)
 
     def logits(self, images: Tensor, real: bool) -> Tensor:
         is_seen_size = tuple(images.shape[1:3]) == self.seen_size
