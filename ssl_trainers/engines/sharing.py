@@ -1,8 +1,9 @@
 """Inference deals whole batches out to towers, so their number does not change the result."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, pairwise
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from safetensors.numpy import load, save
 from ssl_trainers.engines.base import Arrays, Engine
 
 Item = TypeVar("Item")
+_ROUNDS_AHEAD = 2  # so that a thread which finishes early finds more work
 
 
 def dealt_out(
@@ -27,8 +29,10 @@ def dealt_out(
             return [pool.submit(work, item, tower) for tower, item in enumerate(own)]
 
         rounds = map(submit, range(0, len(items), towers * workers))
-        for futures, _ in pairwise(chain(rounds, [[]])):  # one round ahead
-            results = [future.result() for future in futures]
+        queued = deque(islice(rounds, _ROUNDS_AHEAD))
+        while queued:
+            queued.extend(islice(rounds, 1))
+            results = [future.result() for future in queued.popleft()]
             yield from _of_all_workers(engine, results) if workers > 1 else results
 
 

@@ -1,14 +1,13 @@
 """In the TensorFlow engine, towers are the replicas of a `tf.distribute` strategy."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache, cached_property, partial
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
 
 from ssl_trainers.engines.base import (
     LOGICAL_CPUS,
@@ -22,8 +21,8 @@ from ssl_trainers.engines.base import (
     pick_gpus,
 )
 from ssl_trainers.engines.cluster import Cluster
-from ssl_trainers.engines.tensorflow_program import TensorFlowProgram, fetched, placed
-from ssl_trainers.engines.tensorflow_tower import CallsHost, TensorFlowTower
+from ssl_trainers.engines.tensorflow_inference import TensorFlowInference
+from ssl_trainers.engines.tensorflow_program import TensorFlowProgram
 from ssl_trainers.utils.cores import usable_cores
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.errors import UserError
@@ -79,25 +78,7 @@ class TensorFlowEngine(Engine):
     def inference(
         self, function: Callable[[Tensors, Tensors], Tensors], tower: int = 0
     ) -> Compiled:
-        def compiled(xla: bool) -> Callable[[Tensors, Tensors], Tensors]:
-            def traced(weights: Tensors, inputs: Tensors) -> Tensors:
-                with TensorFlowTower(1, self.xla, trains=False, can_call_host=not xla).entered():
-                    return function(weights, inputs)
-
-            return tf.function(traced, autograph=False, jit_compile=xla)
-
-        device, run = self.devices[tower], compiled(self.xla)
-
-        def infer(weights: Tensors, inputs: Arrays) -> Arrays:
-            nonlocal run
-            try:
-                with tf.device(device), _without_temporary_variables():
-                    return fetched(run(weights, placed(inputs, device)))
-            except CallsHost:
-                run = compiled(xla=False)
-                return infer(weights, inputs)
-
-        return lambda weights: partial(infer, placed(weights, device))
+        return TensorFlowInference(function, self.devices[tower], self.xla)
 
     def _gather(self, values: np.ndarray) -> np.ndarray:
         return self._compiled_gather(tf.constant(values[None])).numpy()[:: self.local_towers]
@@ -116,23 +97,6 @@ class TensorFlowEngine(Engine):
     def _status(self, error: Exception) -> str:
         is_runtime_error = isinstance(error, tf.errors.OpError)
         return _STATUS_NAMES.get(error.error_code, "UNKNOWN") if is_runtime_error else ""  # type: ignore[attr-defined]
-
-
-@contextmanager
-def _without_temporary_variables() -> Iterator[None]:
-    """Turn off the memory optimizer for this thread's calls, for which no public option exists.
-
-    It would add large tensors up in a variable, which two calls of one function cannot share.
-    """
-    eager = context.context()
-    earlier, config = eager.function_call_options, eager.config
-    rewriting = config.graph_options.rewrite_options
-    rewriting.memory_optimization, config.allow_soft_placement = rewriting.NO_MEM_OPT, True
-    eager.function_call_options = context.FunctionCallOptions(config_proto=config)
-    try:
-        yield
-    finally:
-        eager.function_call_options = earlier
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -1,7 +1,8 @@
 """A tower gives a step the operations that differ between engines, here in TensorFlow's form."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import tensorflow as tf
 
 from ssl_trainers.engines.base import Carry, Tensors, TrainingTower
 from ssl_trainers.utils.deferred import Tensor
+
+_LEAST_FUSED = 65_536  # values; fewer do not repay a tenth of a second of compiling
 
 
 class CallsHost(Exception):
@@ -47,6 +50,12 @@ class TensorFlowTower(TrainingTower):
         outputs = tf.reshape(outputs, x.shape) if is_clips else outputs
         return outputs, mean, unbiased * ((samples - 1) / samples)
 
+    def fused(self, function: Callable[..., Any], *tensors: Tensor, **constants: Hashable) -> Any:
+        """On a CPU, XLA is faster at elementwise work, although it is slower at the whole."""
+        if self._xla or (tensors[0].shape.num_elements() or 0) < _LEAST_FUSED:
+            return function(*tensors, **constants)
+        return _compiled(function, **constants)(*tensors)
+
     def on_host(
         self, function: Callable[..., np.ndarray], inputs: Sequence[Tensor], shape: tuple[int, ...]
     ) -> Tensor:
@@ -84,6 +93,29 @@ class TensorFlowTower(TrainingTower):
             with tf.control_dependencies(tf.nest.flatten(carry)):
                 carry = body(tf.constant(index), carry)
         return carry
+
+
+@lru_cache  # Layers of the same shape then share one compilation.
+def _compiled(function: Callable[..., Any], **constants: Hashable) -> Callable[..., Any]:
+    """The gradient computes the function again, which is quicker than storing each of its steps."""
+
+    @tf.function(autograph=False, jit_compile=True)
+    def forward(tensors: list[Tensor]) -> Any:
+        return function(*tensors, **constants)
+
+    @tf.function(autograph=False, jit_compile=True)
+    def backward(tensors: list[Tensor], upstream: list[Tensor]) -> Any:
+        with tf.GradientTape() as tape:
+            tape.watch(tensors)
+            outputs = tf.nest.flatten(function(*tensors, **constants))
+        return tape.gradient(outputs, tensors, upstream)
+
+    @tf.custom_gradient
+    def differentiable(*tensors: Tensor) -> Any:
+        outputs = forward([tf.stop_gradient(tensor) for tensor in tensors])
+        return outputs, lambda *upstream: backward(list(tensors), list(upstream))
+
+    return differentiable
 
 
 def traced_for_export(

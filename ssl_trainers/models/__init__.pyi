@@ -49,6 +49,7 @@ from .heads.variational import feature_decoder as feature_decoder
 from .heads.variational import feature_encoder as feature_encoder
 from .layers import BatchNorm as BatchNorm
 from .layers import ConvBlock as ConvBlock
+from .layers import LayerNorm as LayerNorm
 from .layers import LocalResponseNorm as LocalResponseNorm
 from .layers import PooledNorm as PooledNorm
 from .layers import SpectralNorm as SpectralNorm

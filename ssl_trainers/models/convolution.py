@@ -1,18 +1,22 @@
 """These convolutions equal those of Keras, but avoid the shapes on which a CPU is slow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 from keras.backend import standardize_dtype
 
+from ssl_trainers.models.windows import product_over_windows, window_taps
+from ssl_trainers.models.winograd import best_tile, convolve_tiles
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
 
 _SMALL_MAP = 8  # cells of the output
 _SMALL_MAP_IN_BFLOAT16, _LEAST_GATHERED_CHANNELS = 64, 32
+_WIDEST_FAST_DEPTHWISE = 3
 _LARGEST_DIRECT_PATCH = 2  # pixels; larger windows that do not overlap are faster as a product
 
 
@@ -30,6 +34,11 @@ class DepthwiseConv2D(keras.layers.DepthwiseConv2D):
         return self.convolution_op(inputs, self.kernel)
 
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        is_centred = self.padding == "same" and all(size % 2 for size in self.kernel_size)
+        keeps_shape = is_centred and self.strides == (1, 1) and self.depth_multiplier == 1
+        is_wide = self.kernel_size[1] > _WIDEST_FAST_DEPTHWISE
+        if current_tower().trains_on_cpu and keeps_shape and is_wide:
+            return _wide_depthwise(inputs, kernel)
         inputs, padding = _padded_beforehand(inputs, self.kernel_size, self.strides, self.padding)
         return ops.depthwise_conv(inputs, kernel, self.strides, padding)
 
@@ -55,7 +64,7 @@ def convolve(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str)
     if not tower.is_on_cpu or None in tuple(maps.shape):
         return ops.conv(maps, kernel, strides, padding)
     (count, *sides, channels), (*window, _, filters) = maps.shape, kernel.shape
-    taps = [_taps(*axis, padding) for axis in zip(sides, window, strides, strict=True)]
+    taps = [window_taps(*axis, padding) for axis in zip(sides, window, strides, strict=True)]
     # oneDNN rearranges the kernel in each call, which outweighs the work on few outputs.
     cells = math.prod(map(len, taps))
     is_patches = window[-1] == strides[-1] > _LARGEST_DIRECT_PATCH
@@ -64,10 +73,38 @@ def convolve(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str)
     is_cheap_to_gather = channels >= _LEAST_GATHERED_CHANNELS and window[-1] < 2 * strides[-1]
     trains_in_bfloat16 = tower.trains_on_cpu and standardize_dtype(maps.dtype) == "bfloat16"
     small = _SMALL_MAP_IN_BFLOAT16 if trains_in_bfloat16 and is_cheap_to_gather else _SMALL_MAP
+    is_tileable = cells > small and standardize_dtype(maps.dtype) == "float32"
+    outputs = count, *map(len, taps)
+    if is_tileable and (tile := best_tile(kernel.shape, strides, outputs, tower.trains_on_cpu)):
+        return convolve_tiles(maps, kernel, strides[0], taps, tile)
     if cells <= small or count * cells <= filters or is_patches:
-        return _product_over_windows(maps, kernel, taps)
+        return product_over_windows(maps, kernel, taps)
     maps, padding = _padded_beforehand(maps, window, strides, padding)
     return ops.conv(maps, kernel, strides, padding)
+
+
+def _wide_depthwise(maps: Tensor, kernel: Tensor) -> Tensor:
+    """oneDNN has no fast gradient for a wide kernel, so convolutions compute both gradients."""
+    (count, height, width, channels), window = maps.shape, kernel.shape[:2]
+
+    @ops.custom_gradient
+    def convolved(maps: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Any]]:
+        def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
+            # With the images side by side as channels, the upstream gradient serves as a kernel.
+            x, dy = (
+                ops.reshape(ops.transpose(values, (1, 2, 0, 3)), (height, width, -1))
+                for values in (maps, upstream)
+            )
+            x = ops.pad(x, [*((size // 2, size // 2) for size in window), (0, 0)])
+            by_image = ops.depthwise_conv(ops.expand_dims(x, 0), ops.expand_dims(dy, -1))
+            return (
+                ops.depthwise_conv(upstream, ops.flip(kernel, (0, 1)), padding="same"),
+                ops.sum(ops.reshape(by_image, (*window, count, channels, 1)), axis=2),
+            )
+
+        return ops.depthwise_conv(maps, kernel, padding="same"), gradients
+
+    return convolved(maps, ops.convert_to_tensor(kernel))
 
 
 def _padded_beforehand(
@@ -79,37 +116,6 @@ def _padded_beforehand(
         return maps, padding
     ends = []
     for side, size, stride in zip(sides, window, strides, strict=True):
-        taps = _taps(side, size, stride, padding)
+        taps = window_taps(side, size, stride, padding)
         ends.append((-int(taps[0, 0]), max(int(taps[-1, -1]) + 1 - side, 0)))
     return ops.pad(maps, [(0, 0), *ends, (0, 0)]), "valid"
-
-
-def _product_over_windows(maps: Tensor, kernel: Tensor, taps: Sequence[np.ndarray]) -> Tensor:
-    """Multiply each window by the kernel, without the taps that meet nothing but padding."""
-    count, *sides, channels = maps.shape
-    # Each output lists the rows of `flat` that it reads. The row `outside` is padding.
-    flat, outside = ops.reshape(maps, (-1, channels)), count * math.prod(sides)
-    cells = np.arange(count)[:, None]
-    for own, side in zip(taps, sides, strict=True):
-        earlier, later = cells[:, None, :, None], own[None, :, None, :]
-        cells = np.where((earlier < 0) | (later < 0) | (later >= side), -1, earlier * side + later)
-        cells = cells.reshape(len(earlier) * len(own), -1)
-    is_used = (cells >= 0).any(axis=0)
-    cells, used_taps = cells[:, is_used], np.flatnonzero(is_used)
-    if (cells < 0).any():
-        flat, cells = ops.pad(flat, ((0, 1), (0, 0))), np.where(cells < 0, outside, cells)
-    windows = ops.reshape(_take(flat, cells.ravel()), (len(cells), -1))
-    used = _take(ops.reshape(kernel, (is_used.size, -1)), used_taps)
-    outputs = ops.matmul(windows, ops.reshape(used, (-1, kernel.shape[-1])))
-    return ops.reshape(outputs, (count, *map(len, taps), -1))
-
-
-def _take(matrix: Tensor, rows: np.ndarray) -> Tensor:
-    is_whole = np.array_equal(rows, np.arange(matrix.shape[0]))
-    return matrix if is_whole else ops.take(matrix, rows.astype(np.int32), axis=0)
-
-
-def _taps(length: int, size: int, stride: int, padding: str) -> np.ndarray:
-    """Return the cells [outputs, size] that the windows read along an axis, or beyond its ends."""
-    starts = np.arange(0, length if padding == "same" else length - size + 1, stride)
-    return starts[:, None] + np.arange(size) - max(starts[-1] + size - length, 0) // 2

@@ -1,6 +1,5 @@
 """These layers replace those of Keras that are slow, tied to one engine or another algorithm."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,6 +44,17 @@ class BatchNorm(keras.layers.BatchNormalization):
         return scale, self.beta.value if self.center else ops.zeros(shape)
 
 
+class LayerNorm(keras.layers.LayerNormalization):
+    """This layer norm, over the last axis, is fused where the engine does not do so by itself."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        gamma, beta = self.gamma.value, self.beta.value
+        outputs = current_tower().fused(
+            ops.layer_normalization, inputs, gamma, beta, epsilon=self.epsilon
+        )
+        return ops.cast(outputs, self.compute_dtype)
+
+
 class ConvBlock(keras.Sequential):
     """A block holds a layer `conv` and its `norm`. On a CPU, it joins neighbouring layers.
 
@@ -59,12 +69,14 @@ class ConvBlock(keras.Sequential):
         conv, norm = self.get_layer("conv"), self.get_layer("norm")
         x, layers = inputs, list(self.layers)
         is_fixed = isinstance(norm, BatchNorm) and not (training and norm.trainable)
+        is_convolution = isinstance(conv, keras.layers.Conv2D | DepthwiseConv2D)
+        folds = tower.infers_on_cpu and is_fixed and is_convolution
         while layers:
             layer = layers.pop(0)
             if isinstance(layer, DoubleSize) and layers[0] is conv and _gains_by_joining(conv, x):
                 dtype = layers.pop(0).compute_dtype
                 x = convolve_doubled(ops.cast(x, dtype), ops.cast(conv.kernel, dtype))
-            elif layer is conv and is_fixed and tower.infers_on_cpu and _gains_by_folding(conv, x):
+            elif layer is conv and folds:
                 x = _folded(conv, layers.pop(0), ops.cast(x, conv.compute_dtype))
             else:
                 x = layer(x, training=training)
@@ -153,7 +165,12 @@ class PooledNorm(keras.layers.Layer):
 
 
 def gelu(x: Tensor) -> Tensor:
-    """oneDNN knows GELU in this form, and fuses it. ONNX lacks the erfc that `ops.gelu` uses."""
+    tower = current_tower()
+    return tower.fused(_gelu, x) if tower.trains_on_cpu else _gelu(x)
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """In inference, oneDNN fuses this form into a product. ONNX lacks the erfc of `ops.gelu`."""
     return (x * 0.5) * (ops.erf(x * 0.5**0.5) + 1.0)
 
 
@@ -198,14 +215,6 @@ def _gains_by_joining(conv: keras.Layer, inputs: Tensor) -> bool:
     """Say whether `convolve_doubled` can serve, and would take at most two thirds of the work."""
     is_usual = (conv.kernel_size, conv.strides, conv.padding) == ((3, 3), (1, 1), "same")
     return type(conv) is Conv2D and is_usual and 2 * max(inputs.shape[1:3]) <= inputs.shape[3]
-
-
-def _gains_by_folding(conv: keras.Layer, inputs: Tensor) -> bool:
-    """Folding scales the kernel in place of the outputs, so it should have fewer values."""
-    if not isinstance(conv, keras.layers.Conv2D | DepthwiseConv2D):
-        return False
-    cells = math.prod(size or 1 for size in inputs.shape[:-1]) / math.prod(conv.strides)
-    return cells > math.prod(conv.kernel.shape[:-1])
 
 
 def _folded(conv: keras.Layer, norm: BatchNorm, x: Tensor) -> Tensor:

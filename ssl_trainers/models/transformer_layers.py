@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from ssl_trainers.models.layers import LayerNorm
 from ssl_trainers.preprocess.patches import patchify
 from ssl_trainers.utils.deferred import Tensor
 
@@ -47,7 +48,7 @@ class TransformerBlock(keras.layers.Layer):
         super().__init__(**options)
         self.heads = math.gcd(channels, max(1, channels // head_channels))
         self.norms = [
-            keras.layers.LayerNormalization(epsilon=1e-6, name=f"norm{number}")
+            LayerNorm(epsilon=1e-6, name=f"norm{number}")
             for number in ((1, 2, 3) if is_last else (1, 2))
         ]
         # No biases here: a key's has no effect, so an optimizer would amplify its rounding.

@@ -12,7 +12,7 @@ from keras import ops
 
 from ssl_trainers.models.backbones.vit.layout import Layout
 from ssl_trainers.models.convolution import Conv2D
-from ssl_trainers.models.layers import PooledNorm, gelu
+from ssl_trainers.models.layers import LayerNorm, PooledNorm, gelu
 from ssl_trainers.models.transformer_layers import attention
 from ssl_trainers.utils.deferred import Tensor
 
@@ -130,7 +130,7 @@ class ViTBlock(keras.layers.Layer):
 
 
 def _norm(layout: Layout, name: str) -> keras.Layer:
-    return keras.layers.LayerNormalization(epsilon=layout.epsilon, name=name)
+    return LayerNorm(epsilon=layout.epsilon, name=name)
 
 
 def _on_rows(layer: keras.Layer, x: Tensor) -> Tensor:

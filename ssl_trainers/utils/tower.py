@@ -1,8 +1,9 @@
 """A tower is a data-parallel replica. Layers reach the other replicas through this class."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,10 @@ class Tower:
         variance = pool(ops.mean(ops.square(centred), axes))
         normalised = centred * (scale * ops.rsqrt(variance + epsilon)) + offset
         return ops.cast(normalised, x.dtype), mean, variance
+
+    def fused(self, function: Callable[..., Any], *tensors: Tensor, **constants: Hashable) -> Any:
+        """Call a function whose steps an engine may join into few passes over the `tensors`."""
+        return function(*tensors, **constants)
 
     def on_host(
         self, function: Callable[..., np.ndarray], inputs: Sequence[Tensor], shape: tuple[int, ...]

@@ -1,10 +1,15 @@
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import ops
 
 from ssl_trainers import models
 from ssl_trainers.models.convolution import convolve
+from ssl_trainers.models.windows import window_taps
+from ssl_trainers.models.winograd import best_tile, convolve_tiles
 from ssl_trainers.utils.tower import Tower
 from tests.helpers import numpy, tensor
 
@@ -116,3 +121,66 @@ def test_a_strided_convolution_trains_by_a_product_in_bfloat16(monkeypatch):
     with on_cpu(trains=True):
         found = convolve(ops.cast(maps, "bfloat16"), ops.cast(kernel, "bfloat16"), (2, 2), "same")
     np.testing.assert_allclose(numpy(ops.cast(found, "float32")), expected, atol=0.5)
+
+
+def values_and_gradients(function, maps, kernel):
+    with tf.GradientTape() as tape:
+        tape.watch([maps, kernel])
+        outputs = function(maps, kernel)
+    gradients = tape.gradient(outputs, [maps, kernel], draw(*outputs.shape))
+    return [numpy(tf.convert_to_tensor(values)) for values in (outputs, *gradients)]
+
+
+def assert_same_but_for_rounding(found, expected):
+    for own, usual in zip(found, expected, strict=True):
+        np.testing.assert_allclose(own, usual, atol=1e-4 * usual.std())
+
+
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@pytest.mark.parametrize("size", [(8, 8), (7, 13)])
+@pytest.mark.parametrize(
+    ("window", "stride", "tile"), [(3, 1, 4), (3, 1, 5), (3, 1, 6), (5, 1, 6), (4, 2, 3), (4, 2, 6)]
+)
+def test_winograd_tiles_give_the_convolution_and_its_gradients(window, stride, tile, size, padding):
+    maps, kernel = draw(2, *size, 5), draw(window, window, 5, 6)
+    taps = [window_taps(side, window, stride, padding) for side in size]
+    assert_same_but_for_rounding(
+        values_and_gradients(lambda x, k: convolve_tiles(x, k, stride, taps, tile), maps, kernel),
+        values_and_gradients(lambda x, k: ops.conv(x, k, stride, padding), maps, kernel),
+    )
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_a_wide_convolution_takes_tiles(trains, monkeypatch):
+    maps, kernel = draw(8, 14, 14, 256), draw(3, 3, 256, 256)
+    expected = numpy(ops.conv(maps, kernel, 1, "same"))
+    monkeypatch.delattr(ops, "conv")
+    with on_cpu(trains):
+        assert_same_but_for_rounding([numpy(convolve(maps, kernel, (1, 1), "same"))], [expected])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "strides"),
+    [
+        ((3, 3, 16, 16), (1, 1)),
+        ((3, 3, 256, 256), (2, 2)),
+        ((1, 1, 256, 256), (1, 1)),
+        ((1, 7, 256, 256), (1, 1)),
+        ((7, 7, 256, 256), (1, 1)),
+        ((4, 4, 256, 256), (2, 1)),
+        ((3, 3, 3, 256, 256), (1, 1, 1)),
+    ],
+)
+def test_tiles_are_not_chosen_where_they_would_lose_or_cannot_serve(kernel, strides):
+    assert best_tile(kernel, strides, (32, *[16] * len(strides)), trains=True) is None
+
+
+@pytest.mark.parametrize("size", [(2, 2), (1, 5), (9, 8)])
+@pytest.mark.parametrize("window", [(7, 7), (3, 5)])
+def test_a_wide_depthwise_convolution_has_the_gradients_of_that_of_keras(size, window):
+    layer = models.DepthwiseConv2D(window, padding="same", use_bias=False)
+    maps, kernel = draw(3, *size, 4), draw(*window, 4, 1)
+    expected = values_and_gradients(partial(ops.depthwise_conv, padding="same"), maps, kernel)
+    with on_cpu(trains=True):
+        found = values_and_gradients(layer.convolution_op, maps, kernel)
+    assert_same_but_for_rounding(found, expected)

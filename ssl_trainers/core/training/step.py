@@ -9,12 +9,13 @@ import numpy as np
 
 from ssl_trainers.core.method.batch import ANNOTATIONS, Batch, Outcome, to_unit_range, with_prefix
 from ssl_trainers.core.method.networks import Networks, average_name, slot_name, teacher_name
-from ssl_trainers.core.method.parts import Part, Phase
-from ssl_trainers.core.optimization.optimizers import LARC
+from ssl_trainers.core.method.parts import Part, Phase, WeightDecay
+from ssl_trainers.core.optimization.optimizers import LARC, Optimizer
 from ssl_trainers.engines.base import Tensors, TrainingTower
 from ssl_trainers.preprocess.random import Random
 from ssl_trainers.utils.deferred import Tensor, ops
 from ssl_trainers.utils.errors import UserError
+from ssl_trainers.utils.tower import current_tower
 
 HISTOGRAM_SAMPLES = 2048
 _RECORDS = "records/"
@@ -196,24 +197,17 @@ class TrainingStep:
     def _updated(
         self, part: Part, state: Tensors, gradients: Tensors, inputs: Tensors, index: int
     ) -> Tensors:
-        optimizer, decay = part.optimizer, part.decay
-        assert optimizer
+        assert part.optimizer
         multiplier = inputs["multipliers"][self.parts.index(part)]
         turns = [part.name in phase.parts for phase in self.phases]
         count = inputs["step"] * sum(turns) + sum(turns[: index + 1])
+        move = partial(_moved, part.optimizer, part.decay)
         updated: Tensors = {}
         for name in self.networks.trained_in(part):
-            weight, gradient = state[name], gradients[name]
-            if decay.covers(name) and decay.kind == "gradient":
-                gradient = gradient + decay.strength * weight
-            if decay.covers(name) and decay.kind == "decoupled":
-                weight = weight * (1 - decay.strength * multiplier)
-            slots = [slot_name(slot, name) for slot in optimizer.slots]
-            rate = optimizer.learning_rate * multiplier
-            if isinstance(optimizer, LARC):
-                gradient = optimizer.trusted(gradient, weight, rate)
-            change, values = optimizer.update(gradient, [state[s] for s in slots], rate, count)
-            updated |= {name: weight - change, **dict(zip(slots, values, strict=True))}
+            entries = [name, *(slot_name(slot, name) for slot in part.optimizer.slots)]
+            tensors = gradients[name], multiplier, count, *(state[entry] for entry in entries)
+            values = current_tower().fused(move, *tensors, decays=part.decay.covers(name))
+            updated |= dict(zip(entries, values, strict=True))
         return updated
 
     def _teachers(self, part: Part, state: Tensors, progress: Tensor) -> Tensors:
@@ -232,6 +226,28 @@ class TrainingStep:
             for name in self.networks.trained
             if self.networks.part_of[name].average
         }
+
+
+def _moved(
+    optimizer: Optimizer,
+    decay: WeightDecay,
+    gradient: Tensor,
+    multiplier: Tensor,
+    count: Tensor,
+    weight: Tensor,
+    *slots: Tensor,
+    decays: bool,
+) -> list[Tensor]:
+    """Return a weight and its slots after one update."""
+    rate = optimizer.learning_rate * multiplier
+    if decays and decay.kind == "gradient":
+        gradient = gradient + decay.strength * weight
+    if decays and decay.kind == "decoupled":
+        weight = weight * (1 - decay.strength * multiplier)
+    if isinstance(optimizer, LARC):
+        gradient = optimizer.trusted(gradient, weight, rate)
+    change, values = optimizer.update(gradient, list(slots), rate, count)
+    return [weight - change, *values]
 
 
 def _with_penalties(

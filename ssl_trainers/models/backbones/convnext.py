@@ -76,4 +76,4 @@ def _halving(channels: int) -> list[Layer]:
 
 
 def _norm() -> Layer:
-    return keras.layers.LayerNormalization(epsilon=1e-6, name="norm")
+    return models.LayerNorm(epsilon=1e-6, name="norm")
