@@ -83,10 +83,14 @@ def twin(config: dict[str, Any], side: int) -> nn.Module:
         return timm.create_model(IN_TIMM[model], num_classes=0, img_size=side // 14 * 14)
     if model == "convnet4" or config["resnet_variant"] == "small":
         return classifier(model, 1)[:-1]
-    if model == "dctnet":
+    if model.startswith("dctnet"):
         fixed = nn.Conv2d(3, 96, 6, 2, bias=False).requires_grad_(False)
         first = nn.ReflectionPad2d((2, 3, 2, 3)), fixed, nn.BatchNorm2d(96, affine=False), nn.ReLU()
-        layers = [*first, block(96, 128, 3, 2), block(128, 256, 3, 2), block(256, 768, 1)]
+        middle = [block(96, 128, 3, 2), block(128, 256, 3, 2)]
+        if model == "dctnet-fine":
+            middle[1][0] = nn.Conv2d(128, 256, 3, bias=False)
+            middle[0][-1] = middle[1][-1] = nn.SiLU()
+        layers = [*first, *middle, block(256, 768, 1)]
     elif model.startswith("alexnet"):
         layers = alexnet(model.endswith("lrn"))
     elif model == "resnet20":

@@ -10,6 +10,7 @@ RESNET18_ON_CIFAR = {
     "epochs": 1000,
     "batch_size": 256,
     "optimizer": "larc",
+    "schedule": "cosine",
     "momentum": 0.9,
     "warmup": 0.01,
     "decay_kind": "gradient",

@@ -4,7 +4,6 @@ from .backbones.input_scaling import InputScaling as InputScaling
 from .build import backbone as backbone
 from .build import video_backbone as video_backbone
 from .build import video_neck as video_neck
-from .convnext_layers import AtLeastTwoCells as AtLeastTwoCells
 from .convnext_layers import ConvNeXtBlock as ConvNeXtBlock
 from .convolution import Conv2D as Conv2D
 from .convolution import DepthwiseConv2D as DepthwiseConv2D
@@ -47,6 +46,7 @@ from .heads.standard import probe_pooling as probe_pooling
 from .heads.variational import AttributeClassifier as AttributeClassifier
 from .heads.variational import feature_decoder as feature_decoder
 from .heads.variational import feature_encoder as feature_encoder
+from .layers import AtLeastCells as AtLeastCells
 from .layers import BatchNorm as BatchNorm
 from .layers import ConvBlock as ConvBlock
 from .layers import LayerNorm as LayerNorm

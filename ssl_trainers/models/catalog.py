@@ -9,7 +9,7 @@ from ssl_trainers.models.backbones.base import FEATURES as FEATURES
 from ssl_trainers.models.backbones.base import Backbone, BackboneConfig
 from ssl_trainers.models.backbones.convnet4 import ConvNet4
 from ssl_trainers.models.backbones.convnext import ConvNeXt
-from ssl_trainers.models.backbones.dctnet import DCTNet
+from ssl_trainers.models.backbones.dctnet import DCTNet, FineDCTNet
 from ssl_trainers.models.backbones.discriminators import DCGAN, SNGAN
 from ssl_trainers.models.backbones.inception import InceptionV3
 from ssl_trainers.models.backbones.mobilenet import MobileNet
@@ -25,6 +25,7 @@ from ssl_trainers.utils.plug_ins import import_callable, is_dotted
 FAMILIES: tuple[type[Backbone], ...] = (
     ConvNet4,
     DCTNet,
+    FineDCTNet,
     AlexNet,
     ResNet,
     ResNet20,

@@ -12,17 +12,6 @@ from ssl_trainers.utils.deferred import Tensor
 _FIRST_SCALE = 0.1  # From the paper's 1e-6, the blocks would hardly count in a short run.
 
 
-class AtLeastTwoCells(keras.layers.Layer):
-    """The layer pads a side of one cell, which a small image leads to, so that it can be halved."""
-
-    def call(self, x: Tensor) -> Tensor:
-        missing = [(0, int(side == 1)) for side in x.shape[1:3]]
-        return ops.pad(x, [(0, 0), *missing, (0, 0)]) if 1 in tuple(x.shape[1:3]) else x
-
-    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        return input_shape[0], *(side and max(side, 2) for side in input_shape[1:3]), input_shape[3]
-
-
 class ConvNeXtBlock(keras.layers.Layer):
     """The block adds λ·MLP(norm(depthwise(x)))."""
 

@@ -140,6 +140,22 @@ class LocalResponseNorm(keras.layers.Layer):
         return input_shape
 
 
+class AtLeastCells(keras.layers.Layer):
+    """The layer pads the end of a side that a small image has left shorter than the next window."""
+
+    def __init__(self, least: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.least = least
+
+    def call(self, x: Tensor) -> Tensor:
+        missing = [(0, max(self.least - (side or self.least), 0)) for side in x.shape[1:3]]
+        return ops.pad(x, [(0, 0), *missing, (0, 0)]) if np.any(missing) else x
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        sides = (side and max(side, self.least) for side in input_shape[1:3])
+        return input_shape[0], *sides, input_shape[3]
+
+
 class PooledNorm(keras.layers.Layer):
     """The layer shifts and scales a map, so that its mean is the layer norm of its former mean.
 

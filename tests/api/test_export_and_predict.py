@@ -82,6 +82,7 @@ def described(file):
     "settings",
     [
         {"model": "dctnet"},
+        {"model": "dctnet-fine"},
         {"model": "dinov2", "model_args": {"depth": 2, "heads": 2, "registers": 2}},
         {"model": "vit", "model_args": {"depth": 1, "heads": 2, "antialias": True}},
         {"model": "convnext", "image_size": 32, "model_args": {"depths": [1, 1, 1, 1]}},

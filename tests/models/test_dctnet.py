@@ -36,6 +36,20 @@ def test_a_flat_image_of_odd_sides_has_no_edge_at_its_border():
     np.testing.assert_allclose(numpy(maps["features"]), rms, atol=1.1e-3)
 
 
+def test_the_fine_maps_line_up_with_the_image_and_only_their_own_cells_are_pooled():
+    network = models.backbone(Architecture("dctnet-fine", 0.25), 3)
+    images = np.zeros((2, 48, 64, 3), np.float32)
+    images[1, 20:24, 40:44] = 1
+    maps = network(tensor(images))
+    last = numpy(maps["conv4"])
+    assert numpy(maps["conv3"]).shape[1:3] == last.shape[1:3] == (12, 16)
+    changed = np.argwhere(np.abs(last[1] - last[0]).max(axis=-1) > 1e-6)
+    np.testing.assert_allclose(changed.mean(axis=0), (5, 10), atol=0.5)
+    rms = np.sqrt(np.mean(last[:, 1:-1, 1:-1] ** 2, axis=(1, 2)) + 1e-6)
+    np.testing.assert_allclose(numpy(maps["features"]), rms, atol=1e-5)
+    assert np.isfinite(numpy(network(tensor(images[:, :8, :8]))["features"])).all()
+
+
 def test_training_leaves_the_filters_and_the_export_gives_the_same_features(tmp_path):
     images, run = stripes(8, seed=0)[0], tmp_path / "run"
     train("vicreg", images, run, width=0.125, steps=2, batch_size=4, monitor_images=0)

@@ -35,7 +35,8 @@ _FORMER_ARTIFACTS_RECIPE = {
     "colour_jitter": True,
 }
 _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
-    **{method: {"model": "convnet4"} for method in ("simclr", "vicreg", "byol", "dino")},
+    **{method: {"model": "convnet4"} for method in ("simclr", "byol", "dino")},
+    "vicreg": {"model": "convnet4", "batch_size": 64, "schedule": "cosine"},
     "autoencoder": _FORMER_ARTIFACTS_RECIPE | {"model": "encoder5"},
     "spot-artifacts": _FORMER_ARTIFACTS_RECIPE | {"batch_size": 16, "head_units": 256},
     "bilevel": {

@@ -71,6 +71,11 @@ class Backbone:
         self.config = config
         self.model_args = _with_given(self.usual_args(), config)
 
+    @property
+    def least_grid_side(self) -> int:
+        """At this side of an image, the last map has more than one cell."""
+        return max(2 * self.stride, self.least_side)
+
     def usual_args(self) -> Mapping[str, Any]:
         """Return the keys that --model-args may set, with their values if it does not."""
         return {}

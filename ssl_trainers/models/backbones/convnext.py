@@ -72,7 +72,7 @@ class ConvNeXt(Backbone):
 
 
 def _halving(channels: int) -> list[Layer]:
-    return [_norm(), models.AtLeastTwoCells(), models.Conv2D(channels, 2, 2, name="conv")]
+    return [_norm(), models.AtLeastCells(2), models.Conv2D(channels, 2, 2, name="conv")]
 
 
 def _norm() -> Layer:

@@ -5,6 +5,8 @@ eigenvectors of the data. Those of most images are close to the discrete cosine 
 its filters and a batch norm serve for any data, and the starting weights need no images.
 """
 
+from functools import partial
+
 import numpy as np
 
 from ssl_trainers import models
@@ -15,7 +17,6 @@ _PATCH = 6  # pixels along a side
 _FILTERS, _FILTERS_PER_FURTHER_CHANNEL = 48, 4
 # With this gain, the batch norm's epsilon damps only what is fainter than one of 255 levels.
 _GAIN = 4.0
-_LAYOUT = (128, 3, 2), (256, 3, 2), (768, 1, 1)  # filters, kernel and stride
 
 
 class DCTNet(Backbone):
@@ -25,11 +26,12 @@ class DCTNet(Backbone):
     gains_by_cpu_bfloat16 = True
 
     def stages(self, channels: int) -> list[Layer]:
-        learned = [
-            models.conv_block(name, self.scaled(filters), kernel, stride)
-            for name, (filters, kernel, stride) in zip(self.layers[1:], _LAYOUT, strict=True)
+        return [
+            self._whitening(channels),
+            models.conv_block("conv2", self.scaled(128), 3, 2),
+            models.conv_block("conv3", self.scaled(256), 3, 2),
+            models.conv_block("conv4", self.scaled(768), 1),
         ]
-        return [self._whitening(channels), *learned]
 
     def pooling(self) -> Layer:
         return keras.layers.Lambda(
@@ -50,9 +52,38 @@ class DCTNet(Backbone):
             trainable=False,
             name="conv",
         )
-        padding = keras.layers.Lambda(_mirrored_borders, _padded_shape)
+        padding = keras.layers.Lambda(_mirrored_borders, partial(_padded_shape, _PATCH - 1))
         norm = models.BatchNorm(scale=False, center=False, name="norm")
         return keras.Sequential([padding, conv, norm, keras.layers.ReLU()], name=self.layers[0])
+
+
+class FineDCTNet(DCTNet):
+    """`conv3` neither strides nor pads. A small view then costs as much as in `dctnet`, but none
+    of its cells sees padding, so what they learn holds for the many more cells of a whole image.
+    """
+
+    names = ("dctnet-fine",)
+    stride = 4
+    least_grid_side = 16
+
+    def stages(self, channels: int) -> list[Layer]:
+        unpadded = {"padding": "valid", "before": (models.AtLeastCells(3),)}
+        smooth = [
+            models.conv_block("conv2", self.scaled(128), 3, 2, slope=None),
+            models.conv_block("conv3", self.scaled(256), 3, slope=None, **unpadded),
+        ]
+        for block in smooth:
+            block.add(keras.layers.Activation("silu"))
+        return [self._whitening(channels), *smooth, models.conv_block("conv4", self.scaled(768), 1)]
+
+    def outputs(self, x: Tensor) -> dict[str, Tensor]:
+        """The last two maps get their borders back, so that they line up with the image."""
+        maps = super().outputs(x)
+        for name in self.layers[2:]:
+            maps[name] = keras.layers.Lambda(_repeated_borders, partial(_padded_shape, 2))(
+                maps[name]
+            )
+        return maps
 
 
 def dct_filters(side: int, channels: int, count: int) -> np.ndarray:
@@ -77,8 +108,13 @@ def _mirrored_borders(images: Tensor) -> Tensor:
     return ops.pad(images, ((0, 0), margins, margins, (0, 0)), mode="reflect")
 
 
-def _padded_shape(shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-    return shape[0], *(side and side + _PATCH - 1 for side in shape[1:3]), shape[3]
+def _repeated_borders(maps: Tensor) -> Tensor:
+    maps = ops.concatenate([maps[:, :1], maps, maps[:, -1:]], axis=1)
+    return ops.concatenate([maps[:, :, :1], maps, maps[:, :, -1:]], axis=2)
+
+
+def _padded_shape(added: int, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    return shape[0], *(side and side + added for side in shape[1:3]), shape[3]
 
 
 def _root_mean_square(maps: Tensor) -> Tensor:

@@ -57,7 +57,7 @@ class ProjectedGANConfig(DFGANConfig):
     def resolved(self, data: DataInfo) -> Self:
         config = super().resolved(data)
         family = architecture(config).family
-        side = max(min(data.height, data.width), 2 * family.stride, family.least_side)
+        side = max(min(data.height, data.width), family.least_grid_side)
         # On tiny images the backbone takes most of a step, so a wider generator costs little.
         width = 0.5 if max(data.height, data.width) <= 32 else 0.25
         return config.replace(

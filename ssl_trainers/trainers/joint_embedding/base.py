@@ -139,8 +139,7 @@ class JointEmbedding(Trainer[ConfigT]):
         self, batch: Batch, count: int, scale: float, area: tuple[float, float]
     ) -> Tensor:
         config, random = self.config, batch.random.for_each(count)
-        network = architecture(config)
-        least = max(2 * network.stride, network.least_side)  # The last layer keeps a grid.
+        least = architecture(config).family.least_grid_side
         height, width = (min(max(round(scale * n), least), n) for n in batch.images.shape[1:3])
         x = ops.take(batch.images, ops.arange(batch.images.shape[0] * count) // count, axis=0)
         x = random_resized_crop(

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from ssl_trainers.core.config.settings import setting
 from ssl_trainers.core.logs.diagnosis import collapse_warning
+from ssl_trainers.core.optimization.schedules import ScheduleName
 from ssl_trainers.losses.joint_embedding import vicreg_terms
 from ssl_trainers.models.catalog import BackboneName
 from ssl_trainers.trainers.joint_embedding.base import JointEmbedding, JointEmbeddingConfig
@@ -15,7 +16,9 @@ _COLLAPSED_VARIANCE_LOSS = 0.97
 
 
 class VICRegConfig(JointEmbeddingConfig):
-    model: BackboneName = "dctnet"
+    model: BackboneName = "dctnet-fine"
+    batch_size: int = 128
+    schedule: ScheduleName = "linear"
     projector: tuple[int, ...] = (256, 512)
     invariance_weight: float = setting(10.0, "λ, which pulls the views together", at_least=0)
     variance_weight: float = setting(25.0, "μ, which keeps each dimension varied", at_least=0)
