@@ -42,7 +42,7 @@ SMALL_STEM = "resnet18-small"  # the other ResNets have the stem of the publishe
 DEEPER = ("resnet34", "resnet101", "resnet152", "dinov2-large")  # they repeat others' layers
 MODELS = (*get_args(BackboneName), SMALL_STEM)
 FORWARD_FLOP = 10e9  # of a batch, which has 2 to 32 images
-TURN_SECONDS, ROUNDS = 0.2, 4
+TURN_SECONDS, ROUNDS = 0.2, 6
 CLASSES = 10
 
 

@@ -51,7 +51,7 @@ def images_per_second(file: Path, batch: int) -> float:
 
 student = trained("distill", "--teacher", args.teacher)
 if names_weights(args.teacher):
-    for run in (student, trained("vicreg")):
+    for run in (student, trained("vicreg", "--model", "dctnet")):
         for count, repeats in ((5, 5), (20, 5), (None, 1)):
             protocol = {"labels_per_class": count, "repeats": repeats, "baseline": False}
             with quietly():

@@ -54,7 +54,7 @@ class DCTNet(Backbone):
         )
         padding = keras.layers.Lambda(_mirrored_borders, partial(_padded_shape, _PATCH - 1))
         norm = models.BatchNorm(scale=False, center=False, name="norm")
-        return keras.Sequential([padding, conv, norm, keras.layers.ReLU()], name=self.layers[0])
+        return models.ConvBlock([padding, conv, norm, keras.layers.ReLU()], name=self.layers[0])
 
 
 class FineDCTNet(DCTNet):
