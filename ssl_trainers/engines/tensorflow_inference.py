@@ -13,7 +13,7 @@ from ssl_trainers.engines.tensorflow_program import fetched, placed
 from ssl_trainers.engines.tensorflow_tower import CallsHost, TensorFlowTower
 from ssl_trainers.utils.deferred import Tensor
 
-_FEWEST_PREPARED_VALUES = 1e6  # Fewer would not repay the time that cutting a graph takes.
+_FEWEST_PREPARED_VALUES = 250_000  # Fewer would not repay the time that cutting a graph takes.
 _FREE_OPERATIONS = "Placeholder", "Identity", "Reshape", "Squeeze", "ExpandDims"
 
 
@@ -83,12 +83,16 @@ def _staged(
     )
     of_weights = whole.inputs[: len(weights)]
     of_batch = whole.inputs[len(weights) : len(weights) + len(inputs)]
-    cut = _boundary(whole.graph, of_weights, of_batch)
-    computed = (tensor for tensor in cut if tensor.op.type not in _FREE_OPERATIONS)
-    if sum(tensor.shape.num_elements() or 0 for tensor in computed) < _FEWEST_PREPARED_VALUES:
+    fixed = _of_weights_alone(whole.graph, of_weights, of_batch)
+    work = (op.outputs[0].shape.num_elements() for op in fixed if op.type not in _FREE_OPERATIONS)
+    if sum(filter(None, work)) < _FEWEST_PREPARED_VALUES:
         return _Stages(
             tf.nest.flatten, lambda values, batch: whole(*values, *tf.nest.flatten(batch))
         )
+    read = [
+        tensor for op in whole.graph.get_operations() if op not in fixed for tensor in op.inputs
+    ]
+    cut = list({t.name: t for t in (*read, *whole.outputs) if t.op in fixed}.values())
     prepare, run = (
         whole.prune(feeds, fetches, input_signature=(_specs(feeds), {}))
         for feeds, fetches in ((of_weights, cut), (cut + of_batch, whole.structured_outputs))
@@ -99,19 +103,17 @@ def _staged(
     )
 
 
-def _boundary(graph: tf.Graph, weights: list[Tensor], batch: list[Tensor]) -> list[Tensor]:
-    """Return the tensors that follow from the weights alone, and that the rest needs."""
+def _of_weights_alone(
+    graph: tf.Graph, weights: list[Tensor], batch: list[Tensor]
+) -> set[tf.Operation]:
     fixed, varying = {tensor.op for tensor in weights}, {tensor.op for tensor in batch}
-    read: Tensors = {}
     for op in graph.get_operations():  # Each comes after those that it reads.
         sources = {tensor.op for tensor in op.inputs}.union(op.control_inputs)
-        if op.op_def.is_stateful or sources & varying:
+        if op.op_def.is_stateful or sources & varying or not op.outputs:
             varying.add(op)
-            read |= {tensor.name: tensor for tensor in op.inputs}
         elif sources & fixed:
             fixed.add(op)
-    read |= {tensor.name: tensor for tensor in graph.outputs}
-    return [tensor for tensor in read.values() if tensor.op in fixed]
+    return fixed
 
 
 def _specs(tensors: list[Tensor]) -> tuple[tf.TensorSpec, ...]:

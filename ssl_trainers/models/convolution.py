@@ -14,8 +14,8 @@ from ssl_trainers.models.winograd import best_tile, convolve_tiles
 from ssl_trainers.utils.deferred import Tensor
 from ssl_trainers.utils.tower import current_tower
 
-_SMALL_MAP = 8  # cells of the output
-_SMALL_MAP_IN_BFLOAT16, _LEAST_GATHERED_CHANNELS = 64, 32
+_SMALL_MAP, _GATHERED_MAP = 8, 64  # cells of the output
+_LEAST_GATHERED_CHANNELS = {"bfloat16": 32, "float32": 128}
 _WIDEST_FAST_DEPTHWISE = 3
 _LARGEST_DIRECT_PATCH = 2  # pixels; larger windows that do not overlap are faster as a product
 
@@ -65,19 +65,21 @@ def convolve(maps: Tensor, kernel: Tensor, strides: Sequence[int], padding: str)
         return ops.conv(maps, kernel, strides, padding)
     (count, *sides, channels), (*window, _, filters) = maps.shape, kernel.shape
     taps = [window_taps(*axis, padding) for axis in zip(sides, window, strides, strict=True)]
+    outputs, dtype = (count, *map(len, taps)), standardize_dtype(maps.dtype)
+    cells = math.prod(outputs[1:])
     # oneDNN rearranges the kernel in each call, which outweighs the work on few outputs.
-    cells = math.prod(map(len, taps))
-    is_patches = window[-1] == strides[-1] > _LARGEST_DIRECT_PATCH
-    # In bfloat16, its gradient of the kernel is four times slower than a product. Gathering pays
-    # if the windows hardly overlap.
-    is_cheap_to_gather = channels >= _LEAST_GATHERED_CHANNELS and window[-1] < 2 * strides[-1]
-    trains_in_bfloat16 = tower.trains_on_cpu and standardize_dtype(maps.dtype) == "bfloat16"
-    small = _SMALL_MAP_IN_BFLOAT16 if trains_in_bfloat16 and is_cheap_to_gather else _SMALL_MAP
-    is_tileable = cells > small and standardize_dtype(maps.dtype) == "float32"
-    outputs = count, *map(len, taps)
+    has_few_outputs = cells <= _SMALL_MAP or count * cells <= filters
+    is_tileable = cells > _SMALL_MAP and dtype == "float32"
     if is_tileable and (tile := best_tile(kernel.shape, strides, outputs, tower.trains_on_cpu)):
         return convolve_tiles(maps, kernel, strides[0], taps, tile)
-    if cells <= small or count * cells <= filters or is_patches:
+    is_patches = window[-1] == strides[-1] > _LARGEST_DIRECT_PATCH
+    # Its gradient of the kernel is slower than a product, in bfloat16 four times. Gathering pays
+    # if the windows hardly overlap.
+    is_wide = channels >= _LEAST_GATHERED_CHANNELS.get(dtype, math.inf)
+    is_cheap_to_gather = is_wide and window[-1] < 2 * strides[-1] and cells <= _GATHERED_MAP
+    is_pointwise = math.prod((*window, *strides)) == 1
+    trains_faster = tower.trains_on_cpu and (is_cheap_to_gather or is_pointwise)
+    if has_few_outputs or is_patches or trains_faster:
         return product_over_windows(maps, kernel, taps)
     maps, padding = _padded_beforehand(maps, window, strides, padding)
     return ops.conv(maps, kernel, strides, padding)

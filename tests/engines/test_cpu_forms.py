@@ -52,6 +52,7 @@ def test_work_on_large_weights_alone_is_done_once(columns, preparations):
     def function(weights, inputs):
         traces.append(inputs["x"].shape)
         kernel = current_tower().on_host(doubled, [weights["kernel"]], (1000, columns))
+        kernel = ops.reshape(ops.reshape(kernel, (-1,)), kernel.shape)
         y = ops.matmul(inputs["x"], kernel) + weights["bias"]
         return {"y": y, "norm": ops.sum(ops.square(weights["bias"])), "x": inputs["x"]}
 
