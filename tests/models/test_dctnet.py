@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 from ssl_trainers import export, features, models, train
+from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.models.backbones.dctnet import dct_filters
 from ssl_trainers.models.catalog import Architecture
+from ssl_trainers.trainers.joint_embedding.vicreg import VICRegConfig
 from tests.helpers import SAMPLE, numpy, state, stripes, tensor
 
 
@@ -48,6 +50,31 @@ def test_the_fine_maps_line_up_with_the_image_and_only_their_own_cells_are_poole
     rms = np.sqrt(np.mean(last[:, 1:-1, 1:-1] ** 2, axis=(1, 2)) + 1e-6)
     np.testing.assert_allclose(numpy(maps["features"]), rms, atol=1e-5)
     assert np.isfinite(numpy(network(tensor(images[:, :8, :8]))["features"])).all()
+
+
+@pytest.mark.parametrize(
+    ("side", "given", "view"),
+    [
+        (32, {}, 16),
+        (48, {}, 20),
+        (128, {}, 40),
+        (64, {"view_scale": 1}, 64),
+        (64, {"model": "dctnet"}, 32),
+    ],
+)
+def test_vicreg_gives_the_fine_backbone_small_views(side, given, view):
+    config = VICRegConfig(**given).resolved(DataInfo(100, side, side, channels=3))
+    assert round(config.view_scale * side) == view
+
+
+def test_the_command_of_a_released_vicreg_run_resumes_it_with_its_settings(tmp_path):
+    images, run = stripes(8, seed=0, side=48)[0], tmp_path / "run"
+    given = {"width": 0.125, "steps": 1, "monitor_images": 0, "projector": [8]}
+    former = {"model": "convnet4", "batch_size": 64, "schedule": "cosine", "view_scale": 0.5}
+    train("vicreg", images, run, **given, **former)
+    stored = (run / "config.yaml").read_text()
+    train("vicreg", images, run, **given)
+    assert (run / "config.yaml").read_text() == stored
 
 
 def test_training_leaves_the_filters_and_the_export_gives_the_same_features(tmp_path):

@@ -23,7 +23,7 @@ from ssl_trainers.utils.memo import memoised
 
 _METHOD, _MODEL, _BATCH = "vicreg", "dctnet-fine", 128
 _WEIGHT_DECAY = 3e-3  # It acts in each step, so a short run needs more.
-_SIDE, _VIEW_SIDE, _READING_SIDE = 64, 20, 40  # at most, in pixels
+_SIDE, _READING_SIDE = 64, 40  # at most, in pixels
 _LEAST_OVERLAP = 0.9  # of the images, for earlier work to serve
 _MOST_OVERRUN, _SLACK = 1.1, 5  # of the time for pretraining; seconds
 _AT_ONCE, _ORIENTED = 128, 1000  # images
@@ -90,7 +90,6 @@ def pretrain(
         return reading | {
             "preset": preset_for(is_measured, has_up(sets)),
             "model": _MODEL,
-            "view_scale": min(0.5, _VIEW_SIDE / pixels.shape[1]),
             "minutes": seconds / 60,
             "batch_size": min(_BATCH, len(pixels)),
             "weight_decay": _WEIGHT_DECAY,
