@@ -1,4 +1,4 @@
-"""5 minutes of vicreg, then a linear probe.
+"""4 minutes of vicreg, then a linear probe.
 
     python experiments/vicreg_quick.py TRAIN_DATA TEST_DATA OUT
 
@@ -7,4 +7,4 @@ On CIFAR-10, expect the gain over a random start that docs/benchmarks.md lists f
 
 from _base import pretrain_and_probe
 
-pretrain_and_probe("vicreg", __doc__, minutes=5)
+pretrain_and_probe("vicreg", __doc__, minutes=4)
