@@ -13,7 +13,8 @@ from ssl_trainers.engines.tensorflow_program import fetched, placed
 from ssl_trainers.engines.tensorflow_tower import CallsHost, TensorFlowTower
 from ssl_trainers.utils.deferred import Tensor
 
-_FEWEST_PREPARED_VALUES = 250_000  # Fewer would not repay the time that cutting a graph takes.
+# Less work would not repay the time that cutting a graph takes. The share is of the weights.
+_FEWEST_PREPARED_VALUES, _LEAST_PREPARED_SHARE = 250_000, 0.25
 _FREE_OPERATIONS = "Placeholder", "Identity", "Reshape", "Squeeze", "ExpandDims"
 
 
@@ -65,12 +66,8 @@ class TensorFlowInference:
 
         if not self._xla:
             return _staged(traced, weights, inputs)
-        return _Stages(
-            dict,
-            tf.function(traced, autograph=False, jit_compile=compiles).get_concrete_function(
-                weights, inputs
-            ),
-        )
+        whole = tf.function(traced, autograph=False, jit_compile=compiles)
+        return _Stages(dict, whole.get_concrete_function(weights, inputs))
 
 
 def _staged(
@@ -85,14 +82,15 @@ def _staged(
     of_batch = whole.inputs[len(weights) : len(weights) + len(inputs)]
     fixed = _of_weights_alone(whole.graph, of_weights, of_batch)
     work = (op.outputs[0].shape.num_elements() for op in fixed if op.type not in _FREE_OPERATIONS)
-    if sum(filter(None, work)) < _FEWEST_PREPARED_VALUES:
+    size = sum(weight.shape.num_elements() for weight in of_weights)
+    if sum(filter(None, work)) < max(_FEWEST_PREPARED_VALUES, _LEAST_PREPARED_SHARE * size):
         return _Stages(
             tf.nest.flatten, lambda values, batch: whole(*values, *tf.nest.flatten(batch))
         )
-    read = [
-        tensor for op in whole.graph.get_operations() if op not in fixed for tensor in op.inputs
-    ]
+    others = (op for op in whole.graph.get_operations() if op not in fixed)
+    read = [tensor for op in others for tensor in op.inputs]
     cut = list({t.name: t for t in (*read, *whole.outputs) if t.op in fixed}.values())
+    # Without a signature, each call would first fail slowly, and then be tried in another way.
     prepare, run = (
         whole.prune(feeds, fetches, input_signature=(_specs(feeds), {}))
         for feeds, fetches in ((of_weights, cut), (cut + of_batch, whole.structured_outputs))

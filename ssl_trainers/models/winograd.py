@@ -17,7 +17,8 @@ from ssl_trainers.utils.deferred import Tensor
 # Polynomials are evaluated here and at infinity. More points would cost float32 too many digits.
 _POINTS = 0.0, 1.0, -1.0, 0.5, -2.0
 # Moving a value through memory takes about as long as so many multiplications.
-_COST_OF_A_WEIGHT, _COST_OF_A_CELL, _COST_OF_A_TRANSFORM = 60, 20, 2.5
+_COST_OF_A_WEIGHT, _COST_OF_A_CELL = 60, 20
+_COST_OF_A_TRANSFORM = 2.5  # for each cell of a tile, on top of moving the value
 _COST_OF_A_PREPARED_WEIGHT = 25  # Inference transforms its kernels only once.
 _GREATEST_COST = 0.9  # as a share of the direct convolution's
 
@@ -58,6 +59,7 @@ def convolve_tiles(
     u = ops.reshape(ops.matmul(g, ops.reshape(kernel, (g.shape[1], -1))), (n**2, -1, filters))
     y = ops.matmul(a_t, ops.reshape(ops.matmul(v, u), (n**2, -1)))
 
+    # The rows of y run over [m, m, B, tiles down, tiles across]. The last tiles may overhang.
     down, across = map(len, tile_taps)
     places = np.arange(m**2 * len(cells)).reshape(m, m, -1, down, across).transpose(2, 3, 0, 4, 1)
     places = places.reshape(-1, down * m, across * m)[:, : outputs[1], : outputs[2]]
