@@ -1,13 +1,16 @@
 """On a CPU, TensorFlow fuses large operations, and prepares weights once. No result changes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from keras import ops
 
-from ssl_trainers import models
+from ssl_trainers import WeightDecay, models
+from ssl_trainers.core.optimization.optimizers import LARC, Adam, Muon
+from ssl_trainers.core.training.step import _moved
 from ssl_trainers.engines.tensorflow_inference import TensorFlowInference
 from ssl_trainers.engines.tensorflow_tower import TensorFlowTower
 from ssl_trainers.models.layers import gelu
@@ -39,6 +42,17 @@ def test_a_fused_norm_and_gelu_have_the_usual_values_and_gradients(rows, is_fuse
     assert len(calls) == 4 * is_fused
     for found, expected in zip(on_cpu(x), traced(Tower())(x), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 * np.std(expected))
+
+
+@pytest.mark.parametrize("optimizer", [Adam(0.1), Muon(0.1), LARC(0.1, 0.9)])
+def test_a_fused_update_is_the_usual_one(optimizer):
+    move = partial(_moved, optimizer, WeightDecay(0.01))
+    gradient, weight, *slots = (draw(2048, 32, seed=n) for n in range(2 + len(optimizer.slots)))
+    values = gradient, 0.5, 3.0, weight, *map(np.square, slots)
+    tensors = list(map(tf.constant, values))
+    found = TensorFlowTower(1, xla=False).fused(move, *tensors, decays=True)
+    np.testing.assert_allclose(found, move(*tensors, decays=True), rtol=1e-4, atol=1e-5)
+    assert np.abs(found[0] - weight).max() > 0.01
 
 
 @pytest.mark.parametrize(("columns", "preparations"), [(4, 10), (1100, 3)])

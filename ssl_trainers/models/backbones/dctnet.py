@@ -58,8 +58,8 @@ class DCTNet(Backbone):
 
 
 class FineDCTNet(DCTNet):
-    """`conv3` neither strides nor pads. A small view then costs as much as in `dctnet`, but none
-    of its cells sees padding, so what they learn holds for the many more cells of a whole image.
+    """`conv3` neither strides nor pads. A view of 16 px then costs as much as in `dctnet`, but the
+    features of a whole image are pooled from more cells, and are better for it.
     """
 
     names = ("dctnet-fine",)
@@ -80,9 +80,8 @@ class FineDCTNet(DCTNet):
         """The last two maps get their borders back, so that they line up with the image."""
         maps = super().outputs(x)
         for name in self.layers[2:]:
-            maps[name] = keras.layers.Lambda(_repeated_borders, partial(_padded_shape, 2))(
-                maps[name]
-            )
+            bordered = keras.layers.Lambda(_repeated_borders, partial(_padded_shape, 2))
+            maps[name] = bordered(maps[name])
         return maps
 
 
