@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from ssl_trainers import export, features, models, train
+from ssl_trainers.core.state.run_folder import RunFolder
 from ssl_trainers.datasets.image_set import DataInfo
 from ssl_trainers.models.backbones.dctnet import dct_filters
 from ssl_trainers.models.catalog import Architecture
@@ -72,9 +73,9 @@ def test_the_command_of_a_released_vicreg_run_resumes_it_with_its_settings(tmp_p
     given = {"width": 0.125, "steps": 1, "monitor_images": 0, "projector": [8]}
     former = {"model": "convnet4", "batch_size": 64, "schedule": "cosine", "view_scale": 0.5}
     train("vicreg", images, run, **given, **former)
-    stored = (run / "config.yaml").read_text()
+    stored = RunFolder(run).read().settings
     train("vicreg", images, run, **given)
-    assert (run / "config.yaml").read_text() == stored
+    assert RunFolder(run).read().settings == stored
 
 
 def test_training_leaves_the_filters_and_the_export_gives_the_same_features(tmp_path):

@@ -6,6 +6,7 @@ its filters and a batch norm serve for any data, and the starting weights need n
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class FineDCTNet(DCTNet):
     least_grid_side = 16
 
     def stages(self, channels: int) -> list[Layer]:
-        unpadded = {"padding": "valid", "before": (models.AtLeastCells(3),)}
+        unpadded: dict[str, Any] = {"padding": "valid", "before": (models.AtLeastCells(3),)}
         smooth = [
             models.conv_block("conv2", self.scaled(128), 3, 2, slope=None),
             models.conv_block("conv3", self.scaled(256), 3, slope=None, **unpadded),
